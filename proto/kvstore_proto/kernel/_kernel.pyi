@@ -1,0 +1,71 @@
+from collections.abc import Sequence
+
+def crc32c(data: bytes, seed: int = 0) -> int:
+    """CRC32C of `data`, continuing from `seed` as `zlib.crc32` does."""
+
+def checksums(seed: int, digests: bytes, addresses: bytes, sizes: bytes, counts: bytes, /) -> bytes:
+    """The checksum of each part, as packed u32."""
+
+def copy(
+    seed: int,
+    digests: bytes,
+    from_addresses: bytes,
+    from_sizes: bytes,
+    from_counts: bytes,
+    to_addresses: bytes,
+    to_sizes: bytes,
+    to_counts: bytes,
+    threads: int,
+    /,
+) -> bytes:
+    """Copy each part, and return the checksums of the bytes delivered, even if the source changed meanwhile."""
+
+def addresses_of(views: list[memoryview], writable: bool) -> bytes:
+    """The address of each C-contiguous view, as packed u64. It is valid for as long as the caller keeps the view."""
+
+def exchange(fd: int, request: bytes, deadline: float, /) -> tuple[int, int, bytes]:
+    """Send `request` as it is, receive exactly one frame, and return its version, kind and payload.
+
+    Raises TimeoutError at the deadline, ConnectionError if the peer has gone, and OSError(EPROTO) for a bad prefix.
+    """
+
+def read(
+    lanes: Sequence[tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]], deadline: float, threads: int, /
+) -> list[tuple[int, bytes, bytes]]:
+    """Fill the parts of all lanes at once, with `threads` copy threads in all but at least one a lane.
+
+    A lane is (fd, request, seed, digests, addresses, sizes, counts, segments), with no segments for TCP. Its result is
+    (errno or 0, a status byte for each part, the payload of a message that came where a table was due). Parts finished
+    before an error keep their status and the rest are FAILED. After an error the connection must be closed.
+    """
+
+def write(
+    lanes: Sequence[tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]], deadline: float, threads: int, /
+) -> list[tuple[int, bytes, bytes]]:
+    """Store the parts of all lanes at once, as `read` fills them. After an error no part is OK or PRESENT."""
+
+def send(fd: int, head: bytes, extents: bytes, segments: bytes, segment_fds: bytes, deadline: float, /) -> None:
+    """Send `head`, then the bytes of `extents`. Raises as `exchange` does.
+
+    `segment_fds` (packed i32) has the file that each segment maps from offset 0, or -1. Bytes are not snapshotted: an
+    extent that is overwritten after the call may arrive with its new content.
+    """
+
+def receive(
+    fd: int,
+    seed: int,
+    digests: bytes,
+    extents: bytes,
+    counts: bytes,
+    segments: bytes,
+    trailer_size: int,
+    deadline: float,
+    /,
+) -> tuple[bytes, bytes]:
+    """Receive parts into their extents, then a trailer. Returns their checksums and it. Raises as `exchange` does."""
+
+def paths() -> list[str]:
+    """The code paths that this CPU can run. The first is the default and the last is "portable"."""
+
+def use_path(name: str, /) -> None:
+    """Switch the whole process to another path, for tests. No other call may be running."""

@@ -1,0 +1,177 @@
+#include "arguments.h"
+
+#include <math.h>
+
+#include "extents.h"
+
+#define REFUSE(...) (PyErr_Format(PyExc_ValueError, __VA_ARGS__), false)
+
+/* Only `bytes` will do: nothing can change or move them while the GIL is released. */
+int as_bytes(PyObject *object, void *bytes)
+{
+    char *data;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(object, &data, &size) < 0)
+        return false;
+    *(struct bytes *)bytes = (struct bytes){(const uint8_t *)data, size};
+    return true;
+}
+
+static bool require_whole_items(const char *name, struct bytes packed, size_t item_bytes)
+{
+    return packed.size % item_bytes == 0 ||
+           REFUSE("%s must hold items of %zu bytes, but has %zu bytes", name, item_bytes, packed.size);
+}
+
+bool require_size(const char *name, struct bytes packed, size_t count, size_t item_bytes)
+{
+    return packed.size == count * item_bytes ||
+           REFUSE("%s must hold %zu items of %zu bytes, but has %zu bytes", name, count, item_bytes, packed.size);
+}
+
+static bool require_memory(const char *name, size_t index, uint64_t address, uint64_t size)
+{
+    return size == 0 || (address != 0 && size <= PY_SSIZE_T_MAX && address <= UINT64_MAX - size) ||
+           REFUSE("%s %zu cannot be memory: %zu bytes at address %zu", name, index, (size_t)size, (size_t)address);
+}
+
+int as_segments(PyObject *object, void *bytes)
+{
+    struct bytes *segments = bytes;
+    if (!as_bytes(object, segments) || !require_whole_items("segments", *segments, SEGMENT_BYTES))
+        return false;
+    for (size_t i = 0; i < segments->size / SEGMENT_BYTES; i++)
+        if (!require_memory("segment", i, u64_at(segments->data, 2 * i), u64_at(segments->data, 2 * i + 1)))
+            return false;
+    return true;
+}
+
+static bool integer_between(const char *name, PyObject *object, long least, long most, size_t *result)
+{
+    int overflow;
+    long value = PyLong_AsLongAndOverflow(object, &overflow);
+    if (value == -1 && PyErr_Occurred())
+        return false;
+    *result = value;
+    return (!overflow && least <= value && value <= most) ||
+           REFUSE("%s must be from %ld to %ld, not %R", name, least, most, object);
+}
+
+int as_seed(PyObject *object, void *uint32)
+{
+    size_t value;
+    if (!integer_between("seed", object, 0, UINT32_MAX, &value))
+        return false;
+    *(uint32_t *)uint32 = value;
+    return true;
+}
+
+int as_threads(PyObject *object, void *size)
+{
+    return integer_between("threads", object, 1, INT_MAX, size);
+}
+
+int as_trailer_size(PyObject *object, void *size)
+{
+    return integer_between("trailer_size", object, 0, MAX_PAYLOAD_BYTES, size);
+}
+
+int as_deadline(PyObject *object, void *seconds)
+{
+    double value = *(double *)seconds = PyFloat_AsDouble(object);
+    if (value == -1 && PyErr_Occurred())
+        return false;
+    return !isnan(value) || REFUSE("deadline must be a time on time.monotonic()'s clock, not nan");
+}
+
+bool require_same_sizes(const struct parts *from, const struct parts *to)
+{
+    for (size_t part = 0; part < from->count; part++)
+        if (part_size(from, part) != part_size(to, part))
+            return REFUSE("part %zu has %zu bytes, but its destination has %zu", part, part_size(from, part),
+                          part_size(to, part));
+    return true;
+}
+
+bool require_extents_inside(struct bytes extents, struct bytes segments)
+{
+    if (!require_whole_items("extents", extents, EXTENT_BYTES))
+        return false;
+    for (size_t i = 0; i < extents.size / EXTENT_BYTES; i++) {
+        struct extent extent = extent_at(extents.data, i);
+        if (!extent_is_inside(extent, segments))
+            return REFUSE("extent %zu lies outside the segments: %zu bytes at offset %zu of segment %zu", i,
+                          extent.length, extent.offset, extent.segment);
+    }
+    return true;
+}
+
+static bool parts_from_counts(struct parts *parts, struct bytes counts, size_t span_count,
+                              const struct identities *identities)
+{
+    size_t count = counts.size / sizeof(uint32_t);
+    if (!require_whole_items("counts", counts, sizeof(uint32_t)) ||
+        !require_size("digests", identities->digests, count, DIGEST_BYTES))
+        return false;
+    if (!parts_allocate(parts, count, span_count))
+        return PyErr_NoMemory();
+    for (size_t part = 0; part < count; part++)
+        parts->first[part + 1] = parts->first[part] + u32_at(counts.data, part);
+    return parts->first[count] == span_count ||
+           REFUSE("counts must add up to %zu, but add up to %zu", span_count, parts->first[count]);
+}
+
+bool parts_from_spans(struct parts *parts, struct packed_spans spans, const struct identities *identities)
+{
+    size_t span_count = spans.addresses.size / sizeof(uint64_t), total_bytes = 0;
+    if (!require_whole_items("addresses", spans.addresses, sizeof(uint64_t)) ||
+        !require_size("sizes", spans.sizes, span_count, sizeof(uint64_t)) ||
+        !parts_from_counts(parts, spans.counts, span_count, identities))
+        return false;
+    for (size_t i = 0; i < span_count; i++) {
+        uint64_t address = u64_at(spans.addresses.data, i), size = u64_at(spans.sizes.data, i);
+        if (!require_memory("span", i, address, size))
+            return false;
+        if (__builtin_add_overflow(total_bytes, size, &total_bytes))
+            return REFUSE("sizes add up to more than an address space");
+        parts->spans[i] = (struct iovec){(void *)address, size};
+    }
+    return true;
+}
+
+bool parts_from_extents(struct parts *parts, struct bytes extents, struct bytes counts, struct bytes segments,
+                        const struct identities *identities)
+{
+    size_t span_count = extents.size / EXTENT_BYTES;
+    if (!require_extents_inside(extents, segments) || !parts_from_counts(parts, counts, span_count, identities))
+        return false;
+    for (size_t i = 0; i < span_count; i++)
+        parts->spans[i] = extent_span(extent_at(extents.data, i), segments);
+    return true;
+}
+
+bool lane_from_tuple(struct lane *lane, PyObject *tuple, double deadline_s)
+{
+    if (!PyTuple_Check(tuple)) {
+        PyErr_Format(PyExc_TypeError, "a lane must be a tuple, not %R", Py_TYPE(tuple));
+        return false;
+    }
+    struct packed_spans spans;
+    PyObject *segments;
+    lane->connection.deadline_s = deadline_s;
+    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O:lane", &lane->connection.fd, as_bytes, &lane->request, as_seed,
+                          &lane->identities.seed, as_bytes, &lane->identities.digests, as_bytes, &spans.addresses,
+                          as_bytes, &spans.sizes, as_bytes, &spans.counts, &segments) ||
+        (segments != Py_None && !as_segments(segments, &lane->segments)) ||
+        !parts_from_spans(&lane->parts, spans, &lane->identities))
+        return false;
+    lane->statuses = malloc(lane->parts.count + 1);
+    return lane->statuses || PyErr_NoMemory();
+}
+
+void lane_free(struct lane *lane)
+{
+    parts_free(&lane->parts);
+    free(lane->statuses);
+    free(lane->message.payload);
+}

@@ -1,0 +1,32 @@
+/* I/O on a non-blocking socket, up to a deadline.
+ *
+ * Here and in the files built on this one, an int result is 0 or an errno. The end of the stream is ECONNRESET. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/uio.h>
+
+#define MAX_SPANS_PER_SYSCALL 1024 /* Linux's IOV_MAX */
+
+struct connection {
+    int fd;
+    double deadline_s; /* on CLOCK_MONOTONIC; may be infinite */
+};
+
+enum direction { SENDING, RECEIVING };
+
+bool is_overdue(const struct connection *connection);
+
+/* Called after a system call has set errno. Returns 0 once that call is worth making again. */
+int wait_to_retry(const struct connection *connection, enum direction direction);
+
+/* Moves at least one byte of `spans`, which must hold one. */
+int move_some(const struct connection *connection, enum direction direction, struct iovec *spans, size_t count,
+              size_t *moved);
+
+/* Uses `spans` up. */
+int move_all(const struct connection *connection, enum direction direction, struct iovec *spans, size_t count);
+
+int send_bytes(const struct connection *connection, const void *data, size_t size);
+int receive_bytes(const struct connection *connection, void *data, size_t size);

@@ -1,0 +1,23 @@
+"""Builds the C kernel. Everything else is in pyproject.toml."""
+
+from glob import glob
+
+from setuptools import Extension, setup
+
+KERNEL = "proto/kvstore_proto/kernel"
+
+setup(
+    ext_modules=[
+        Extension(
+            "kvstore_proto.kernel._kernel",
+            sources=sorted(glob(f"{KERNEL}/*.c")),
+            depends=sorted(glob(f"{KERNEL}/*.h")),
+            define_macros=[("Py_LIMITED_API", "0x030A0000")],
+            py_limited_api=True,
+            # No -march: each fast path names its own instructions, and is chosen at run time.
+            extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"],
+            extra_link_args=["-pthread"],
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)
