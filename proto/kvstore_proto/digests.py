@@ -1,0 +1,48 @@
+"""Pages are named by 16-byte digests of their keys, packed end to end."""
+
+import struct
+from collections.abc import Sequence
+
+from xxhash import xxh3_128_digest
+
+DIGEST_BYTES = 16
+NO_DIGEST = bytes(DIGEST_BYTES)
+_ONE_DIGEST = struct.Struct(f"{DIGEST_BYTES}s")
+
+
+def digest_keys(keys: Sequence[str]) -> bytes:
+    try:
+        return b"".join(map(xxh3_128_digest, map(str.encode, keys)))
+    except UnicodeEncodeError:
+        return b"".join(xxh3_128_digest(key.encode(errors="surrogatepass")) for key in keys)
+
+
+def split_digests(digests: bytes) -> list[bytes]:
+    return [digest for (digest,) in _ONE_DIGEST.iter_unpack(digests)]
+
+
+def count_digests(digests: bytes) -> int:
+    return len(digests) // DIGEST_BYTES
+
+
+def slice_digests(digests: bytes, start: int, stop: int) -> bytes:
+    return digests[start * DIGEST_BYTES : stop * DIGEST_BYTES]
+
+
+def find_digests(digests: bytes, wanted: bytes) -> int:
+    """The page at which `wanted` stands whole in `digests`, or -1."""
+    first = wanted[:DIGEST_BYTES]
+    at = digests.find(first)
+    while at >= 0 and (at % DIGEST_BYTES or not digests.startswith(wanted, at)):
+        at = digests.find(first, at + 1)
+    return at // DIGEST_BYTES
+
+
+def shared_digests(one: bytes, other: bytes) -> int:
+    """How many leading pages the two have in common."""
+    size = min(len(one), len(other))
+    one, other = one[:size], other[:size]
+    if one != other:
+        difference = int.from_bytes(one, "big") ^ int.from_bytes(other, "big")
+        size -= (difference.bit_length() + 7) // 8
+    return size // DIGEST_BYTES

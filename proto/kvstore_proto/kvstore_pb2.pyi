@@ -1,0 +1,360 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Request(_message.Message):
+    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "roster_version")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    CLEAR_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    INSPECT_FIELD_NUMBER: _ClassVar[int]
+    REGISTER_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    LIST_NODES_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    proof: Proof
+    lookup: Lookup
+    place: Place
+    clear: Clear
+    usage: Usage
+    inspect: Inspect
+    register: Register
+    report: Report
+    heartbeat: Heartbeat
+    list_nodes: ListNodes
+    roster_version: int
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., roster_version: _Optional[int] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "roster")
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    PLACED_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    INSPECTION_FIELD_NUMBER: _ClassVar[int]
+    ORDERS_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
+    refusal: Refusal
+    challenge: Challenge
+    welcome: Welcome
+    found: Found
+    placed: Placed
+    done: Done
+    inspection: Inspection
+    orders: Orders
+    roster: Roster
+    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., placed: _Optional[_Union[Placed, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., inspection: _Optional[_Union[Inspection, _Mapping]] = ..., orders: _Optional[_Union[Orders, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("message", "try_again")
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    TRY_AGAIN_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    try_again: bool
+    def __init__(self, message: _Optional[str] = ..., try_again: bool = ...) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("oldest_version", "newest_version", "nonce")
+    OLDEST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    oldest_version: int
+    newest_version: int
+    nonce: bytes
+    def __init__(self, oldest_version: _Optional[int] = ..., newest_version: _Optional[int] = ..., nonce: _Optional[bytes] = ...) -> None: ...
+
+class Challenge(_message.Message):
+    __slots__ = ("version", "nonce", "token_required")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    nonce: bytes
+    token_required: bool
+    def __init__(self, version: _Optional[int] = ..., nonce: _Optional[bytes] = ..., token_required: bool = ...) -> None: ...
+
+class Proof(_message.Message):
+    __slots__ = ("mac",)
+    MAC_FIELD_NUMBER: _ClassVar[int]
+    mac: bytes
+    def __init__(self, mac: _Optional[bytes] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("mac", "term")
+    MAC_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
+    mac: bytes
+    term: int
+    def __init__(self, mac: _Optional[bytes] = ..., term: _Optional[int] = ...) -> None: ...
+
+class NodeInfo(_message.Message):
+    __slots__ = ("incarnation", "name", "host", "port", "boot_id", "socket_dir", "capacity_bytes", "pinned", "segments", "world_size")
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_DIR_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    incarnation: int
+    name: str
+    host: str
+    port: int
+    boot_id: str
+    socket_dir: str
+    capacity_bytes: int
+    pinned: bool
+    segments: _containers.RepeatedCompositeFieldContainer[SegmentInfo]
+    world_size: int
+    def __init__(self, incarnation: _Optional[int] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., boot_id: _Optional[str] = ..., socket_dir: _Optional[str] = ..., capacity_bytes: _Optional[int] = ..., pinned: bool = ..., segments: _Optional[_Iterable[_Union[SegmentInfo, _Mapping]]] = ..., world_size: _Optional[int] = ...) -> None: ...
+
+class SegmentInfo(_message.Message):
+    __slots__ = ("size_bytes", "numa_node", "huge_pages")
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NUMA_NODE_FIELD_NUMBER: _ClassVar[int]
+    HUGE_PAGES_FIELD_NUMBER: _ClassVar[int]
+    size_bytes: int
+    numa_node: int
+    huge_pages: bool
+    def __init__(self, size_bytes: _Optional[int] = ..., numa_node: _Optional[int] = ..., huge_pages: bool = ...) -> None: ...
+
+class Roster(_message.Message):
+    __slots__ = ("version", "nodes")
+    class NodesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: NodeInfo
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[NodeInfo, _Mapping]] = ...) -> None: ...
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    nodes: _containers.MessageMap[int, NodeInfo]
+    def __init__(self, version: _Optional[int] = ..., nodes: _Optional[_Mapping[int, NodeInfo]] = ...) -> None: ...
+
+class ListNodes(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Lookup(_message.Message):
+    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_PARTS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    LOCATE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    ANCESTOR_FIELD_NUMBER: _ClassVar[int]
+    namespace: bytes
+    digests: bytes
+    parts: _containers.RepeatedScalarFieldContainer[bytes]
+    sparse_parts: _containers.RepeatedScalarFieldContainer[bytes]
+    request_id: str
+    locate_only: bool
+    ancestor: bytes
+    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ...) -> None: ...
+
+class Found(_message.Message):
+    __slots__ = ("epoch", "holders")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    holders: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Write(_message.Message):
+    __slots__ = ("part", "digests", "sizes")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    part: bytes
+    digests: bytes
+    sizes: bytes
+    def __init__(self, part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
+
+class Place(_message.Message):
+    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes", "local_only")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    WRITES_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_NODES_FIELD_NUMBER: _ClassVar[int]
+    AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_ONLY_FIELD_NUMBER: _ClassVar[int]
+    namespace: bytes
+    writes: _containers.RepeatedCompositeFieldContainer[Write]
+    parent: bytes
+    local_nodes: _containers.RepeatedScalarFieldContainer[int]
+    avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
+    local_only: bool
+    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., local_only: bool = ...) -> None: ...
+
+class Placed(_message.Message):
+    __slots__ = ("epoch", "holders", "ticket")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    holders: _containers.RepeatedScalarFieldContainer[bytes]
+    ticket: int
+    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ...) -> None: ...
+
+class Clear(_message.Message):
+    __slots__ = ("namespace", "who")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    WHO_FIELD_NUMBER: _ClassVar[int]
+    namespace: bytes
+    who: str
+    def __init__(self, namespace: _Optional[bytes] = ..., who: _Optional[str] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("engine", "rank", "world_size", "counts", "latencies")
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    LATENCIES_FIELD_NUMBER: _ClassVar[int]
+    engine: str
+    rank: int
+    world_size: int
+    counts: _containers.RepeatedCompositeFieldContainer[Count]
+    latencies: _containers.RepeatedCompositeFieldContainer[Latency]
+    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ...) -> None: ...
+
+class Count(_message.Message):
+    __slots__ = ("name", "namespace", "node", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    namespace: bytes
+    node: int
+    value: int
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[bytes] = ..., node: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+
+class Latency(_message.Message):
+    __slots__ = ("stage", "buckets", "total_s")
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_S_FIELD_NUMBER: _ClassVar[int]
+    stage: str
+    buckets: _containers.RepeatedScalarFieldContainer[int]
+    total_s: float
+    def __init__(self, stage: _Optional[str] = ..., buckets: _Optional[_Iterable[int]] = ..., total_s: _Optional[float] = ...) -> None: ...
+
+class Inspect(_message.Message):
+    __slots__ = ("question", "arguments")
+    QUESTION_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    question: str
+    arguments: str
+    def __init__(self, question: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
+
+class Inspection(_message.Message):
+    __slots__ = ("answer",)
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    answer: str
+    def __init__(self, answer: _Optional[str] = ...) -> None: ...
+
+class Epochs(_message.Message):
+    __slots__ = ("floor", "by_namespace")
+    class ByNamespaceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    BY_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    floor: int
+    by_namespace: _containers.ScalarMap[str, int]
+    def __init__(self, floor: _Optional[int] = ..., by_namespace: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class Register(_message.Message):
+    __slots__ = ("node", "epochs", "has_dropped")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    HAS_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    node: NodeInfo
+    epochs: Epochs
+    has_dropped: bool
+    def __init__(self, node: _Optional[_Union[NodeInfo, _Mapping]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., has_dropped: bool = ...) -> None: ...
+
+class Parts(_message.Message):
+    __slots__ = ("namespace", "epoch", "part", "digests", "parents", "sizes")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    PARENTS_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    namespace: bytes
+    epoch: int
+    part: bytes
+    digests: bytes
+    parents: bytes
+    sizes: bytes
+    def __init__(self, namespace: _Optional[bytes] = ..., epoch: _Optional[int] = ..., part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parents: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
+    SYNCED_FIELD_NUMBER: _ClassVar[int]
+    WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LATEST_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    stored: _containers.RepeatedCompositeFieldContainer[Parts]
+    damaged: _containers.RepeatedCompositeFieldContainer[Parts]
+    ticket: int
+    backlog: bool
+    synced: bool
+    wanted_bytes: int
+    latest_epoch: int
+    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ("copy_bytes",)
+    COPY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    copy_bytes: int
+    def __init__(self, copy_bytes: _Optional[int] = ...) -> None: ...
+
+class Drop(_message.Message):
+    __slots__ = ("parts", "seen_sequence")
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    parts: Parts
+    seen_sequence: int
+    def __init__(self, parts: _Optional[_Union[Parts, _Mapping]] = ..., seen_sequence: _Optional[int] = ...) -> None: ...
+
+class Orders(_message.Message):
+    __slots__ = ("acked_sequence", "drops", "epochs")
+    ACKED_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    DROPS_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    acked_sequence: int
+    drops: _containers.RepeatedCompositeFieldContainer[Drop]
+    epochs: Epochs
+    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ...) -> None: ...

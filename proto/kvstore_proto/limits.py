@@ -1,0 +1,17 @@
+"""The largest of everything. Past these a peer gets a refusal. docs/architecture.md lists them."""
+
+MAX_PART_BYTES = 1 << 30
+MAX_FRAME_BYTES = 64 << 20
+MAX_OPENING_BYTES = 4096  # a message from a peer that has yet to prove the token
+MAX_CALL_PAGES = 1 << 20
+MAX_CALL_PARTS = 256
+MAX_LANE_PAGES = 16384  # in one request to a node; the client splits a longer batch
+MAX_LABEL_CHARS = 512
+MAX_NAME_BYTES = 8192  # a namespace or a part, encoded
+MAX_NAMESPACES = 4096
+MAX_CLEARED_NAMESPACES = 16384
+MAX_NAMESPACE_PARTS = 4096
+MAX_NODES = 4096
+MAX_META_CONNECTIONS = 16384
+MAX_NODE_CONNECTIONS = 4096
+OPENING_TIMEOUT_S = 5.0

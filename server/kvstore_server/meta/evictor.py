@@ -1,0 +1,64 @@
+"""Makes room: anywhere, on some nodes, or in one namespace. The policy says in which order."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from itertools import islice
+
+from kvstore_server.meta.directory import Directory, leaf_under
+from kvstore_server.meta.members import Member
+from kvstore_server.meta.policy import Policy
+from kvstore_server.meta.reasons import Reason
+from kvstore_server.meta.span import Span
+from kvstore_server.meta.tree import Tree
+
+_SAMPLED_SPANS = 64
+
+# The bytes still to be freed. It is asked again after each step, since a victim's bytes may lie anywhere.
+Shortfall = Callable[[], int]
+
+
+class Evictor:
+    def __init__(self, directory: Directory, policy: Policy) -> None:
+        self.evicted_at: float | None = None
+        self._directory = directory
+        self._policy = policy
+
+    def step_ahead(self, size_bytes: int, now: float) -> bool:
+        """Evicts from one leaf before any writer needs the room. False if nothing should go."""
+        leaf = self._policy.victim(now)
+        if leaf is None or leaf is self._directory.newest:
+            return False
+        self._evict(leaf, size_bytes, now)
+        return True
+
+    def free_on(self, members: Collection[Member], shortfall: Shortfall, now: float) -> None:
+        numbers = {member.number for member in members}
+        everywhere = len(numbers) == len(self._directory.members.by_number)
+        while shortfall() > 0 and (span := self._policy.victim(now)):
+            if not everywhere and numbers.isdisjoint(span.node_numbers):
+                fullest = max(members, key=lambda member: member.used_bytes)
+                if not fullest.used_bytes:
+                    return
+                span = self._coldest_sampled(fullest.spans, now)
+            self._evict_with_descendants(span, shortfall, now)
+
+    def free_in(self, tree: Tree, shortfall: Shortfall, now: float) -> None:
+        while shortfall() > 0 and tree.spans:
+            self._evict_with_descendants(self._coldest_sampled(tree.spans, now), shortfall, now)
+
+    def _coldest_sampled(self, spans: "OrderedDict[Span, None]", now: float) -> Span:
+        sample = list(islice(spans, _SAMPLED_SPANS))
+        # A span that ties with its ancestor goes first.
+        sample.sort(key=lambda span: (self._policy.worth(span, now), not span.is_leaf))
+        # The colder half stays in front, to be compared with the next ones.
+        for span in sample[_SAMPLED_SPANS // 2 :]:
+            spans.move_to_end(span)
+        return sample[0]
+
+    def _evict_with_descendants(self, span: Span, shortfall: Shortfall, now: float) -> None:
+        while span.digests and (size_bytes := shortfall()) > 0:
+            self._evict(leaf_under(span), size_bytes, now)
+
+    def _evict(self, leaf: Span, size_bytes: int, now: float) -> None:
+        self.evicted_at = now
+        self._directory.cut_tail(leaf, leaf.pages_to_keep(size_bytes), Reason.EVICTED, now)

@@ -1,0 +1,62 @@
+"""Least recently used, tail first."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import count
+
+from kvstore_server.meta.policy import Visit
+from kvstore_server.meta.span import Span
+
+
+class Lru:
+    """`span.run` is the tick of its last use. A leaf has one entry in the heap, which may be older than that."""
+
+    def __init__(self) -> None:
+        self._ticks = count()
+        self._leaves: list[tuple[int, int, Span]] = []
+        self._compact_above = 1024
+
+    def asked(self, visit: Visit, path: Sequence[Span], now: float) -> None:
+        self.used(path, now)
+
+    def used(self, path: Sequence[Span], now: float) -> None:
+        # Pages put without a prefix form separate chains. Of those in one path, the later goes first.
+        tick = next(self._ticks)
+        for span in reversed(path):
+            span.run = tick
+            if span.parent is None:
+                tick = next(self._ticks)
+
+    written = used
+
+    def recovered(self, span: Span, now: float) -> None:
+        self.used([span], now)
+
+    def exposed(self, leaf: Span) -> None:
+        if not leaf.queued:
+            leaf.queued = True
+            heapq.heappush(self._leaves, self._entry(leaf))
+
+    def victim(self, now: float) -> Span | None:
+        while self._leaves:
+            tick, _, span = self._leaves[0]
+            if not span.is_leaf:
+                span.queued = False
+                heapq.heappop(self._leaves)
+            elif tick != span.run:
+                heapq.heapreplace(self._leaves, self._entry(span))
+            else:
+                return span
+        return None
+
+    def worth(self, span: Span, now: float) -> tuple[float, ...]:
+        return (span.run,)
+
+    def tend(self, capacity_bytes: int, used_bytes: int, now: float) -> None:
+        if len(self._leaves) > self._compact_above:
+            self._leaves = [entry for entry in self._leaves if entry[2].digests]
+            heapq.heapify(self._leaves)
+            self._compact_above = 2 * len(self._leaves) + 1024
+
+    def _entry(self, span: Span) -> tuple[int, int, Span]:
+        return span.run, next(self._ticks), span
