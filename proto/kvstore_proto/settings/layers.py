@@ -1,0 +1,137 @@
+"""Lays the environment over a file, and overrides over both, remembering where each value came from."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeVar, get_args
+
+from pydantic import ValidationError
+
+from kvstore_proto.errors import SettingsError
+from kvstore_proto.settings import foreign
+from kvstore_proto.settings.models import BackendSettings, MetaSettings, NodeSettings, Settings
+from kvstore_proto.settings.reader import read_file
+from kvstore_proto.settings.values import did_you_mean
+
+log = logging.getLogger("kvstore")
+
+Model = TypeVar("Model", bound=Settings)
+
+VARIABLE_PREFIX = "KVSTORE_"
+_ROLES: dict[str, type[Settings]] = {
+    "kvstore-meta": MetaSettings,
+    "kvstore-node": NodeSettings,
+    "the SGLang backend": BackendSettings,
+}
+_ALL_KEYS = sorted({key for model in _ROLES.values() for key in model.model_fields})
+_OTHER_WAY_TO_GIVE = {"token": "token_file", "token_file": "token"}
+# Kubernetes sets these for any service whose name starts with kvstore.
+_SERVICE_LINK = re.compile(r"_SERVICE_HOST$|_PORT($|_)")
+
+
+class _Given(NamedTuple):
+    value: object
+    source: str  # Leads a message: a file or a variable with a colon, or nothing.
+
+
+def load(model: type[Model], file: Path | None = None, overrides: Mapping[str, object] | None = None) -> Model:
+    """Reads `file`, then `KVSTORE_*` variables, then the `overrides` that are not None. The later wins."""
+    files = [] if file is None else [Path(file)]
+    if issubclass(model, BackendSettings) and os.environ.get(foreign.MEMCACHE_CONFIG_VARIABLE):
+        files.insert(0, Path(os.environ[foreign.MEMCACHE_CONFIG_VARIABLE]))
+    layers = [_from_file(model, Path(os.path.expanduser(path))) for path in files]
+    layers.append(_from_environment(model))
+    layers.append(_ours(model, {key: value for key, value in (overrides or {}).items() if value is not None}, ""))
+
+    given: dict[str, _Given] = {}
+    for layer in layers:
+        for key in layer.keys() & _OTHER_WAY_TO_GIVE.keys():
+            if not _is_unset(model, key, layer[key].value):
+                given.pop(_OTHER_WAY_TO_GIVE[key], None)
+        given.update(layer)
+    try:
+        return model.model_validate({key: None if _is_unset(model, key, v) else v for key, (v, _) in given.items()})
+    except ValidationError as error:
+        raise SettingsError(_explain(error, given)) from None
+
+
+def _from_file(model: type[Settings], path: Path) -> dict[str, _Given]:
+    layer = _ours(model, read_file(path), f"{path}: ")
+    for key, (value, source) in layer.items():
+        is_path = key.endswith(("_dir", "_file"))
+        if is_path and isinstance(value, str) and value.strip() and not _is_unset(model, key, value):
+            layer[key] = _Given(path.parent / os.path.expanduser(value.strip()), source)
+    return layer
+
+
+def _from_environment(model: type[Settings]) -> dict[str, _Given]:
+    """Other roles' variables pass in silence, since one environment often serves them all."""
+    layer = {}
+    for name, value in os.environ.items():
+        if not name.startswith(VARIABLE_PREFIX) or not value.strip():
+            continue
+        key = name.removeprefix(VARIABLE_PREFIX).lower()
+        if key in model.model_fields:
+            layer[key] = _Given(value, f"{name}: ")
+        elif key not in _ALL_KEYS and not _SERVICE_LINK.search(name):
+            known = [known.upper() for known in _ALL_KEYS]
+            if hint := did_you_mean(key.upper(), known, cutoff=0.85):
+                log.warning("%r is ignored, as it names no setting; %s", name, hint)
+    return layer
+
+
+def _ours(model: type[Settings], written: Mapping[str, object], source: str) -> dict[str, _Given]:
+    """The keys that `model` takes, under their own spelling. Says which others are ignored, or refuses them."""
+    layer: dict[str, _Given] = {}
+    notes = []
+    for spelling, value in written.items():
+        key = re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(spelling).strip())).lower()
+        if key in model.model_fields:
+            if layer.setdefault(key, _Given(value, source)).value != value:
+                raise SettingsError(f"{source}{key} is set twice, to different values: keep one")
+        elif key in foreign.MEMCACHE_KEYS:
+            notes.append(f"{key} is a MemCache setting with no meaning here: {foreign.MEMCACHE_KEYS[key]}")
+        elif key in _ALL_KEYS:
+            roles = " and ".join(role for role, other in _ROLES.items() if key in other.model_fields)
+            notes.append(f"{key} has no meaning here: it is a setting of {roles}")
+        elif not foreign.belongs_to_sglang(key) and not key.startswith(("_comment", "//", "$")):
+            raise SettingsError(f"{source}{spelling!r} is not a setting; {_instead_of(key, value, model)}")
+    for note in notes:
+        log.warning("%s%s", source, note)
+    return layer
+
+
+def _instead_of(key: str, value: object, model: type[Settings]) -> str:
+    if key in foreign.MOONCAKE_KEYS:
+        return f"it is Mooncake's: {foreign.MOONCAKE_KEYS[key]}"
+    if isinstance(value, Mapping) and value.keys() & model.model_fields.keys():
+        return "move the settings under it to the top level"
+    return (
+        did_you_mean(key, [*_ALL_KEYS, *foreign.MEMCACHE_KEYS], cutoff=0.85)
+        or did_you_mean(key, list(model.model_fields), cutoff=0.5)
+        or f"the settings are {', '.join(sorted(model.model_fields))}"
+    )
+
+
+def _is_unset(model: type[Settings], key: str, value: object) -> bool:
+    """A flag or a variable cannot say null but in words."""
+    if type(None) not in get_args(model.model_fields[key].annotation):
+        return False
+    words = ("", "null", "none", "off") if key.endswith(("_url", "_file")) else ("",)
+    return value is None or (isinstance(value, str) and value.strip().lower() in words)
+
+
+def _explain(error: ValidationError, given: Mapping[str, _Given]) -> str:
+    problem = error.errors()[0]
+    cause = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:  # Several settings disagree.
+        return next((given[word].source for word in cause.split() if word in given), "") + cause
+    key = str(problem["loc"][0])
+    value, source = given[key]
+    if value is None:
+        cause = "has no value: give one, or leave the setting out"
+    elif problem["type"] != "value_error":
+        cause = ("" if key == "token" else f"{value!r} ") + cause.removeprefix("Input ")
+    return f"{source}{key}: {cause}"

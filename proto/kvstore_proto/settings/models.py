@@ -1,0 +1,266 @@
+"""The settings of each role. Descriptions here become `--help` and docs/settings.md."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from kvstore_proto.errors import SettingsError
+from kvstore_proto.settings import values
+from kvstore_proto.settings.address import Address
+from kvstore_proto.sizes import GIB
+
+_MAX_TOKEN_BYTES = 4096
+
+
+def _addresses(urls: str) -> list[Address]:
+    return [Address.parse(url) for url in urls.split(",")]
+
+
+def _address_or_none(url: str | None) -> Address | None:
+    return None if url is None else Address.parse(url, default_port=0)
+
+
+class Settings(BaseModel):
+    """What every role takes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    meta_service_url: values.Urls = Field(
+        default="tcp://127.0.0.1:5000",
+        description="The metadata service. With standbys, all of them, as a list or separated by commas.",
+    )
+    token: values.Secret | None = Field(
+        default=None,
+        description="The cluster's shared secret. Prefer KVSTORE_TOKEN or token_file: other users can see a flag.",
+    )
+    token_file: values.FilePath | None = Field(default=None, description="A file that holds the token.")
+    auth: values.AutoOrOff = Field(
+        default="auto",
+        description="auto: peers prove the token, and a daemon needs one to listen beyond loopback. off: no check.",
+    )
+    log_level: values.LogLevel = Field(default="info", description="debug, info, warning or error.")
+    world_size: values.Count | None = Field(
+        default=None, description="The number of ranks expected. kvstore stats shows how many have come."
+    )
+
+    @model_validator(mode="after")
+    def _one_token(self) -> "Settings":
+        if self.token is not None and self.token_file is not None:
+            raise ValueError("token and token_file are both set: keep one")
+        return self
+
+    @property
+    def meta_addresses(self) -> list[Address]:
+        return _addresses(self.meta_service_url)
+
+    def secret(self) -> bytes | None:
+        """The token, or None when there is none or `auth` is off. Reads `token_file` on each call."""
+        if self.auth == "off":
+            return None
+        if self.token is not None:
+            return os.fsencode(self.token.get_secret_value())
+        if self.token_file is None:
+            return None
+        try:
+            with self.token_file.open("rb") as file:
+                token = file.read(_MAX_TOKEN_BYTES + 1)
+        except OSError as error:
+            raise SettingsError(f"cannot read token_file {self.token_file}: {error.strerror}") from None
+        stripped = token.removeprefix(b"\xef\xbb\xbf").strip()
+        if not stripped or len(token) > _MAX_TOKEN_BYTES:
+            raise SettingsError(f"token_file {self.token_file} must hold 1 to {_MAX_TOKEN_BYTES} bytes of token")
+        return stripped
+
+    def require_trust(self, listen: Address) -> None:
+        """Refuses to listen where strangers could come in unchecked."""
+        if self.secret() is None and self.auth != "off" and not listen.is_loopback:
+            raise SettingsError(
+                f"will not listen on {listen}, beyond loopback, without a token: set KVSTORE_TOKEN (or token_file)"
+                ' to the same secret on every host, or choose "auth": "off" on a network that you trust'
+            )
+
+    def check(self) -> None:
+        """Raises what a start would, as far as that is known without taking a port or memory."""
+        self.secret()
+
+
+class MetaSettings(Settings):
+    """`kvstore-meta`."""
+
+    listen_url: values.Url | None = Field(
+        default=None, description="Where to listen, if not on meta_service_url. Needed when that lists several."
+    )
+    metrics_url: values.Url | None = Field(
+        default="http://127.0.0.1:8000", description="Where to serve metrics and the health routes; null for nowhere."
+    )
+    state_dir: values.FilePath = Field(
+        default=Path(),
+        description="Where clears are remembered. Default: kvstore/PORT under $XDG_STATE_HOME or ~/.local/state.",
+    )
+    ha_enable: values.Switch = Field(default=False, description="Elect a leader among several services through etcd.")
+    etcd_url: values.Urls = Field(
+        default="http://127.0.0.1:2379", description="etcd's members, as a list or separated by commas."
+    )
+    cluster_name: values.Text = Field(default="kvstore", description="Keeps apart clusters that share one etcd.")
+    evict_threshold_high: values.Threshold = Field(
+        default=99.5, description="Eviction starts when this percentage of the memory is in use."
+    )
+    evict_threshold_low: values.Threshold = Field(
+        default=98.5, description="Eviction stops at this percentage. A threshold left out follows the other."
+    )
+    eviction_policy: values.EvictionPolicy = Field(
+        default="hit_density", description="hit_density learns which pages come back; lru drops the longest unused."
+    )
+    namespace_quotas: values.Quotas = Field(
+        default={}, description="The most that a namespace may hold, by label. As a flag: my-model=100GB,other=1TB."
+    )
+    trace_file: values.FilePath | None = Field(default=None, description="Record traffic here, for kvstore replay.")
+    trace_max_size: values.Size = Field(default=GIB, description="The most that the trace may take on disk.")
+
+    @model_validator(mode="after")
+    def _derive_defaults(self) -> "MetaSettings":
+        if self.listen_url is None and len(self.meta_addresses) > 1:
+            raise ValueError("meta_service_url lists several services: set listen_url to the one that this is")
+        # The model is frozen to its users; until validation ends it is still ours.
+        derived, given = self.__dict__, self.model_fields_set
+        if "state_dir" not in given:
+            home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+            derived["state_dir"] = Path(home, "kvstore", str(self.listen_address.port))
+        if "evict_threshold_low" not in given:
+            derived["evict_threshold_low"] = min(self.evict_threshold_low, self.evict_threshold_high - 1)
+        elif "evict_threshold_high" not in given:
+            derived["evict_threshold_high"] = max(self.evict_threshold_high, min(self.evict_threshold_low + 1, 100.0))
+        if self.evict_threshold_low > self.evict_threshold_high:
+            raise ValueError(
+                f"evict_threshold_low ({self.evict_threshold_low:g}) is above"
+                f" evict_threshold_high ({self.evict_threshold_high:g}): swap them"
+            )
+        return self
+
+    @property
+    def listen_address(self) -> Address:
+        return Address.parse(self.listen_url or self.meta_service_url)
+
+    @property
+    def metrics_address(self) -> Address | None:
+        return _address_or_none(self.metrics_url)
+
+    @property
+    def etcd_addresses(self) -> list[Address]:
+        return _addresses(self.etcd_url)
+
+    def check(self) -> None:
+        self.require_trust(self.listen_address)
+
+
+class _TransportSettings(Settings):
+    protocol: values.Protocol = Field(
+        default="auto",
+        description="auto (shared memory on this host, TCP beyond), tcp, shm, rdma, mooncake_tcp, or a MemCache name.",
+    )
+    device_name: values.Names | None = Field(
+        default=None, description="The NICs for rdma, such as mlx5_0,mlx5_1. Default: those found."
+    )
+
+
+class DonorSettings(_TransportSettings):
+    """What a node takes whether it was started by hand or by a rank."""
+
+    engine_reserve: values.Amount | None = Field(
+        default=None,
+        description="Memory to leave for engines yet to start; kvstore doctor works it out."
+        " Default: none, or half of what is usable when dram_size is auto.",
+    )
+    memory_reserve: values.Amount | None = Field(
+        default=None, description="Memory to leave for everything else. Default: 5%, from 32MB to 16GB."
+    )
+    pin: values.Pin = Field(
+        default="auto",
+        description="Lock the memory in RAM. auto warns if it cannot, required refuses, off never tries.",
+    )
+    huge_pages: values.AutoOrOff = Field(
+        default="auto", description="auto uses the huge pages that the host has reserved; off leaves them."
+    )
+    data_url: values.UrlOfAnyPort | None = Field(
+        default=None,
+        description="Where the node listens. Default: a free port on the address that routes to the metadata service.",
+    )
+    advertise_url: values.UrlOfAnyPort | None = Field(
+        default=None, description="Where clients reach the node, if not at data_url. Without a port, the same port."
+    )
+    socket_mode: values.FileMode = Field(
+        default=0o660, description="The Unix socket's permissions. Whoever may open it can read and write every page."
+    )
+
+    @model_validator(mode="after")
+    def _advertise_one_host(self) -> "DonorSettings":
+        if self.advertise_address is not None and self.advertise_address.is_wildcard:
+            raise ValueError(f"advertise_url {self.advertise_url} names no host: give the address that clients reach")
+        return self
+
+    @property
+    def data_address(self) -> Address | None:
+        return _address_or_none(self.data_url)
+
+    @property
+    def advertise_address(self) -> Address | None:
+        """Port 0 stands for the port that the node listens on."""
+        return _address_or_none(self.advertise_url)
+
+
+class NodeSettings(DonorSettings):
+    """`kvstore-node`."""
+
+    dram_size: values.DonationSize = Field(
+        default=GIB, description="Memory to donate: a size, a percentage of the host's or container's memory, or auto."
+    )
+    socket_dir: values.FilePath = Field(
+        default_factory=lambda: Path(f"/tmp/kvstore-{os.getuid()}"),
+        description="Where the node's Unix socket lives. Default: /tmp/kvstore-UID.",
+    )
+    metrics_url: values.Url | None = Field(default=None, description="Where to serve the node's health routes.")
+    node_name: values.Text | None = Field(default=None, description="The node's name in kvstore stats.")
+
+    @property
+    def metrics_address(self) -> Address | None:
+        return _address_or_none(self.metrics_url)
+
+    def check(self) -> None:
+        super().check()
+        if self.data_address is not None:
+            self.require_trust(self.data_address)
+
+
+class ClientSettings(_TransportSettings):
+    """`Client`."""
+
+    socket_dir: values.FilePath | None = Field(
+        default=None, description="Where nodes' Unix sockets are mounted here. Default: where each node says."
+    )
+    copy_threads: values.Count | None = Field(
+        default=None, description="Threads that copy a large batch. Default: from the CPUs that the process may use."
+    )
+    attach: values.Attach = Field(
+        default="wait", description="wait fails if no cluster answers at start; background connects when one does."
+    )
+    attach_timeout_s: values.Seconds = Field(default=5.0, description="How long to wait for the cluster at start.")
+    lookup_timeout_s: values.Seconds = Field(default=0.5, description="How long a lookup may take before it misses.")
+    local_copies: values.LocalCopies = Field(
+        default="auto", description="Whether pages read from another host are copied to this one: auto, always, never."
+    )
+    engine_name: values.Text | None = Field(default=None, description="This client's name in kvstore stats.")
+
+
+class BackendSettings(ClientSettings, DonorSettings):
+    """SGLang's `--hicache-storage-backend-extra-config`."""
+
+    weights_tag: values.Text | None = Field(
+        default=None, description="Names the weights. Engines share pages only under the same tag."
+    )
+    extra_backend_tag: values.Text | None = Field(
+        default=None, description="Keeps deployments apart. Engines share pages only under the same tag."
+    )
+    dram_size: values.DonationSizeOrNone = Field(
+        default=None, description="Memory that each rank donates through a node of its own, which ends with the rank."
+    )

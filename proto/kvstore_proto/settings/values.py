@@ -1,0 +1,225 @@
+"""The kinds of value that settings take: how each is read as people type it, and how it is written back."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, SecretStr
+
+from kvstore_proto.settings.address import Address
+from kvstore_proto.sizes import KIB, parse_size, size_setting
+
+MIN_DONATION_BYTES = 64 * KIB
+_MAX_TEXT_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class Percent:
+    """A share of the host's memory, or of the container's limit where that is lower."""
+
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.value:g}%"
+
+    def of(self, whole_bytes: int) -> int:
+        return int(whole_bytes * self.value / 100)
+
+
+def did_you_mean(word: str, known: list[str], cutoff: float = 0.6) -> str:
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=cutoff)
+    return f"did you mean {nearest[0]}?" if nearest else ""
+
+
+def _text(value: object) -> str:
+    # A float is refused, since the tag 1.10 would come back as 1.1.
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError(f"{value!r} is not text: put it in quotes")
+    text = str(value).strip()
+    if not text or len(text) > _MAX_TEXT_LENGTH or not text.isprintable():
+        raise ValueError(f"takes 1 to {_MAX_TEXT_LENGTH} printable characters")
+    return text
+
+
+def _secret(value: object) -> str:
+    text = value.get_secret_value() if isinstance(value, SecretStr) else value
+    if not isinstance(text, str) or not text.strip():
+        raise ValueError("takes text in quotes, and not an empty one")
+    return text.strip()
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{json.dumps(value)} is not a number")
+    return value
+
+
+def _switch(value: object) -> object:
+    return value.strip() if isinstance(value, str) else value
+
+
+def _percent(value: object) -> float:
+    try:
+        number = float(str(value).strip().removesuffix("%"))
+    except ValueError:
+        number = 0
+    if not 0 < number <= 100:
+        raise ValueError(f"{value!r} is not a percentage above 0 and up to 100, such as 90 or 12.5")
+    return number
+
+
+def _threshold(value: object) -> float:
+    number = _percent(value)
+    if number <= 1:
+        raise ValueError(f"{value!r} looks like a fraction, and this is a percentage: write {number * 100:g}")
+    return number
+
+
+def _amount(value: object) -> int | Percent:
+    return Percent(_percent(value)) if str(value).strip().endswith("%") else parse_size(value)
+
+
+def _donation(value: object) -> int | Percent | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    amount = _amount(value)
+    if isinstance(amount, int) and amount < MIN_DONATION_BYTES:
+        raise ValueError(
+            f"{value!r} is {amount} bytes, and a node needs {size_setting(MIN_DONATION_BYTES)} or more:"
+            " write a size with its unit, such as 4GB, a percentage, or auto"
+        )
+    return amount
+
+
+def _donation_or_none(value: object) -> int | Percent | str | None:
+    nothing = value is None or re.fullmatch(r"0+(\.0*)?\s*[a-z%]*", str(value).strip().lower())
+    return None if nothing else _donation(value)
+
+
+def _write_amount(amount: object) -> str | None:
+    if amount is None:
+        return None
+    return size_setting(amount) if isinstance(amount, int) else str(amount)
+
+
+def _quotas(value: object) -> dict[str, int]:
+    if isinstance(value, str):  # From a flag or a variable.
+        try:
+            value = json.loads(value)
+        except ValueError:
+            pairs = [pair.rpartition("=") for pair in str(value).split(",")]
+            value = {label: size for label, _, size in pairs} if all(label for label, _, _ in pairs) else value
+    if not isinstance(value, Mapping):
+        raise ValueError(f'{value!r} does not give sizes by label: write {{"my-model": "100GB"}} or my-model=100GB')
+    return {_text(label): parse_size(size) for label, size in value.items()}
+
+
+def _file_mode(value: object) -> int:
+    # JSON's 660 means octal, while TOML's 0o660 arrives as 432. Only one reading lets the owner in.
+    if isinstance(value, int) and 0o600 <= value <= 0o777:
+        return value
+    match = re.fullmatch(r"(?:0o?)?([67][0-7]{2})", str(value).strip())
+    if match is None:
+        raise ValueError(f'{value!r} is not an octal mode that lets the owner read and write, such as "660"')
+    return int(match[1], 8)
+
+
+def _path(value: object) -> Path:
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise ValueError(f"{value!r} is not a path")
+    return Path(os.path.expanduser(str(value).strip())).absolute()
+
+
+def _items(value: object) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{value!r} is not text, or a list of texts")
+    words = [word for item in items for word in re.split(r"[,;\s]+", str(item)) if word]
+    if not words:
+        raise ValueError("is empty: give a value, or leave the setting out")
+    return list(dict.fromkeys(words))
+
+
+def _urls(value: object) -> str:
+    urls = _items(str(value) if isinstance(value, Address) else value)
+    for url in urls:
+        Address.parse(url)
+    return ",".join(urls)
+
+
+def _url(default_port: int | None) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        Address.parse(str(value), default_port)
+        return str(value).strip()
+
+    return read
+
+
+def _choice(literal: object, **synonyms: str) -> BeforeValidator:
+    choices = list(get_args(literal))
+
+    def read(value: object) -> str:
+        word = str(value).strip().lower().replace("-", "_")
+        word = synonyms.get(word, word)
+        if word not in choices:
+            hint = did_you_mean(word, choices)
+            raise ValueError(f"{value!r} is not one of {', '.join(choices)}" + (f"; {hint}" if hint else ""))
+        return word
+
+    return BeforeValidator(read)
+
+
+_AS_SIZE = PlainSerializer(_write_amount, when_used="json")
+
+Text = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[str, BeforeValidator(lambda value: ",".join(_items(value)))]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Switch = Annotated[bool, BeforeValidator(_switch)]
+Count = Annotated[int, Field(ge=1, le=2**20), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_number)]
+Threshold = Annotated[float, BeforeValidator(_threshold)]
+Size = Annotated[int, BeforeValidator(parse_size), _AS_SIZE]
+Amount = Annotated[int | Percent, PlainValidator(_amount), _AS_SIZE]
+DonationSize = Annotated[int | Percent | Literal["auto"], PlainValidator(_donation), _AS_SIZE]
+DonationSizeOrNone = Annotated[int | Percent | Literal["auto"] | None, PlainValidator(_donation_or_none), _AS_SIZE]
+Quotas = Annotated[dict[str, Size], BeforeValidator(_quotas)]
+FileMode = Annotated[int, BeforeValidator(_file_mode), PlainSerializer(lambda mode: f"{mode:o}", when_used="json")]
+FilePath = Annotated[Path, BeforeValidator(_path)]
+Url = Annotated[str, BeforeValidator(_url(default_port=None))]
+UrlOfAnyPort = Annotated[str, BeforeValidator(_url(default_port=0))]
+Urls = Annotated[str, BeforeValidator(_urls)]
+
+_AutoOrOff = Literal["auto", "off"]
+_Pin = Literal["auto", "required", "off"]
+_LogLevel = Literal["debug", "info", "warning", "error"]
+_Policy = Literal["hit_density", "lru"]
+_Attach = Literal["wait", "background"]
+_LocalCopies = Literal["auto", "always", "never"]
+_Protocol = Literal[
+    "auto",
+    "tcp",
+    "host_tcp",
+    "shm",
+    "host_shm",
+    "rdma",
+    "host_rdma",
+    "device_rdma",
+    "mooncake_tcp",
+    "device_sdma",
+    "device_urma",
+    "host_urma",
+]
+
+# YAML 1.1 tools rewrite a bare `off` as `false`.
+AutoOrOff = Annotated[_AutoOrOff, _choice(_AutoOrOff, false="off")]
+Pin = Annotated[_Pin, _choice(_Pin, false="off")]
+LogLevel = Annotated[_LogLevel, _choice(_LogLevel, warn="warning", trace="debug", fatal="error", critical="error")]
+EvictionPolicy = Annotated[_Policy, _choice(_Policy)]
+Attach = Annotated[_Attach, _choice(_Attach)]
+LocalCopies = Annotated[_LocalCopies, _choice(_LocalCopies)]
+Protocol = Annotated[_Protocol, _choice(_Protocol)]

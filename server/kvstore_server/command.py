@@ -1,0 +1,91 @@
+"""The command line that kvstore-meta and kvstore-node share."""
+
+import argparse
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from kvstore_proto.errors import KVStoreError, SettingsError
+from kvstore_proto.settings import Settings, load
+from kvstore_proto.settings.values import did_you_mean
+
+Model = TypeVar("Model", bound=Settings)
+
+_EXIT_REFUSED, _EXIT_BAD_SETTINGS, _EXIT_INTERRUPTED = 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message}; see --help")
+
+
+def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) -> None:
+    """Reads the settings and calls `serve`. A KVStoreError ends the process with its message and no traceback."""
+    log = _log_to_stderr(name)
+    # Until `serve` sets its own. A container's first process ignores a signal that has no handler.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        flags = _parse_flags(name, model)
+        if flags.version:
+            from importlib.metadata import version  # Slow to import, so only when asked.
+
+            print(name, version("hicache-kvstore"))
+            return
+        settings = load(model, flags.config, {key: getattr(flags, key) for key in model.model_fields})
+        log.setLevel(settings.log_level.upper())
+        settings.check()
+        if flags.check:
+            print(json.dumps(settings.model_dump(mode="json"), indent=2))
+        else:
+            serve(settings)
+    except KVStoreError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        sys.exit(_EXIT_BAD_SETTINGS if isinstance(error, SettingsError) else _EXIT_REFUSED)
+    except KeyboardInterrupt:
+        sys.exit(_EXIT_INTERRUPTED)
+
+
+def _log_to_stderr(name: str) -> logging.Logger:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(f"%(asctime)s {name} %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log = logging.getLogger("kvstore")
+    log.handlers = [handler]
+    log.propagate = False
+    return log
+
+
+def _parse_flags(name: str, model: type[Settings]) -> argparse.Namespace:
+    parser = _Parser(
+        prog=name,
+        usage="%(prog)s [--config FILE] [--check] [--SETTING VALUE ...]",
+        epilog="Each setting can come from the file, a variable such as KVSTORE_LOG_LEVEL, or a flag. The later wins.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--config", "--config_path", type=Path, metavar="FILE", help="A settings file in JSON, YAML or TOML."
+    )
+    parser.add_argument("--check", action="store_true", help="Validate and print the settings, then exit.")
+    parser.add_argument("--version", action="store_true", help="Print the version, then exit.")
+    known = ["--config", "--check", "--version", "--help"]
+    group = parser.add_argument_group("settings")
+    for key, field in model.model_fields.items():
+        flag = "--" + key.replace("_", "-")
+        known.append(flag)
+        bare = "true" if field.annotation is bool else None
+        description = str(field.description).replace("%", "%%")
+        group.add_argument(flag, metavar="VALUE", nargs="?" if bare else None, const=bare, help=description)
+        if "_" in key:
+            group.add_argument(f"--{key}", dest=key, nargs="?" if bare else None, const=bare, help=argparse.SUPPRESS)
+    flags, unknown = parser.parse_known_args()
+    # Values are not echoed: one may be the token.
+    for word in unknown:
+        if word.startswith("--"):
+            flag = word.partition("=")[0]
+            raise SettingsError(f"{flag!r} is not a flag; {did_you_mean(flag, known) or 'see --help'}")
+    if unknown:
+        raise SettingsError("an argument follows no flag: give a file as --config FILE, and quote a value with spaces")
+    return flags
