@@ -1,0 +1,156 @@
+"""A snapshot of what /proc and /sys say about a host's memory and about what this process may use."""
+
+import mmap
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvstore_proto.errors import KVStoreError
+from kvstore_proto.sizes import KIB, MIB
+from kvstore_server.memory.cgroups import Cgroup, read_huge_page_room, read_memory_limits
+from kvstore_server.memory.procfs import parse_ids, read_counters, read_number, read_text
+
+UNKNOWN_NODE = -1
+_CAP_IPC_LOCK = 14
+_TRANSPARENT_HUGE_PAGE_BYTES = 2 * MIB
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of a host, or of one NUMA node."""
+
+    total_bytes: int
+    free_bytes: int
+    available_bytes: int  # Free, or reclaimable once clean.
+    cache_bytes: int  # The page cache that drop_caches would free after a sync.
+    dirty_bytes: int
+
+
+@dataclass(frozen=True)
+class NumaNode:
+    id: int
+    cpus: frozenset[int]
+    memory: Memory
+    free_huge_pages: Mapping[int, int]  # By page size in bytes.
+
+
+@dataclass(frozen=True)
+class Host:
+    memory: Memory
+    cgroups: tuple[Cgroup, ...]
+    numa_nodes: tuple[NumaNode, ...]  # Those with memory. One, UNKNOWN_NODE, where the kernel shows none.
+    huge_page_room_bytes: Mapping[int, int]  # By page size, for each size reserved: free, unpromised and allowed to us.
+    transparent_huge_pages: bool  # For shared memory.
+    unfragmented_bytes: int  # Free in runs as long as a huge page.
+    page_bytes: int
+    cpus: frozenset[int]
+    cpuset_nodes: frozenset[int]
+    policy: str  # The inherited memory policy as the kernel prints it: default, bind:0-1, interleave:0-7, prefer:1.
+    lock_limit_bytes: int | None  # None when it is unlimited, or lifted by CAP_IPC_LOCK.
+
+    @property
+    def capacity_bytes(self) -> int:
+        return min([self.memory.total_bytes, *(group.limit_bytes for group in self.cgroups)])
+
+    @property
+    def allowed_nodes(self) -> tuple[NumaNode, ...]:
+        """Those that the memory policy names, else those beside our CPUs; within the cpuset in any case.
+
+        Nodes without CPUs (CXL, or a GPU's own memory) are thus used only when asked for.
+        """
+        permitted = [node for node in self.numa_nodes if node.id in self.cpuset_nodes] or list(self.numa_nodes)
+        named = parse_ids(self.policy.partition(":")[2])
+        return tuple(
+            [node for node in permitted if node.id in named]
+            or [node for node in permitted if node.cpus & self.cpus]
+            or permitted
+        )
+
+
+def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
+    meminfo = read_counters(root / "proc/meminfo")
+    if "MemAvailable" not in meminfo:
+        raise KVStoreError("cannot check this host's memory: /proc/meminfo is missing or incomplete. Mount /proc.")
+    memory = _memory(meminfo)
+    status = dict(re.findall(r"^(\w+):\s*(.*)$", read_text(root / "proc/self/status"), re.MULTILINE))
+    cpus = parse_ids(status.get("Cpus_allowed_list", "0"))
+    host_pools = root / "sys/kernel/mm/hugepages"
+    # The program's own text comes first and has no policy but the process's.
+    policy = re.match(r"\w+ ((?:prefer \(many\)|weighted interleave)?\S*)", _first_mapping(root))
+    shmem_mode = read_text(root / "sys/kernel/mm/transparent_hugepage/shmem_enabled")
+    return Host(
+        memory=memory,
+        cgroups=read_memory_limits(root),
+        numa_nodes=_numa_nodes(root) or (NumaNode(UNKNOWN_NODE, cpus, memory, _pools(host_pools, "free_hugepages")),),
+        huge_page_room_bytes=_huge_page_room(root, host_pools),
+        transparent_huge_pages=bool(re.search(r"\[(always|within_size|advise|force)\]", shmem_mode)),
+        unfragmented_bytes=_unfragmented_bytes(root, page_bytes, memory.free_bytes),
+        page_bytes=page_bytes,
+        cpus=cpus,
+        cpuset_nodes=parse_ids(status.get("Mems_allowed_list", "")),
+        policy=policy[1] if policy else "default",
+        lock_limit_bytes=_lock_limit(root, int(status.get("CapEff", "0"), 16)),
+    )
+
+
+def _first_mapping(root: Path) -> str:
+    # The kernel walks the page tables of each mapping that it prints, so only the first few are asked for.
+    return read_text(root / "proc/self/numa_maps", limit=256)
+
+
+def _memory(counters: Mapping[str, int]) -> Memory:
+    def total(*names: str) -> int:
+        return sum(counters.get(name, 0) for name in names)
+
+    cache = total("Active(file)", "Inactive(file)")
+    # A NUMA node has no MemAvailable. The reserve covers the watermarks that this estimate leaves out.
+    available = counters.get("MemAvailable", total("MemFree") + cache + total("SReclaimable") // 2)
+    mapped_cache = max(0, total("Mapped") - total("Shmem"))
+    dirty = total("Dirty", "Writeback")
+    return Memory(total("MemTotal"), total("MemFree"), available, max(0, cache - mapped_cache), dirty)
+
+
+def _numa_nodes(root: Path) -> tuple[NumaNode, ...]:
+    nodes = [
+        NumaNode(
+            int(folder.name.removeprefix("node")),
+            parse_ids(read_text(folder / "cpulist")),
+            _memory(read_counters(folder / "meminfo")),
+            _pools(folder / "hugepages", "free_hugepages"),
+        )
+        for folder in root.glob("sys/devices/system/node/node[0-9]*")
+    ]
+    return tuple(sorted((node for node in nodes if node.memory.total_bytes), key=lambda node: node.id))
+
+
+def _pools(folder: Path, counter: str) -> dict[int, int]:
+    pools = folder.glob("hugepages-*kB")
+    return {int(re.sub(r"\D", "", pool.name)) * KIB: read_number(pool / counter) or 0 for pool in pools}
+
+
+def _huge_page_room(root: Path, pools: Path) -> dict[int, int]:
+    free, promised = _pools(pools, "free_hugepages"), _pools(pools, "resv_hugepages")
+    rooms = {}
+    for page_bytes, count in _pools(pools, "nr_hugepages").items():
+        if count:
+            room = max(0, free[page_bytes] - promised[page_bytes]) * page_bytes
+            allowed = read_huge_page_room(root, page_bytes)
+            rooms[page_bytes] = room if allowed is None else min(room, allowed)
+    return rooms
+
+
+def _unfragmented_bytes(root: Path, page_bytes: int, free_bytes: int) -> int:
+    zones = [line.split()[4:] for line in read_text(root / "proc/buddyinfo").splitlines()]
+    runs = [(page_bytes << order, int(count)) for zone in zones for order, count in enumerate(zone)]
+    return sum(size * count for size, count in runs if size >= _TRANSPARENT_HUGE_PAGE_BYTES) if runs else free_bytes
+
+
+def _lock_limit(root: Path, capabilities: int) -> int | None:
+    # Root in a user namespace shows the capability too, but there it does not lift the limit.
+    in_user_namespace = read_text(root / "proc/self/uid_map").split() not in ([], ["0", "0", "4294967295"])
+    if capabilities >> _CAP_IPC_LOCK & 1 and not in_user_namespace:
+        return None
+    # The hard limit, since a process may raise its soft one that far.
+    hard = re.search(r"^Max locked memory +\S+ +(\d+)", read_text(root / "proc/self/limits"), re.MULTILINE)
+    return int(hard[1]) if hard else None

@@ -1,0 +1,103 @@
+"""One donated memfd: made, bound to a NUMA node, locked and faulted in. Calls go through libc to release the GIL."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kvstore_server.memory.budget import Placement
+from kvstore_server.memory.procfs import read_text
+
+_MADV_POPULATE_WRITE = 23
+_MLOCK_ONFAULT = 1
+_MPOL_BIND = 2
+_SYS_MBIND = {"x86_64": 237, "aarch64": 235}  # libc has no wrapper.
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = _libc.read.restype = _libc.syscall.restype = ctypes.c_long
+
+
+@dataclass(frozen=True)
+class Segment:
+    fd: int  # Sealed, so that no client can shrink it under the others.
+    address: int  # Mapped in this process, to read and write.
+    size_bytes: int
+    numa_node: int  # Where most of it is; -1 if the kernel does not say.
+    huge_pages: bool
+
+
+def _call(name: str, *arguments: int) -> int:
+    result: int = getattr(_libc, name)(*map(ctypes.c_long, arguments))
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def create(placement: Placement, transparent_huge_pages: bool) -> Segment:
+    """Takes no small page yet. Huge pages are promised to it at once, or it fails."""
+    numa_node, size_bytes, huge_page_bytes = placement
+    flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
+    if huge_page_bytes:
+        flags |= os.MFD_HUGETLB | (huge_page_bytes.bit_length() - 1) << os.MFD_HUGE_SHIFT
+    fd = os.memfd_create("kvstore-segment", flags)
+    try:
+        os.ftruncate(fd, size_bytes)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+        address = _call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+    except OSError:
+        os.close(fd)
+        raise
+    # A core dump would be huge and hold users' prompts.
+    for advice in [mmap.MADV_DONTDUMP, *([mmap.MADV_HUGEPAGE] if transparent_huge_pages else [])]:
+        with contextlib.suppress(OSError):
+            _call("madvise", address, size_bytes, advice)
+    return Segment(fd, address, size_bytes, numa_node, bool(huge_page_bytes))
+
+
+def release(segment: Segment) -> None:
+    _call("munmap", segment.address, segment.size_bytes)
+    os.close(segment.fd)
+
+
+def bind(segment: Segment) -> None:
+    """Makes its NUMA node reclaim page cache for it, where first touch alone would spill to another node."""
+    if platform.machine() not in _SYS_MBIND:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    mask = (ctypes.c_uint64 * (segment.numa_node // 64 + 1))()
+    mask[-1] = 1 << segment.numa_node % 64
+    arguments = (segment.address, segment.size_bytes, _MPOL_BIND, ctypes.addressof(mask), len(mask) * 64 + 1, 0)
+    _call("syscall", _SYS_MBIND[platform.machine()], *arguments)
+
+
+def lock(segment: Segment) -> None:
+    """Locks each page as it is faulted in, so a refusal comes before any is."""
+    _call("mlock2", segment.address, segment.size_bytes, _MLOCK_ONFAULT)
+
+
+def fault_in(address: int, size_bytes: int) -> None:
+    """Where a plain write would die of SIGBUS for want of a page, this raises."""
+    try:
+        _call("madvise", address, size_bytes, _MADV_POPULATE_WRITE)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        end = address + size_bytes
+        with open("/dev/zero", "rb", buffering=0) as zeros:  # Linux before 5.14.
+            while address < end:
+                address += _call("read", zeros.fileno(), address, end - address)
+
+
+def read_landings(root: Path = Path("/")) -> dict[int, dict[int, int]]:
+    """For each mapping's address, its bytes on each NUMA node."""
+    landings = {}
+    for line in read_text(root / "proc/self/numa_maps").splitlines():
+        if page_kib := re.search(r"kernelpagesize_kB=(\d+)", line):
+            counts = re.findall(r" N(\d+)=(\d+)", line)
+            landings[int(line.split()[0], 16)] = {int(node): int(n) * int(page_kib[1]) * 1024 for node, n in counts}
+    return landings
