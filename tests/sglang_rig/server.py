@@ -1,0 +1,141 @@
+"""Starts SGLang servers on the CPU. It runs under any Python that has kvstore; the servers use the rig's own.
+
+    with serving(Server("tiny-mha", *by_name(meta_service_url=url), folder=tmp_path)) as (server,):
+        answer = server.generate(random_prompt(512))
+
+A start costs about a minute of one core. Servers given to one `serving` start side by side.
+"""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from kvstore_cli.verify_http import SGLangApi
+from kvstore_proto.errors import KVStoreError
+from tests.sglang_rig import HOME, PYTHON, SHIM
+
+START_TIMEOUT_S = 900
+ADMIN_KEY = "rig-admin-key"
+HYBRID_MODELS = ("swa", "gdn", "kda", "dsa", "dsv4")
+CHECKOUT = Path(__file__).parents[2]
+FLAGS = """
+    --host 127.0.0.1 --device cpu --dtype float32 --attention-backend torch_native --grammar-backend none
+    --sleep-on-idle --skip-server-warmup --page-size 64 --max-total-tokens 4096 --context-length 4096
+    --enable-hierarchical-cache --hicache-ratio 4 --hicache-write-policy write_through
+    --hicache-storage-prefetch-policy wait_complete --enable-cache-report --enable-metrics
+"""
+HYBRID_FLAGS = """
+    --skip-tokenizer-init --max-total-tokens 8192 --max-running-requests 4 --max-mamba-cache-size 32
+    --swa-full-tokens-ratio 0.8
+"""
+
+
+def by_name(**extra_config):
+    """The flags that attach kvstore through its plugin."""
+    return "--hicache-storage-backend", "kvstore", "--hicache-storage-backend-extra-config", json.dumps(extra_config)
+
+
+def as_dynamic(**extra_config):
+    """The flags that attach kvstore with no plugin."""
+    extra_config |= {"backend_name": "kvstore", "module_path": "kvstore_client.sglang", "class_name": "KVStoreBackend"}
+    return "--hicache-storage-backend", "dynamic", "--hicache-storage-backend-extra-config", json.dumps(extra_config)
+
+
+def random_prompt(cached_tokens):
+    """A new prompt of which so many tokens fill whole pages."""
+    return [random.randrange(100, 20000) for _ in range(cached_tokens + 8)]
+
+
+def model_path(model):
+    return HOME / "models" / model
+
+
+def environment(version=None):
+    """What any process of the rig needs. `version` names an older SGLang that install.sh fetched."""
+    paths = [SHIM, *(CHECKOUT / package for package in ("proto", "server", "client", "cli"))]
+    return {
+        **os.environ,
+        "PATH": f"{PYTHON.parent}:{os.environ['PATH']}",
+        "PYTHONPATH": ":".join(map(str, [*paths, HOME / f"sglang-{version}"] if version else paths)),
+        "HF_HUB_OFFLINE": "1",
+        "SGLANG_USE_CPU_ENGINE": "1",
+        "OMP_NUM_THREADS": "1",
+        # More ranks than NUMA nodes need a core list each. Without sgl_kernel nothing is really pinned.
+        "SGLANG_CPU_OMP_THREADS_BIND": "|".join("0" * 8),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "SGLANG_HOST_IP": "127.0.0.1",
+    }
+
+
+class Server(SGLangApi):
+    """`model` names a folder of the rig's models. `flags` override the rig's own; the log goes in `folder`."""
+
+    def __init__(self, model, *flags, folder, env=None, version=None):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        super().__init__(f"http://127.0.0.1:{port}", admin_api_key=ADMIN_KEY)
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{model}-", dir=folder))
+        self._env = environment(version) | {
+            # torch's TCP rendezvous would listen on every interface.
+            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{self.folder}/rendezvous",
+            "SGLANG_RIG_DAMAGE_SWITCH": str(self.folder / "damage"),
+            **(env or {}),
+        }
+        self._command = [PYTHON, "-m", "sglang_cpu_shim", "sglang.launch_server", *FLAGS.split()]
+        self._command += ["--model-path", model_path(model), "--port", str(port), "--admin-api-key", ADMIN_KEY]
+        if model in HYBRID_MODELS:
+            self._env |= {"SGLANG_RIG_HYBRID": "1", "SGLANG_MAMBA_CONV_DTYPE": "float32"}
+            self._command += HYBRID_FLAGS.split()
+        self._command += flags
+
+    def start(self):
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                self._command, env=self._env, cwd=self.folder, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def wait_until_ready(self):
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(KVStoreError):
+                self.call("/flush_cache", {}, admin=True)
+                return
+            time.sleep(0.5)
+        raise RuntimeError(f"SGLang did not start. Its log ends:\n{self.log()[-6000:]}")
+
+    def stop(self):
+        """Kills the server and every process that it started."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    @contextmanager
+    def damaging(self, pool):
+        """Meanwhile, the pages of this pool that the server reads from kvstore are corrupted past the checksum."""
+        switch = self.folder / "damage"
+        switch.write_text(pool)
+        try:
+            yield
+        finally:
+            switch.unlink()
+
+
+@contextmanager
+def serving(*servers):
+    with ExitStack() as stack:
+        for server in servers:
+            server.start()
+            stack.callback(server.stop)
+        for server in servers:
+            server.wait_until_ready()
+        yield servers
