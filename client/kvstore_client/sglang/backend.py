@@ -1,0 +1,246 @@
+"""`KVStoreBackend`: SGLang's storage calls, turned into a namespace, parts and (address, size) pieces."""
+
+import itertools
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolTransfer, PoolTransferResult
+from sglang.srt.observability.metrics_collector import StorageMetrics
+
+from kvstore_client.parts import Batch, Namespace, Part
+from kvstore_client.rank_node import ensure_rank_node
+from kvstore_client.session import Session
+from kvstore_client.sglang import engine, weight_updates
+from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
+from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
+from kvstore_client.sglang.samples import Samples
+from kvstore_proto.settings import BackendSettings, load
+
+KV = "kv"
+_DECODE_PROBE = "__storage_hit_query__"  # the request id that a PD decode server gives to all of its own lookups
+
+log = logging.getLogger(__name__)
+
+
+class _Stored(NamedTuple):
+    host: HostPool
+    parts: list[Part]
+    shared: bool  # with other ranks
+
+
+class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
+    """One for each rank, and a second under decode offload. SGLang calls it from four threads at once."""
+
+    rank_keyed_mha_drafts = True
+
+    def __init__(self, storage_config: Any, _unused: object = None) -> None:
+        self._config = storage_config
+        extra_config = storage_config.extra_config
+        self._settings = load(BackendSettings, overrides=extra_config)
+        # SGLang reads this once we are built. Without it every page would take a second copy.
+        extra_config["interface_v1"] = 1
+        self._rank = engine.rank_of(storage_config)
+        # SGLang elects the writer of replicated pages by TP rank alone, which would leave other CP ranks' unwritten.
+        self.requires_rank_local_backup = self._rank.cp_size > 1 and self._rank.cp_within_tp
+        self._pools: dict[str, _Stored] = {}
+        self._namespace: Namespace | None = None  # None while the weights are in doubt
+        self._reads, self._writes = Samples(), Samples()
+        self._nameless_lookups = itertools.count()
+        self._engine = self._settings.engine_name or engine.server_name()
+        self._session = Session(self._settings, engine=self._engine, rank=engine.global_rank())
+
+    def register_mem_pool_host(self, mem_pool_host: Any) -> None:
+        engine.check_version(mem_pool_host)
+        self.mem_pool_host = mem_pool_host
+        self._register(KV, mem_pool_host)
+        pool_bytes = mem_pool_host.size * mem_pool_host.size_per_token
+        ensure_rank_node(self._settings, ranks_on_host=engine.ranks_on_host(), host_pool_bytes=pool_bytes)
+        if not weight_updates.watch():
+            log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
+        weight_updates.served.listeners.append(self._follow_weights)
+        self._follow_weights()
+
+    def register_mem_host_pool_v2(self, host_pool: Any, host_pool_name: Any) -> None:
+        if host_pool is not self.mem_pool_host:
+            self._register(str(host_pool_name), host_pool)
+        else:
+            self._pools[str(host_pool_name)] = self._pools[KV]
+
+    def batch_exists(self, keys: list[str], extra_info: Any = None) -> int:
+        # A logical anchor says nothing of a page by itself.
+        return self._lookup(keys, (), extra_info).pages if self._pools[KV].parts else 0
+
+    def batch_exists_v2(self, keys: list[str], pool_transfers: Any = None, extra_info: Any = None) -> Any:
+        return PoolTransferResult(*self._lookup(keys, pool_transfers or (), extra_info))
+
+    def batch_get_v1(self, keys: list[str], host_indices: Any, extra_info: Any = None) -> list[bool]:
+        return self.batch_get_v2([PoolTransfer(KV, host_indices, keys=keys)])[KV]
+
+    def batch_set_v1(self, keys: list[str], host_indices: Any, extra_info: Any = None) -> list[bool]:
+        return self.batch_set_v2([PoolTransfer(KV, host_indices, keys=keys)], extra_info)[KV]
+
+    def batch_get_v2(self, transfers: list[Any], extra_info: Any = None) -> dict[str, list[bool]]:
+        return self._move(transfers, None)
+
+    def batch_set_v2(self, transfers: list[Any], extra_info: Any = None) -> dict[str, list[bool]]:
+        # The prefix is sure to end at the first key's parent only where a transfer covers a whole tree node.
+        whole_node = any(transfer.hit_policy == ALL_PAGES for transfer in transfers)
+        return self._move(transfers, _prefix(extra_info)[-1:] if whole_node else ())
+
+    def get_stats(self) -> Any:
+        """The scheduler calls this at every step."""
+        if not (self._reads or self._writes):
+            return None
+        (read_pages, read_speeds), (written_pages, write_speeds) = self._reads.take(), self._writes.take()
+        return StorageMetrics(read_pages, written_pages, read_speeds, write_speeds)
+
+    def clear(self) -> None:
+        """Empties this model's namespace. Every rank is asked, and one is enough."""
+        if not self._rank.leads:
+            return
+        if engine.in_role_switch():
+            log.info("kvstore keeps its pages through this PD role switch: other servers share them.")
+        else:
+            self._session.clear(self._namespace or self._describe(), who=f"SGLang {self._engine}")
+
+    def close(self) -> None:
+        if self._follow_weights in weight_updates.served.listeners:
+            weight_updates.served.listeners.remove(self._follow_weights)
+        self._session.close()
+
+    def _copying_call(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError('kvstore takes only the zero-copy calls. Put "interface_v1": 1 in the extra config.')
+
+    get = set = exists = batch_get = batch_set = _copying_call
+
+    def _register(self, name: str, pool: Any) -> None:
+        replicated = engine.is_replicated(self._config, pool)
+        slices = 1 if replicated else self._head_slices(pool)
+        host = open_pool(name, pool, slices, needs_a_part=name == KV and self._rank.pp_size > 1)
+        parts = self._rank.parts(name, host.shape, is_anchor=name == KV, replicated=replicated, head_slices=slices)
+        self._pools[name] = _Stored(host, parts[: host.slices], replicated and self._rank.copies > 1)
+        log.info("kvstore stores the %s pool: %s", name, host.shape)
+
+    def _head_slices(self, pool: Any) -> int:
+        """Servers of different TP sizes share pages by cutting them as a server of size `tp_lcm_size` would."""
+        slices: int = (self._config.tp_lcm_size or self._rank.tp_size) // self._rank.tp_size
+        if slices > 1 and (pool.layout != "page_head" or self._rank.cp_size > 1):
+            log.warning("tp_lcm_size has no effect: it needs --hicache-mem-layout page_head and no CP.")
+            return 1
+        return slices
+
+    def _describe(self) -> Namespace:
+        anchor = self._pools[KV]
+        replicated = engine.is_replicated(self._config, self.mem_pool_host)
+        tp_shards = 1 if replicated else self._rank.tp_size * max(1, anchor.host.slices)
+        return engine.namespace(self._config, self._settings, anchor.host.pool, tp_shards, weight_updates.served.path)
+
+    def _follow_weights(self) -> None:
+        self._namespace = None
+        if weight_updates.served.doubt:
+            log.error("kvstore is OFF for this server: %s.", weight_updates.served.doubt)
+        else:
+            self._namespace = namespace = self._describe()
+            log.info("kvstore namespace %r: %s", namespace.label, dict(namespace.traits))
+
+    def _lookup(self, keys: list[str], transfers: Sequence[Any], extra_info: Any) -> Hit:
+        """One call, however many pools. Here a transfer's own keys are placeholders, of which only the count counts."""
+        namespace = self._namespace
+        if namespace is None or not keys:
+            return Hit(0, {}, [])
+        needed = {KV: True} | {str(transfer.name): transfer.hit_policy == ALL_PAGES for transfer in transfers}
+        dense = [part for name in needed if needed[name] for part in self._pools[name].parts]
+        sparse = [part for name in needed if not needed[name] for part in self._pools[name].parts]
+        request_id = self._request_id(keys, extra_info)
+        found = self._session.lookup(namespace, keys, dense, sparse, _prefix(extra_info), request_id)
+        by_part = dict(zip(dense + sparse, found))
+        stored = {name: _in_all([by_part[part] for part in self._pools[name].parts], len(keys)) for name in needed}
+        side_pools = [
+            SidePool(str(transfer.name), stored[str(transfer.name)], transfer.hit_policy, _policy_pages(transfer))
+            for transfer in transfers
+        ]
+        return longest_hit(stored[KV], side_pools)
+
+    def _request_id(self, keys: list[str], extra_info: Any) -> str:
+        request_id = (getattr(extra_info, "extra_info", None) or {}).get("request_id", _DECODE_PROBE)
+        if request_id == _DECODE_PROBE:
+            # Ranks make the same lookups in the same order.
+            request_id = f"{next(self._nameless_lookups)} {keys[-1]}"
+        return f"{self._engine} {request_id}"
+
+    def _move(self, transfers: Sequence[Any], write_after: Sequence[str] | None) -> dict[str, list[bool]]:
+        """Reads the transfers, or writes them after the given prefix, all in one call."""
+        started_s = time.perf_counter()
+        namespace, writing = self._namespace, write_after is not None
+        results: dict[str, list[bool]] = {str(transfer.name): [] for transfer in transfers}
+        transfers = [transfer for transfer in transfers if transfer.keys]
+        if namespace is None:
+            for transfer in transfers:
+                results[str(transfer.name)] += [False] * len(transfer.keys)
+            return results
+
+        moves: list[tuple[Any, HostPool, list[int], list[Runs]]] = []
+        batches: list[Batch] = []
+        for transfer in transfers:
+            host, parts, shared = self._pools[str(transfer.name)]
+            pages = host.pages(transfer.host_indices, len(transfer.keys))
+            runs = host.sources(pages) if writing else host.targets(pages)
+            moves.append((transfer, host, pages, runs))
+            for part, run in zip(parts, runs):
+                batch = Batch(
+                    part, transfer.keys, run.addresses, run.sizes, None, shared, self._counts(transfer, batches)
+                )
+                # A block's key is its last page's, so the key before it is not its parent.
+                batches += _page_by_page(batch) if writing and transfer.hit_policy == BLOCK_GROUPS else [batch]
+
+        if not batches:
+            outcomes = []
+        elif write_after is None:
+            outcomes = self._session.read(namespace, batches)
+        else:
+            outcomes = self._session.write(namespace, batches, write_after)
+        (self._writes if writing else self._reads).add(batches, outcomes, started_s)
+
+        flat = itertools.chain.from_iterable(outcomes)
+        for transfer, host, pages, runs in moves:
+            by_slice = [bytes(itertools.islice(flat, len(pages))) for _ in runs]
+            done = list(map(bool, _in_all(by_slice, len(pages))))
+            if not writing:
+                host.land(pages, runs, done)
+            results[str(transfer.name)] += done
+        return results
+
+    def _counts(self, transfer: Any, earlier: list[Batch]) -> bool:
+        """Whether this part stands for the page: the first of the KV, or beside a logical anchor of any full pool."""
+        if not self._rank.leads or any(batch.counts_as_page for batch in earlier):
+            return False
+        anchor = self._pools[KV]
+        return self._pools[str(transfer.name)] is anchor if anchor.parts else bool(transfer.hit_policy == ALL_PAGES)
+
+
+def _prefix(extra_info: Any) -> Sequence[str]:
+    keys = getattr(extra_info, "prefix_keys", None)
+    return keys if keys and keys[0] is not None else ()  # 0.5.10's default is (None,)
+
+
+def _policy_pages(transfer: Any) -> int:
+    return int(transfer.block_pages) if transfer.hit_policy == BLOCK_GROUPS else len(transfer.keys or ())
+
+
+def _in_all(flags: Sequence[bytes], count: int) -> bytes:
+    """1 where every one of `flags` has 1."""
+    both = int.from_bytes(b"\1" * count, "little")
+    for one in flags:
+        both &= int.from_bytes(one, "little")
+    return both.to_bytes(count, "little")
+
+
+def _page_by_page(batch: Batch) -> list[Batch]:
+    pieces = len(batch.sizes) // len(batch.keys)
+    spans = [slice(i * pieces, (i + 1) * pieces) for i in range(len(batch.keys))]
+    return [
+        batch._replace(keys=[key], addresses=batch.addresses[span], sizes=batch.sizes[span])
+        for key, span in zip(batch.keys, spans)
+    ]

@@ -1,0 +1,42 @@
+"""Which shard of a page a rank holds. Every shard that is counted here must really be written by some rank."""
+
+from dataclasses import dataclass
+
+from kvstore_client.parts import Part
+
+
+@dataclass(frozen=True)
+class Rank:
+    """One scheduler's place among those that serve a request together. Data-parallel replicas are alike."""
+
+    tp_rank: int = 0
+    tp_size: int = 1
+    pp_rank: int = 0
+    pp_size: int = 1
+    cp_rank: int = 0
+    cp_size: int = 1
+    cp_within_tp: bool = True  # without DP attention, tp_rank counts through the CP ranks as well
+
+    @property
+    def leads(self) -> bool:
+        return self.tp_rank == self.pp_rank == self.cp_rank == 0
+
+    @property
+    def copies(self) -> int:
+        """How many ranks hold the same bytes of a replicated pool."""
+        return self.tp_size // self.cp_size if self.cp_within_tp else self.tp_size
+
+    def parts(self, pool: str, shape: str, *, is_anchor: bool, replicated: bool, head_slices: int = 1) -> list[Part]:
+        """This rank's parts of a pool: one, or one for each slice of its heads."""
+        if replicated:
+            shard, shards = self.cp_rank, self.cp_size
+        elif self.cp_within_tp:
+            shard, shards = self.tp_rank, self.tp_size
+        else:
+            shard, shards = self.cp_rank * self.tp_size + self.tp_rank, self.cp_size * self.tp_size
+        if is_anchor:
+            shard, shards = self.pp_rank * shards + shard, self.pp_size * shards
+        elif self.pp_size > 1:
+            # Another stage may have no layer of this kind, so a stage's side pool has no siblings there.
+            pool = f"{pool} of stage {self.pp_rank}"
+        return [Part(pool, shard * head_slices + i, shards * head_slices, shape) for i in range(head_slices)]
