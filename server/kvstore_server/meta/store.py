@@ -18,6 +18,7 @@ from kvstore_proto.names import Namespace
 from kvstore_proto.wire import footprints
 from kvstore_server.meta import validation
 from kvstore_server.meta.completeness import Sweep, usable_pages
+from kvstore_server.meta.curve import Curve
 from kvstore_server.meta.directory import Directory, with_ancestors
 from kvstore_server.meta.evictor import Evictor
 from kvstore_server.meta.ledger import Ledger
@@ -50,6 +51,7 @@ class Store:
         self.ledger = Ledger(self.members, self.trees, now)
         self.directory = Directory(self.members, policy, self.ledger.lost)
         self.chores: deque[Iterator[None]] = deque()
+        self.curve = Curve()
         self._policy = policy
         self._room = room
         self._evictor = Evictor(self.directory, policy)
