@@ -1,6 +1,8 @@
 #include "connection.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <time.h>
@@ -19,6 +21,11 @@ static double seconds_left(const struct connection *connection)
 bool is_overdue(const struct connection *connection)
 {
     return seconds_left(connection) <= 0;
+}
+
+void set_cork(const struct connection *connection, bool corked)
+{
+    setsockopt(connection->fd, IPPROTO_TCP, TCP_CORK, &(int){corked}, sizeof(int));
 }
 
 int wait_to_retry(const struct connection *connection, enum direction direction)

@@ -18,6 +18,9 @@ enum direction { SENDING, RECEIVING };
 
 bool is_overdue(const struct connection *connection);
 
+/* While corked, TCP sends only full packets rather than a small one after each system call. Unix sockets ignore it. */
+void set_cork(const struct connection *connection, bool corked);
+
 /* Called after a system call has set errno. Returns 0 once that call is worth making again. */
 int wait_to_retry(const struct connection *connection, enum direction direction);
 

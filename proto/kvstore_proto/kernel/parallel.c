@@ -1,8 +1,14 @@
+/* Linux may queue a new thread behind its creator while another CPU is idle, or behind a busy thread elsewhere, and a
+ * short batch is over long before the load balancer steps in. So a worker is made to start on another CPU, and is
+ * called back to the creator's if it has not started by the time that the work is done. Once started it moves freely. */
+#define _GNU_SOURCE
 #include "parallel.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 /* Small enough that the C library keeps the stacks of a call for the next one. */
@@ -13,47 +19,100 @@ struct work {
     void *context;
     size_t count;
     atomic_size_t next;
+    bool steered;
+    cpu_set_t allowed_cpus;
+    pthread_mutex_t starting;
 };
 
-static void *take_tasks(void *shared)
+struct worker {
+    struct work *work;
+    pthread_t thread;
+    bool started; /* guarded by work->starting */
+};
+
+static void take_tasks(struct work *work)
 {
-    struct work *work = shared;
     for (size_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;)
         work->task(work->context, index);
+}
+
+static void *run_worker(void *argument)
+{
+    struct worker *worker = argument;
+    struct work *work = worker->work;
+    pthread_mutex_lock(&work->starting);
+    worker->started = true;
+    pthread_mutex_unlock(&work->starting);
+    if (work->steered)
+        sched_setaffinity(0, sizeof work->allowed_cpus, &work->allowed_cpus);
+    take_tasks(work);
     return NULL;
 }
 
-static size_t start_threads(pthread_t *threads, size_t wanted, struct work *work)
+static bool steer_away(pthread_attr_t *attributes, cpu_set_t *allowed)
+{
+    int own_cpu = sched_getcpu();
+    if (own_cpu < 0 || sched_getaffinity(0, sizeof *allowed, allowed) != 0)
+        return false;
+    cpu_set_t others = *allowed;
+    CPU_CLR(own_cpu, &others);
+    return CPU_COUNT(&others) && pthread_attr_setaffinity_np(attributes, sizeof others, &others) == 0;
+}
+
+static size_t create_workers(struct worker *workers, size_t wanted, struct work *work)
 {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes))
         return 0;
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    work->steered = steer_away(&attributes, &work->allowed_cpus);
 
-    /* The threads inherit this mask, so the host program's signals go to its own threads. Faults stay deliverable,
+    /* The workers inherit this mask, so the host program's signals go to its own threads. Faults stay deliverable,
      * or a bad address would end the process without faulthandler's report. */
     sigset_t blocked, previous;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
-    size_t started = 0;
-    while (started < wanted && pthread_create(&threads[started], &attributes, take_tasks, work) == 0)
-        started++;
+    size_t created = 0;
+    for (; created < wanted; created++) {
+        struct worker *worker = &workers[created];
+        worker->work = work;
+        /* The second try is for a sandbox that forbids the steering. */
+        if (pthread_create(&worker->thread, &attributes, run_worker, worker) &&
+            pthread_create(&worker->thread, NULL, run_worker, worker))
+            break;
+    }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
-    return started;
+    return created;
+}
+
+static void call_back_latecomers(struct worker *workers, size_t count, struct work *work)
+{
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    /* Without the lock a worker could start and exit after the check. Its thread id would then be 0, which names the
+     * caller, and the caller would stay pinned. */
+    pthread_mutex_lock(&work->starting);
+    for (size_t i = 0; i < count; i++)
+        if (!workers[i].started)
+            pthread_setaffinity_np(workers[i].thread, sizeof here, &here);
+    pthread_mutex_unlock(&work->starting);
 }
 
 void parallel_for(size_t count, size_t threads, void (*task)(void *context, size_t index), void *context)
 {
-    struct work work = {task, context, count, 0};
+    struct work work = {.task = task, .context = context, .count = count, .starting = PTHREAD_MUTEX_INITIALIZER};
     if (threads > count)
         threads = count;
-    pthread_t *extra = threads > 1 ? calloc(threads - 1, sizeof *extra) : NULL;
-    size_t started = extra ? start_threads(extra, threads - 1, &work) : 0;
+    struct worker *workers = threads > 1 ? calloc(threads - 1, sizeof *workers) : NULL;
+    size_t created = workers ? create_workers(workers, threads - 1, &work) : 0;
     take_tasks(&work);
-    while (started)
-        pthread_join(extra[--started], NULL);
-    free(extra);
+    if (work.steered)
+        call_back_latecomers(workers, created, &work);
+    for (size_t i = 0; i < created; i++)
+        pthread_join(workers[i].thread, NULL);
+    free(workers);
 }

@@ -4,7 +4,7 @@
 
 #include "crc32c.h"
 
-#define MIN_BYTES_PER_THREAD (2 * 1024 * 1024)
+#define MIN_BYTES_PER_THREAD (4 * 1024 * 1024)
 
 bool parts_allocate(struct parts *parts, size_t count, size_t span_count)
 {

@@ -12,7 +12,7 @@
 #define TARGET __attribute__((target("avx512f,vpclmulqdq,sse4.2")))
 #define SUMS 4
 #define ROUND_BYTES (SUMS * CACHE_LINE_BYTES)
-#define PREFETCH_BYTES 4096
+#define PREFETCH_BYTES 8192
 
 static __m128i line_factors, round_factors;
 

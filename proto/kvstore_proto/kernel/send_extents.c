@@ -88,7 +88,9 @@ int send_extents(const struct connection *connection, struct bytes head, struct 
     sigemptyset(&sigpipe);
     sigaddset(&sigpipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &sigpipe, &previous);
+    set_cork(connection, true);
     int error = send_in_order(connection, head, extents, segments, segment_fds);
+    set_cork(connection, false);
     if (error)
         sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &previous, NULL);

@@ -3,11 +3,16 @@
 #include "crc32c.h"
 #include "wire.h"
 
-/* The most that one system call moves, so that its bytes are still in the core's cache for the checksum. */
+/* The most that one system call moves, so that the system's copy and the checksum share one trip to memory. */
 #define CHUNK_BYTES (256 * 1024)
 
 struct position {
     size_t part, span, offset;
+};
+
+struct chunk {
+    struct iovec runs[MAX_SPANS_PER_SYSCALL];
+    size_t count, size;
 };
 
 static bool moves(const struct stream *stream, size_t part)
@@ -34,19 +39,21 @@ static struct iovec next_run(const struct stream *stream, struct position *at, s
     return (struct iovec){NULL, 0};
 }
 
-static size_t gather_chunk(const struct stream *stream, struct position at, struct iovec *runs)
+static void gather_chunk(const struct stream *stream, struct position at, struct chunk *chunk)
 {
-    size_t count = 0, room = CHUNK_BYTES;
-    while (count < MAX_SPANS_PER_SYSCALL && (runs[count] = next_run(stream, &at, room)).iov_len)
-        room -= runs[count++].iov_len;
-    return count;
+    for (chunk->count = chunk->size = 0; chunk->count < MAX_SPANS_PER_SYSCALL; chunk->count++) {
+        struct iovec run = next_run(stream, &at, CHUNK_BYTES - chunk->size);
+        if (!run.iov_len)
+            break;
+        chunk->runs[chunk->count] = run;
+        chunk->size += run.iov_len;
+    }
 }
 
-static void checksum_moved(struct stream *stream, struct position *at, size_t moved)
+static void checksum_next(struct stream *stream, struct position *at, size_t size)
 {
-    for (struct iovec run; (run = next_run(stream, at, moved)).iov_len; moved -= run.iov_len)
+    for (struct iovec run; (run = next_run(stream, at, size)).iov_len; size -= run.iov_len)
         stream->checksums[at->part] = crc32c(stream->checksums[at->part], run.iov_base, run.iov_len);
-    stream->finished = at->part;
 }
 
 int stream_parts(const struct connection *connection, struct stream *stream)
@@ -56,13 +63,21 @@ int stream_parts(const struct connection *connection, struct stream *stream)
             stream->checksums[part] = identity_checksum(stream->identities, part);
 
     struct position at = {0};
-    for (size_t moved = 0;;) {
-        checksum_moved(stream, &at, moved);
-        if (stream->finished == stream->parts->count)
-            return 0;
-        struct iovec runs[MAX_SPANS_PER_SYSCALL];
-        int error = move_some(connection, stream->direction, runs, gather_chunk(stream, at, runs), &moved);
-        if (error)
-            return error;
+    struct chunk chunk;
+    int error;
+    for (checksum_next(stream, &at, 0); (stream->finished = at.part) < stream->parts->count;) {
+        gather_chunk(stream, at, &chunk);
+        if (stream->direction == SENDING) {
+            /* The checksum goes first because it prefetches: it draws cold memory in faster than the system's copy. */
+            checksum_next(stream, &at, chunk.size);
+            if ((error = move_all(connection, SENDING, chunk.runs, chunk.count)))
+                return error;
+        } else {
+            size_t received;
+            if ((error = move_some(connection, RECEIVING, chunk.runs, chunk.count, &received)))
+                return error;
+            checksum_next(stream, &at, received);
+        }
     }
+    return 0;
 }

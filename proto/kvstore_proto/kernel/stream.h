@@ -10,7 +10,7 @@ struct stream {
     const struct identities *identities;
     const uint8_t *statuses; /* Only OK parts move. NULL moves all. */
     uint32_t *checksums;     /* Set for the parts that move. */
-    size_t finished;         /* Starts at 0, and counts the leading parts that are whole or were skipped. */
+    size_t finished;         /* Set to the count of the leading parts that are whole or were skipped. */
 };
 
 int stream_parts(const struct connection *connection, struct stream *stream);
