@@ -1,6 +1,6 @@
 /* Linux may queue a new thread behind its creator while another CPU is idle, or behind a busy thread elsewhere, and a
  * short batch is over long before the load balancer steps in. So a worker is made to start on another CPU, and is
- * called back to the creator's if it has not started by the time that the work is done. Once started it moves freely. */
+ * called back to the creator's if it has not started when the work is done. Once started it moves freely. */
 #define _GNU_SOURCE
 #include "parallel.h"
 
