@@ -13,7 +13,7 @@ from kvstore_proto.errors import SettingsError
 from kvstore_proto.settings import foreign
 from kvstore_proto.settings.models import BackendSettings, MetaSettings, NodeSettings, Settings
 from kvstore_proto.settings.reader import read_file
-from kvstore_proto.settings.values import did_you_mean
+from kvstore_proto.settings.values import did_you_mean, plain
 
 log = logging.getLogger("kvstore")
 
@@ -87,9 +87,9 @@ def _ours(model: type[Settings], written: Mapping[str, object], source: str) -> 
     layer: dict[str, _Given] = {}
     notes = []
     for spelling, value in written.items():
-        key = re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(spelling).strip())).lower()
+        key = re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", plain(spelling))).lower()
         if key in model.model_fields:
-            if layer.setdefault(key, _Given(value, source)).value != value:
+            if repr(layer.setdefault(key, _Given(value, source)).value) != repr(value):
                 raise SettingsError(f"{source}{key} is set twice, to different values: keep one")
         elif key in foreign.MEMCACHE_KEYS:
             notes.append(f"{key} is a MemCache setting with no meaning here: {foreign.MEMCACHE_KEYS[key]}")

@@ -15,8 +15,9 @@ _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 _FULL_WIDTH_MARKS = "\uff0c\uff1a"
 _ODD_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]|\x1a\\s*\\Z")
+_CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # Copied along from a README or a chat.
 _JSON_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_JSON_COMMENT = re.compile(rf"({_JSON_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)\*/")
+_JSON_COMMENT = re.compile(rf"({_JSON_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _JSON_TRAILING_COMMA = re.compile(rf"({_JSON_STRING})|,(?=\s*[}}\]])")
 
 
@@ -48,6 +49,7 @@ def _decode(raw: bytes) -> str:
     if "\0" in text:
         raise _BadFileError("is not text: save it as UTF-8")
     text = _INVISIBLE.sub("", _ODD_SPACES.sub(" ", re.sub(r"\r+\n|\r", "\n", text)))
+    text = _CODE_FENCE.sub("", text)
     if not text.strip():
         raise _BadFileError("is empty: write {} to take every default")
     return text
@@ -71,7 +73,7 @@ def _parse(text: str, suffix: str) -> dict[str, object]:
 def _unique(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
     table: dict[str, object] = {}
     for key, value in pairs:
-        if table.setdefault(key, value) != value:
+        if repr(table.setdefault(key, value)) != repr(value):  # NaN differs from itself.
             raise _BadFileError(f"{key!r} is set twice, to different values: keep one")
     return table
 
@@ -156,7 +158,7 @@ def _parse_yaml(text: str) -> object:
     try:
         documents = [convert(node) for node in yaml.compose_all(text, Loader=yaml.SafeLoader)]
     except yaml.MarkedYAMLError as error:
-        mark = error.context_mark if "scanning" in (error.context or "") else error.problem_mark
+        mark = (error.context_mark if "scanning" in (error.context or "") else None) or error.problem_mark
         cause = re.sub(r"'[^']{3,}'", "something else", str(error.problem))
         raise _BadFileError(f"not valid YAML: {cause}", mark.line + 1 if mark else None) from None
     except yaml.YAMLError:

@@ -4,6 +4,7 @@ import difflib
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,11 @@ def did_you_mean(word: str, known: list[str], cutoff: float = 0.6) -> str:
     return f"did you mean {nearest[0]}?" if nearest else ""
 
 
+def plain(value: object) -> str:
+    """As text, with full-width letters and marks from an East Asian input method made ASCII."""
+    return unicodedata.normalize("NFKC", str(value)).strip()
+
+
 def _text(value: object) -> str:
     # A float is refused, since the tag 1.10 would come back as 1.1.
     if isinstance(value, bool) or not isinstance(value, str | int):
@@ -56,16 +62,16 @@ def _secret(value: object) -> str:
 def _number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{json.dumps(value)} is not a number")
-    return value
+    return _plain_if_text(value)
 
 
-def _switch(value: object) -> object:
-    return value.strip() if isinstance(value, str) else value
+def _plain_if_text(value: object) -> object:
+    return plain(value) if isinstance(value, str) else value
 
 
 def _percent(value: object) -> float:
     try:
-        number = float(str(value).strip().removesuffix("%"))
+        number = float(plain(value).removesuffix("%"))
     except ValueError:
         number = 0
     if not 0 < number <= 100:
@@ -81,12 +87,14 @@ def _threshold(value: object) -> float:
 
 
 def _amount(value: object) -> int | Percent:
-    return Percent(_percent(value)) if str(value).strip().endswith("%") else parse_size(value)
+    return Percent(_percent(value)) if plain(value).endswith("%") else parse_size(_plain_if_text(value))
 
 
 def _donation(value: object) -> int | Percent | str:
-    if str(value).strip().lower() == "auto":
+    if plain(value).lower() == "auto":
         return "auto"
+    if not any(character.isdigit() for character in plain(value)):
+        raise ValueError(f"{value!r} is not a size such as 4GB, a percentage such as 50%, or auto")
     amount = _amount(value)
     if isinstance(amount, int) and amount < MIN_DONATION_BYTES:
         raise ValueError(
@@ -139,7 +147,7 @@ def _items(value: object) -> list[str]:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError(f"{value!r} is not text, or a list of texts")
-    words = [word for item in items for word in re.split(r"[,;\s]+", str(item)) if word]
+    words = [word for item in items for word in re.split(r"[,;\s]+", plain(item)) if word]
     if not words:
         raise ValueError("is empty: give a value, or leave the setting out")
     return list(dict.fromkeys(words))
@@ -154,8 +162,8 @@ def _urls(value: object) -> str:
 
 def _url(default_port: int | None) -> Callable[[object], str]:
     def read(value: object) -> str:
-        Address.parse(str(value), default_port)
-        return str(value).strip()
+        Address.parse(plain(value), default_port)
+        return plain(value)
 
     return read
 
@@ -164,7 +172,7 @@ def _choice(literal: object, **synonyms: str) -> BeforeValidator:
     choices = list(get_args(literal))
 
     def read(value: object) -> str:
-        word = str(value).strip().lower().replace("-", "_")
+        word = plain(value).lower().replace("-", "_")
         word = synonyms.get(word, word)
         if word not in choices:
             hint = did_you_mean(word, choices)
@@ -179,7 +187,7 @@ _AS_SIZE = PlainSerializer(_write_amount, when_used="json")
 Text = Annotated[str, BeforeValidator(_text)]
 Names = Annotated[str, BeforeValidator(lambda value: ",".join(_items(value)))]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
-Switch = Annotated[bool, BeforeValidator(_switch)]
+Switch = Annotated[bool, BeforeValidator(_plain_if_text)]
 Count = Annotated[int, Field(ge=1, le=2**20), BeforeValidator(_number)]
 Seconds = Annotated[float, Field(gt=0, le=86400), BeforeValidator(_number)]
 Threshold = Annotated[float, BeforeValidator(_threshold)]
