@@ -23,8 +23,8 @@ def sums(budget: Budget) -> list[str]:
     """Each figure that went into the budget."""
     host, request = budget.host, budget.request
     terms = [f"available {format_size(budget.available_bytes)}"]
-    if cache := min(host.memory.cache_bytes - host.memory.dirty_bytes, budget.available_bytes) // MIB * MIB:
-        terms[0] += f" ({format_size(cache)} of it page cache)" if cache > 0 else ""
+    if (cache := min(host.memory.cache_bytes - host.memory.dirty_bytes, budget.available_bytes)) > 0:
+        terms[0] += f" ({format_size(cache)} of it page cache)"
     if budget.container_bytes is not None:
         terms.append(f"container limit leaves {format_size(budget.container_bytes)}")
     if budget.pending_bytes:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kvstore_proto.settings import Percent
+from kvstore_proto.settings import NodeSettings, Percent
 from kvstore_proto.sizes import GIB, MIB
 from kvstore_server.memory.host import Host
 
 _PAGE_TABLE_ENTRY_BYTES = 8
 _DEFAULT_RESERVE = Percent(5)
 _MIN_RESERVE_BYTES, _MAX_RESERVE_BYTES = 32 * MIB, 16 * GIB
+_USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST = 8, 16
 
 
 class Claim(NamedTuple):
@@ -30,8 +31,18 @@ class Request:
     engine_reserve: int | Percent | None = None
     pools_to_come_bytes: int = 0  # Of sibling ranks.
     donors: int = 1  # Nodes yet to make this same request, this one included.
-    clients: int = 8  # Each needs page tables of its own to map the donation.
+    clients: int = _USUAL_RANKS_ON_HOST  # Each needs page tables of its own to map the donation.
     huge_pages: bool = True
+
+    @classmethod
+    def of(cls, settings: NodeSettings, ranks_on_host: int | None = None) -> "Request":
+        return cls(
+            settings.dram_size,
+            settings.memory_reserve,
+            settings.engine_reserve,
+            clients=ranks_on_host or min(settings.world_size or _USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST),
+            huge_pages=settings.huge_pages == "auto",
+        )
 
 
 class Placement(NamedTuple):
@@ -79,9 +90,14 @@ class Budget:
 
     def place(self) -> list[Placement] | None:
         """The segments for the wanted size, as even over the NUMA nodes as their room allows. None if it cannot fit."""
-        left = self.wanted_bytes
-        if not 0 < left <= self.usable_bytes:
+        wanted = self.wanted_bytes
+        if not 0 < wanted <= self.usable_bytes:
             return None
+        # A pod may be given huge pages and little else. The last one is then taken whole.
+        units = sorted({self.host.page_bytes, *(placement.huge_page_bytes for placement in self.huge)})
+        return next(filter(None, (self._place(wanted + -wanted % unit_bytes) for unit_bytes in units)), None)
+
+    def _place(self, left: int) -> list[Placement] | None:
         placements = []
         for page_bytes in dict.fromkeys(placement.huge_page_bytes for placement in self.huge):
             rooms = {free.numa_node: free.size_bytes for free in self.huge if free.huge_page_bytes == page_bytes}
@@ -89,7 +105,7 @@ class Budget:
             placements += [Placement(node, size, page_bytes) for node, size in shares.items()]
             left -= sum(shares.values())
         shares = _spread(left, self.numa_bytes, self.host.page_bytes)
-        if left > self.shared_bytes or left > sum(shares.values()):  # Less than a huge page, with no small ones left.
+        if left > self.shared_bytes or left > sum(shares.values()):
             return None
         return sorted(placements + [Placement(node, size, 0) for node, size in shares.items()])
 

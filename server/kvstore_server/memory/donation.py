@@ -20,7 +20,6 @@ from kvstore_server.memory.segment import Segment
 log = logging.getLogger("kvstore")
 
 _TURN_PATIENCE_S = 1.0
-_USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST = 8, 16
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,7 @@ class _HugePagesError(Exception):
 def donate(settings: NodeSettings) -> Donation:
     """Raises KVStoreError, holding nothing, if the donation does not fit. Signal handlers run throughout."""
     siblings = Siblings.from_environment()
-    request = Request(
-        settings.dram_size,
-        settings.memory_reserve,
-        settings.engine_reserve,
-        pools_to_come_bytes=siblings.pools_to_come_bytes if siblings else 0,
-        clients=siblings.ranks if siblings else min(settings.world_size or _USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST),
-        huge_pages=settings.huge_pages == "auto",
-    )
+    request = Request.of(settings, siblings.ranks if siblings else None)
     try:
         return _take(request, settings.pin, siblings)
     except _HugePagesError as error:
@@ -90,9 +82,12 @@ def _take(request: Request, pin: str, siblings: Siblings | None) -> Donation:
 def _decide(request: Request, others: Sequence[Claim], siblings: Siblings | None) -> tuple[Budget, list[Placement]]:
     served = [claim.size_bytes for claim in others if siblings and claim.engine == siblings.engine]
     if siblings:
-        request = replace(request, donors=max(1, siblings.ranks - len(served)))
-        if request.engine_reserve is None:  # The engine is here, and its pools are counted.
-            request = replace(request, engine_reserve=0)
+        request = replace(
+            request,
+            donors=max(1, siblings.ranks - len(served)),
+            pools_to_come_bytes=siblings.pools_to_come_bytes,
+            engine_reserve=request.engine_reserve or 0,  # The engine is here, so auto need not guess at it.
+        )
     budget = make_budget(read_host(), request, others)
     placements = budget.place()
     if placements is None:
@@ -102,7 +97,7 @@ def _decide(request: Request, others: Sequence[Claim], siblings: Siblings | None
 
 def _claim(budget: Budget, placements: Sequence[Placement], siblings: Siblings | None) -> Claim:
     return Claim(
-        budget.wanted_bytes,
+        sum(placement.size_bytes for placement in placements),
         _with_page_tables(small_page_bytes(placements), budget),
         siblings.engine if siblings else 0,
         frozenset(placement.numa_node for placement in placements),
