@@ -15,3 +15,8 @@ MAX_NODES = 4096
 MAX_META_CONNECTIONS = 16384
 MAX_NODE_CONNECTIONS = 4096
 OPENING_TIMEOUT_S = 5.0
+
+
+def most_reserved_bytes(capacity_bytes: int) -> int:
+    """What one request may write to a node, and so what a paused writer can tie up. One larger part may go alone."""
+    return capacity_bytes // 4

@@ -2,7 +2,7 @@
 
 import struct
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -20,6 +20,8 @@ EXTENT = struct.Struct("<QQ")  # segment << SEGMENT_SHIFT | offset, length
 SEGMENT = struct.Struct("<QQ")  # address in this process, size
 SEGMENT_SHIFT = 48
 GRANULE_BYTES = 64  # parts start on a cache line, as non-temporal stores like
+TRANSFER_BASE_S = 2.0
+TRANSFER_BYTES_PER_S = 100e6
 
 
 class Kind(IntEnum):
@@ -81,6 +83,22 @@ def agree_version(oldest: int, newest: int) -> int:
 def checksum_seed(namespace: bytes, epoch: int, part: bytes) -> int:
     """Where a part's CRC32C starts. The kernel goes on with the page's digest and bytes."""
     return kernel.crc32c(namespace + epoch.to_bytes(8, "little") + part)
+
+
+def spans_of(extents: bytes, segment_addresses: Sequence[int]) -> "tuple[array[int], array[int]]":
+    """The addresses and sizes of packed extents."""
+    numbers = array("Q", extents)
+    offset_mask = (1 << SEGMENT_SHIFT) - 1
+    addresses = [segment_addresses[at >> SEGMENT_SHIFT] + (at & offset_mask) for at in numbers[::2]]
+    return array("Q", addresses), numbers[1::2]
+
+
+def transfer_timeout_s(size_bytes: int) -> float:
+    return TRANSFER_BASE_S + size_bytes / TRANSFER_BYTES_PER_S
+
+
+def socket_name(incarnation: int) -> str:
+    return f"{incarnation:016x}.sock"
 
 
 def footprint(size_bytes: int) -> int:

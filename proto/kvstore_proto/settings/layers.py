@@ -36,12 +36,17 @@ class _Given(NamedTuple):
     source: str  # Leads a message: a file or a variable with a colon, or nothing.
 
 
-def load(model: type[Model], file: Path | None = None, overrides: Mapping[str, object] | None = None) -> Model:
+def load(
+    model: type[Model],
+    file: Path | None = None,
+    overrides: Mapping[str, object] | None = None,
+    note_other_roles: bool = True,
+) -> Model:
     """Reads `file`, then `KVSTORE_*` variables, then the `overrides` that are not None. The later wins."""
     files = [] if file is None else [Path(file)]
     if issubclass(model, BackendSettings) and os.environ.get(foreign.MEMCACHE_CONFIG_VARIABLE):
         files.insert(0, Path(os.environ[foreign.MEMCACHE_CONFIG_VARIABLE]))
-    layers = [_from_file(model, Path(os.path.expanduser(path))) for path in files]
+    layers = [_from_file(model, Path(os.path.expanduser(path)), note_other_roles) for path in files]
     layers.append(_from_environment(model))
     layers.append(_ours(model, {key: value for key, value in (overrides or {}).items() if value is not None}, ""))
 
@@ -57,8 +62,8 @@ def load(model: type[Model], file: Path | None = None, overrides: Mapping[str, o
         raise SettingsError(_explain(error, given)) from None
 
 
-def _from_file(model: type[Settings], path: Path) -> dict[str, _Given]:
-    layer = _ours(model, read_file(path), f"{path}: ")
+def _from_file(model: type[Settings], path: Path, with_notes: bool) -> dict[str, _Given]:
+    layer = _ours(model, read_file(path), f"{path}: ", with_notes)
     for key, (value, source) in layer.items():
         is_path = key.endswith(("_dir", "_file"))
         if is_path and isinstance(value, str) and value.strip() and not _is_unset(model, key, value):
@@ -82,7 +87,7 @@ def _from_environment(model: type[Settings]) -> dict[str, _Given]:
     return layer
 
 
-def _ours(model: type[Settings], written: Mapping[str, object], source: str) -> dict[str, _Given]:
+def _ours(model: type[Settings], written: Mapping[str, object], source: str, with_notes: bool = True) -> dict[str, _Given]:
     """The keys that `model` takes, under their own spelling. Says which others are ignored, or refuses them."""
     layer: dict[str, _Given] = {}
     notes = []
@@ -98,7 +103,7 @@ def _ours(model: type[Settings], written: Mapping[str, object], source: str) -> 
             notes.append(f"{key} has no meaning here: it is a setting of {roles}")
         elif not foreign.belongs_to_sglang(key) and not key.startswith(("_comment", "//", "$")):
             raise SettingsError(f"{source}{spelling!r} is not a setting; {_instead_of(key, value, model)}")
-    for note in notes:
+    for note in notes if with_notes else ():
         log.warning("%s%s", source, note)
     return layer
 
