@@ -1,7 +1,129 @@
-"""The hit rate to expect with less or more memory."""
+"""The hit rate to expect with less or more memory.
+
+A sample of the pages, chosen by digest, runs through pretend stores of several sizes, which evict in the real policy's
+order. Each is reported by how it differs from the one of the real size, which cancels most of the sample's error.
+"""
+
+import math
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from kvstore_server.meta.policy import Policy, Visit
+from kvstore_server.meta.span import Span
+
+FACTORS = (0.5, 1.0, 2.0, 4.0, math.inf)
+_SAMPLED_PAGES = 2048  # in a store of the real size
+_REMEMBERED_PAGES = 32 * _SAMPLED_PAGES  # "unlimited" is this
+_MIN_ASKED_PAGES = 200
+_HALF_LIFE_PAGES = 1 << 19
+
+
+class _Cohort:
+    """The sampled pages that one request was the last to use."""
+
+    __slots__ = ("gone_from", "pages", "run")
+
+    def __init__(self, run: Any, pages: int) -> None:
+        self.run = run
+        self.pages = pages
+        self.gone_from = 0  # a bit for each pretend store
+
+
+class _Pretend:
+    def __init__(self, number: int) -> None:
+        self.bit = 1 << number
+        self.factor = FACTORS[number]
+        self.used_pages = 0
+        self.hit_pages = 0.0
+        self.by_kind: defaultdict[int, deque[_Cohort]] = defaultdict(deque)
+        self.queued = 0
 
 
 class Curve:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._capacity_pages = math.inf
+        self._restart(1.0)
+
+    def resize(self, capacity_pages: float) -> None:
+        self._capacity_pages = capacity_pages
+        if capacity_pages < math.inf:
+            share = min(1.0, _SAMPLED_PAGES / capacity_pages)
+            if self._share / 4 < share < self._share * 4:
+                return
+            self._restart(share)
+
+    def asked(self, visit: Visit, path: Sequence[Span]) -> None:
+        asked = self._sample(visit.digests, visit.tree.salt)
+        self._asked_pages += len(visit.digests) // 16
+        self._hit_pages += visit.hit_pages
+        self._sampled_pages += len(asked)
+        for cohort, pages in Counter(map(self._cohorts.get, asked)).items():
+            for store in self._stores if cohort else ():
+                store.hit_pages += 0 if cohort and cohort.gone_from & store.bit else pages
+        ancestors = self._sample(b"".join([span.digests for span in path]), visit.tree.salt) if visit.ancestor else []
+        self._use(list(dict.fromkeys(ancestors + asked)))
+        if self._sampled_pages > 2 * _HALF_LIFE_PAGES:
+            self._asked_pages, self._hit_pages = self._asked_pages / 2, self._hit_pages / 2
+            self._sampled_pages /= 2
+            for store in self._stores:
+                store.hit_pages /= 2
+
+    def written(self, digests: bytes, salt: int) -> None:
+        self._use([key for key in dict.fromkeys(self._sample(digests, salt)) if key not in self._cohorts])
+
     def estimate(self) -> list[tuple[float, float]]:
-        """(capacity factor, hit rate from 0 to 1) for 0.5, 1, 2, 4 and inf. Empty while there is too little traffic."""
-        return []
+        """(factor, hit rate from 0 to 1) for each of FACTORS. Empty while there is too little traffic."""
+        if self._sampled_pages < _MIN_ASKED_PAGES:
+            return []
+        real = self._stores[FACTORS.index(1.0)]
+        gains = sorted((store.hit_pages - real.hit_pages) / self._share for store in self._stores)
+        gains = [min(gains[0], 0), 0, *(max(gain, 0) for gain in gains[2:])]
+        rates = (min(max((self._hit_pages + gain) / self._asked_pages, 0.0), 1.0) for gain in gains)
+        return list(zip(FACTORS, rates))
+
+    def _restart(self, share: float) -> None:
+        self._share = share
+        self._below = numpy.uint64(int(share * (2**64 - 4096)))
+        self._cohorts: OrderedDict[int, _Cohort] = OrderedDict()  # by page, least recent first
+        self._stores = [_Pretend(number) for number in range(len(FACTORS))]
+        self._asked_pages = self._hit_pages = self._sampled_pages = 0.0
+
+    def _sample(self, digests: bytes, salt: int) -> list[int]:
+        keys = numpy.frombuffer(digests, "<u8")[1::2] ^ numpy.uint64(salt)
+        sampled: list[int] = keys[keys < self._below][:_REMEMBERED_PAGES].tolist()
+        return sampled
+
+    def _use(self, keys: list[int]) -> None:
+        if not keys:
+            return
+        cohorts, new = self._cohorts, _Cohort(self._policy.latest_run, len(keys))
+        left = Counter([cohorts.pop(key, None) for key in keys])
+        cohorts.update(dict.fromkeys(keys, new))
+        left.update([cohorts.popitem(last=False)[1] for _ in range(len(cohorts) - _REMEMBERED_PAGES)])
+        kind = self._policy.kind_of(new.run)
+        for cohort, pages in left.items():
+            if cohort:
+                cohort.pages -= pages
+        for store in self._stores[:-1]:
+            store.used_pages += len(keys) - sum(n for old, n in left.items() if old and not old.gone_from & store.bit)
+            store.by_kind[kind].append(new)
+            store.queued += 1
+            self._shrink(store)
+
+    def _shrink(self, store: _Pretend) -> None:
+        worth = self._policy.worth
+        while store.used_pages > store.factor * self._capacity_pages * self._share:
+            ends = [(queue, end) for queue in store.by_kind.values() if queue for end in (0, -1)]
+            queue, end = min(ends, key=lambda choice: worth(choice[0][choice[1]].run))
+            cohort = queue.pop() if end else queue.popleft()
+            cohort.gone_from |= store.bit
+            store.used_pages -= cohort.pages
+            store.queued -= 1
+        if store.queued > 2 * store.used_pages + 1024:
+            for kind, queue in store.by_kind.items():
+                store.by_kind[kind] = deque(cohort for cohort in queue if cohort.pages)
+            store.queued = sum(map(len, store.by_kind.values()))

@@ -1,5 +1,6 @@
 """Which node holds which part of which page. Every change to the trees, and to the sums over them, is made here."""
 
+import math
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
@@ -27,7 +28,7 @@ OnLoss = Callable[[Span, int, int, Reason, float], None]
 class Directory:
     def __init__(self, members: Members, policy: Policy, on_loss: OnLoss) -> None:
         self.members = members
-        self.used_bytes = 0
+        self.used_bytes = self.pages = 0
         self.newest: Span | None = None  # the span last written
         self.with_drops: set[Member] = set()
         self._policy = policy
@@ -122,10 +123,11 @@ class Directory:
     def _welcome(self, span: Span, backlog: bool, now: float) -> None:
         tree = span.tree
         if backlog:
-            self._policy.recovered(span, now)
+            span.asked, span.written_at = True, -math.inf  # Its past is unknown, so it counts in no figure.
+            self._policy.recovered(span)
         else:
             path = with_ancestors([span])
-            self._policy.written(path, now)
+            self._policy.written(path)
             self.touch(path, now)
             self.newest = span
         for digest, orphans in tree.awaited(span):
@@ -161,7 +163,7 @@ class Directory:
             new = Column(held_by(member.number, stop - start), sizes[start:stop])
             stored_before = span.stored_pages()
             column = span.columns[part] = (span.columns.get(part) or column).replaced(offset + start, new)
-            span.tree.pages += span.stored_pages() - stored_before
+            self._count_pages(span, stored_before)
             self._account(member, span.tree, stop - start, sum(new.sizes))
             self._associate(member, span)
 
@@ -185,7 +187,7 @@ class Directory:
                     if tell_nodes:
                         self._order_drop(member, span, part, start + first, start + last)
             span.columns[part] = column.replaced(start, Column.empty(stop - start))
-        span.tree.pages += span.stored_pages() - stored_before
+        self._count_pages(span, stored_before)
 
     def _prune(self, span: Span) -> None:
         """Removes a leaf that has nothing left, then each ancestor that this leaves so."""
@@ -198,6 +200,11 @@ class Directory:
             span = parent
         if span.is_leaf:
             self._policy.exposed(span)
+
+    def _count_pages(self, span: Span, stored_before: int) -> None:
+        change = span.stored_pages() - stored_before
+        span.tree.pages += change
+        self.pages += change
 
     def _account(self, member: Member, tree: Tree, parts: int, size_bytes: int) -> None:
         member.parts += parts

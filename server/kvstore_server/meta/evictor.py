@@ -25,7 +25,7 @@ class Evictor:
 
     def step_ahead(self, size_bytes: int, now: float) -> bool:
         """Evicts from one leaf before any writer needs the room. False if nothing should go."""
-        leaf = self._policy.victim(now)
+        leaf = self._policy.victim()
         if leaf is None or leaf is self._directory.newest:
             return False
         self._evict(leaf, size_bytes, now)
@@ -34,22 +34,22 @@ class Evictor:
     def free_on(self, members: Collection[Member], shortfall: Shortfall, now: float) -> None:
         numbers = {member.number for member in members}
         everywhere = len(numbers) == len(self._directory.members.by_number)
-        while shortfall() > 0 and (span := self._policy.victim(now)):
+        while shortfall() > 0 and (span := self._policy.victim()):
             if not everywhere and numbers.isdisjoint(span.node_numbers):
                 fullest = max(members, key=lambda member: member.used_bytes)
                 if not fullest.used_bytes:
                     return
-                span = self._coldest_sampled(fullest.spans, now)
+                span = self._coldest_sampled(fullest.spans)
             self._evict_with_descendants(span, shortfall, now)
 
     def free_in(self, tree: Tree, shortfall: Shortfall, now: float) -> None:
         while shortfall() > 0 and tree.spans:
-            self._evict_with_descendants(self._coldest_sampled(tree.spans, now), shortfall, now)
+            self._evict_with_descendants(self._coldest_sampled(tree.spans), shortfall, now)
 
-    def _coldest_sampled(self, spans: "OrderedDict[Span, None]", now: float) -> Span:
+    def _coldest_sampled(self, spans: "OrderedDict[Span, None]") -> Span:
         sample = list(islice(spans, _SAMPLED_SPANS))
         # A span that ties with its ancestor goes first.
-        sample.sort(key=lambda span: (self._policy.worth(span, now), not span.is_leaf))
+        sample.sort(key=lambda span: (self._policy.worth(span.run), not span.is_leaf))
         # The colder half stays in front, to be compared with the next ones.
         for span in sample[_SAMPLED_SPANS // 2 :]:
             spans.move_to_end(span)

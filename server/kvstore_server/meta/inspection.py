@@ -1,26 +1,48 @@
 """Answers the command line's questions. Asking changes no statistic and no eviction order."""
 
+import json
+import math
 from typing import Any
 
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.digests import DIGEST_BYTES
 from kvstore_proto.errors import RefusedError
-from kvstore_server.meta.reasons import Reason
+from kvstore_proto.limits import MAX_CALL_PAGES
+from kvstore_proto.names import namespace_id
+from kvstore_server.meta.figures import stats
 from kvstore_server.meta.store import Store
+from kvstore_server.meta.why import explain
 
 
-def answer(store: Store, question: str, arguments: dict[str, Any], now: float) -> dict[str, Any]:
-    if question != "stats":
-        raise RefusedError(f"this service does not know the question {question[:64]!r}. Upgrade kvstore-meta.")
-    live = list(store.members.live())
-    missed = store.ledger.lookup_pages - store.ledger.hit_pages
-    return {
-        "pages": sum(tree.pages for tree in store.trees.values()),
-        "used_bytes": sum(member.used_bytes for member in live),
-        "capacity_bytes": sum(member.capacity_bytes for member in live),
-        "nodes": [
-            {"name": member.info.name, "used_bytes": member.used_bytes, "capacity_bytes": member.capacity_bytes}
-            for member in live
-        ],
-        "lookup_pages": store.ledger.lookup_pages,
-        "hit_pages": store.ledger.hit_pages,
-        "misses": {reason.value: missed if reason is Reason.FORGOTTEN else 0 for reason in Reason},
-    }
+def answer(store: Store, inspect: pb.Inspect, now: float) -> dict[str, Any]:
+    try:
+        arguments = json.loads(inspect.arguments or "{}")
+    except (ValueError, RecursionError):
+        arguments = None
+    match inspect.question, arguments:
+        case "stats", {"since_s": int(since_s) | float(since_s)} if 0 < since_s < math.inf:
+            return stats(store, since_s, now)
+        case "stats", dict() if arguments.get("since_s") is None:
+            return stats(store, None, now)
+        case "namespaces", dict():
+            return {
+                "namespaces": [
+                    {"id": namespace_id(name)[:8], "encoded": name.decode(), "pages": tree.pages}
+                    for name, tree in store.trees.items()
+                ]
+            }
+        case "why", {"namespace": str(encoded), "digests": str(digests)}:
+            if tree := store.trees.get(encoded.encode(errors="replace")):
+                return explain(store, tree, _digests(digests), now)
+            raise RefusedError("this service knows no such namespace")
+    raise RefusedError(f"this service cannot answer {inspect.question[:64]!r} as asked. If it is new, upgrade kvstore-meta.")
+
+
+def _digests(text: str) -> bytes:
+    try:
+        digests = bytes.fromhex(text)
+    except ValueError:
+        digests = b""
+    if not digests or len(digests) % DIGEST_BYTES or len(digests) > MAX_CALL_PAGES * DIGEST_BYTES:
+        raise RefusedError(f"digests must be those of 1 to {MAX_CALL_PAGES} pages, in hex")
+    return digests

@@ -12,16 +12,17 @@ class Lru:
     """`span.run` is the tick of its last use. A leaf has one entry in the heap, which may be older than that."""
 
     def __init__(self) -> None:
+        self.latest_run = 0
         self._ticks = count()
         self._leaves: list[tuple[int, int, Span]] = []
         self._compact_above = 1024
 
-    def asked(self, visit: Visit, path: Sequence[Span], now: float) -> None:
-        self.used(path, now)
+    def asked(self, visit: Visit, path: Sequence[Span]) -> None:
+        self.used(path)
 
-    def used(self, path: Sequence[Span], now: float) -> None:
+    def used(self, path: Sequence[Span]) -> None:
         # Pages put without a prefix form separate chains. Of those in one path, the later goes first.
-        tick = next(self._ticks)
+        tick = self.latest_run = next(self._ticks)
         for span in reversed(path):
             span.run = tick
             if span.parent is None:
@@ -29,15 +30,15 @@ class Lru:
 
     written = used
 
-    def recovered(self, span: Span, now: float) -> None:
-        self.used([span], now)
+    def recovered(self, span: Span) -> None:
+        self.used([span])
 
     def exposed(self, leaf: Span) -> None:
         if not leaf.queued:
             leaf.queued = True
             heapq.heappush(self._leaves, self._entry(leaf))
 
-    def victim(self, now: float) -> Span | None:
+    def victim(self) -> Span | None:
         while self._leaves:
             tick, _, span = self._leaves[0]
             if not span.is_leaf:
@@ -49,10 +50,13 @@ class Lru:
                 return span
         return None
 
-    def worth(self, span: Span, now: float) -> tuple[float, ...]:
-        return (span.run,)
+    def kind_of(self, run: int) -> int:
+        return 0
 
-    def tend(self, capacity_bytes: int, used_bytes: int, now: float) -> None:
+    def worth(self, run: int) -> tuple[float, ...]:
+        return (run,)
+
+    def tend(self, capacity_pages: float) -> None:
         if len(self._leaves) > self._compact_above:
             self._leaves = [entry for entry in self._leaves if entry[2].digests]
             heapq.heapify(self._leaves)

@@ -1,7 +1,7 @@
 """The nodes that the service knows, and whether they are alive."""
 
 import random
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 from itertools import islice
 
@@ -29,6 +29,7 @@ class Member:
         self.synced = False
         self.filling = False  # it joined a full cluster, and is still much emptier than the rest
         self.drops: list[pb.Drop] = []  # chosen and not yet sent
+        self.counts: Counter[str] = Counter()  # the ledger's
 
     @property
     def room_bytes(self) -> int:

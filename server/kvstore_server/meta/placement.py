@@ -8,14 +8,14 @@ from itertools import accumulate, count
 from typing import NamedTuple
 
 from kvstore_proto.holders import NOBODY, held_by
+from kvstore_proto.wire import transfer_timeout_s
 from kvstore_server.meta.evictor import Evictor
 from kvstore_server.meta.members import Member, Members
 
 _REMEMBERED_WRITES = 4096
 _MAX_PROMISES = 65536
 # A write that has not been reported by its deadline never will be.
-_PROMISE_S = 2.5
-_PROMISE_BYTES_PER_S = 100e6
+_PROMISE_GRACE_S = 0.5
 # A node that joined a full cluster stops counting as a newcomer when it is this full.
 _FILLED = 0.9
 
@@ -124,7 +124,7 @@ class Placement:
         self._evictor.free_on(able, shortfall, now)
 
     def _remember(self, ticket: int, taken: dict[Member, int], last_page: bytes, now: float) -> None:
-        self._promises[ticket] = _Promise(now + _PROMISE_S + sum(taken.values()) / _PROMISE_BYTES_PER_S, taken)
+        self._promises[ticket] = _Promise(now + transfer_timeout_s(sum(taken.values())) + _PROMISE_GRACE_S, taken)
         if len(self._promises) > _MAX_PROMISES:
             self._withdraw(next(iter(self._promises)))
         self._recent[last_page] = next(iter(taken))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from kvstore_server.meta.hit_density import HitDensity
 from kvstore_server.meta.lru import Lru
 from kvstore_server.meta.policy import Policy
 
-# Until the learning policy lands, both names give LRU.
-_POLICIES: dict[str, Callable[[], Policy]] = {"lru": Lru, "hit_density": Lru}
+_POLICIES: dict[str, Callable[[], Policy]] = {"lru": Lru, "hit_density": HitDensity}
 
 
 def make_policy(name: str) -> Policy:

@@ -1,7 +1,7 @@
 """What an eviction policy is told, and what it is asked."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kvstore_server.meta.span import Span
 from kvstore_server.meta.tree import Tree
@@ -24,26 +24,31 @@ class Policy(Protocol):
     A policy keeps what it likes in `span.run` and `span.queued`. A span with no digests is gone.
     """
 
-    def asked(self, visit: Visit, path: Sequence[Span], now: float) -> None:
-        """The path ends with the last page that was hit. It is empty for a miss with no stored ancestor."""
+    latest_run: Any  # what it gave to the pages of the last lookup or write
 
-    def used(self, path: Sequence[Span], now: float) -> None:
+    def asked(self, visit: Visit, path: Sequence[Span]) -> None:
+        """Told once for each request. The path ends with the last page that was hit, or with an ancestor, or is empty."""
+
+    def used(self, path: Sequence[Span]) -> None:
         """These pages are about to be read without a lookup, written again, or written after."""
 
-    def written(self, path: Sequence[Span], now: float) -> None:
+    def written(self, path: Sequence[Span]) -> None:
         """The last span of the path is new, and has its first part."""
 
-    def recovered(self, span: Span, now: float) -> None:
+    def recovered(self, span: Span) -> None:
         """A node's full report brought this span. Its parent may come later."""
 
     def exposed(self, leaf: Span) -> None:
         """Its last child is gone, or it is new and has none."""
 
-    def victim(self, now: float) -> Span | None:
+    def victim(self) -> Span | None:
         """The leaf to evict from next. It stays a candidate until it is gone. None only if there are no leaves."""
 
-    def worth(self, span: Span, now: float) -> tuple[float, ...]:
-        """Orders any spans, lowest to go first. Used when the room must come from one node or namespace."""
+    def kind_of(self, run: Any) -> int:
+        """Among runs of one kind, the one worth least is the oldest or the newest."""
 
-    def tend(self, capacity_bytes: int, used_bytes: int, now: float) -> None:
-        """A bounded step of upkeep, off every reply's path."""
+    def worth(self, run: Any) -> tuple[float, ...]:
+        """Orders any runs, lowest to go first. Used when the room must come from one node or namespace."""
+
+    def tend(self, capacity_pages: float) -> None:
+        """A bounded step of upkeep, off every reply's path. The capacity is infinite while no page's size is known."""

@@ -63,7 +63,7 @@ class Span:
         self.asked = False  # a lookup has found it
         # These two are the policy's. A split shares `run`, and only spans with the same `run` are merged.
         self.run: Any = None
-        self.queued = False
+        self.queued: Any = None
 
     @property
     def pages(self) -> int:

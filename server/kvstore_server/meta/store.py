@@ -3,6 +3,7 @@
 The daemon, `kvstore replay` and the property tests all drive this class.
 """
 
+import math
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +14,7 @@ from kvstore_proto.digests import DIGEST_BYTES, count_digests
 from kvstore_proto.epochs import Epochs
 from kvstore_proto.errors import RefusedError, UnavailableError
 from kvstore_proto.holders import ALREADY_STORED, NOBODY, held_by, slice_holders, stretches, without
-from kvstore_proto.limits import MAX_NAMESPACES
+from kvstore_proto.limits import MAX_NAMESPACES, MAX_NODES
 from kvstore_proto.names import Namespace
 from kvstore_proto.wire import footprints
 from kvstore_server.meta import validation
@@ -46,12 +47,14 @@ class Room:
 class Store:
     def __init__(self, policy: Policy, room: Room, epochs: Epochs, now: float) -> None:
         self.epochs = epochs
+        self.world_size = 0
+        self.on_visit: Callable[[Visit], None] | None = None
         self.members = Members()
         self.trees: dict[bytes, Tree] = {}  # by encoded namespace
         self.ledger = Ledger(self.members, self.trees, now)
         self.directory = Directory(self.members, policy, self.ledger.lost)
         self.chores: deque[Iterator[None]] = deque()
-        self.curve = Curve()
+        self.curve = Curve(policy)
         self._policy = policy
         self._room = room
         self._evictor = Evictor(self.directory, policy)
@@ -59,6 +62,7 @@ class Store:
         self._sweep = Sweep(self.directory)
         self._capacity_bytes = 0
         self._draining = False
+        self._ever_joined: deque[int] = deque(maxlen=MAX_NODES)
 
     # ---- Clients
 
@@ -75,16 +79,10 @@ class Store:
             if request.locate_only:
                 self._use(with_ancestors([match.span for match in matches if match.span]), now)
                 return
+            tree.last_wanted = parts, sparse_parts
             hit_pages = usable_pages(tree, matches, parts, sparse_parts, absent)
             visit = Visit(tree, digests, hit_pages, request.request_id, request.ancestor)
-            self.ledger.asked(visit, matches, parts + sparse_parts, now)
-            path = self.directory.path(matches, hit_pages)
-            for span in path:
-                span.asked = True
-            if not path and visit.ancestor and (ancestor := tree.span_of(visit.ancestor)):
-                path = with_ancestors([ancestor])
-            self._policy.asked(visit, path, now)
-            self.directory.touch(path, now)
+            self._visit(visit, matches, holders[0], parts + sparse_parts, now)
 
         return pb.Found(epoch=tree.epoch, holders=holders), keep_books
 
@@ -140,7 +138,9 @@ class Store:
         evicted_at = self._evictor.evicted_at
         member.filling = evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S
         self._capacity_bytes += member.capacity_bytes
-        self.ledger.node_joined(member, request.has_dropped, now)
+        self.ledger.ghosts.doubts_the_past |= request.has_dropped and member.incarnation not in self._ever_joined
+        self._ever_joined.append(member.incarnation)
+        self.ledger.node_event("node_joined", member, now)
         return member
 
     def report(self, member: Member, report: pb.Report, now: float) -> None:
@@ -168,13 +168,13 @@ class Store:
         member.heard_at = now
         if member.number in self.members.absent:
             self.members.absent.remove(member.number)
-            self.ledger.node_returned(member, now)
+            self.ledger.node_event("node_returned", member, now)
 
     def lose(self, member: Member, now: float) -> None:
         if self.members.is_connected(member):
             self.members.lose(member)
             self._capacity_bytes -= member.capacity_bytes
-            self.ledger.node_lost(member, now)
+            self.ledger.node_event("node_lost", member, now)
             self.chores.append(self.directory.forget_node(member, now))
 
     def orders(self, member: Member) -> pb.Orders:
@@ -192,11 +192,11 @@ class Store:
                 self.lose(member, now)
             elif now - member.heard_at > SILENT_AFTER_S and member.number not in self.members.absent:
                 self.members.absent.add(member.number)
-                self.ledger.node_silent(member, now)
+                self.ledger.node_event("node_silent", member, now)
         self._placement.expire(now)
         for tree in self.trees.values() if self._room.quota_bytes else ():
             self._enforce_quota(tree, 0, now)
-        self.ledger.tick(now)
+        self.ledger.tick(self.directory.pages, now)
 
     def tidy(self, now: float) -> bool:
         """One short step of housekeeping. Call after replies, and again while it returns True."""
@@ -205,12 +205,34 @@ class Store:
                 self.chores.popleft()
             return True
         used_bytes = self.directory.used_bytes
-        self._policy.tend(self._capacity_bytes, used_bytes, now)
+        has_sizes = used_bytes and self._capacity_bytes
+        capacity_pages = self._capacity_bytes * self.directory.pages / used_bytes if has_sizes else math.inf
+        self._policy.tend(capacity_pages)
+        self.curve.resize(capacity_pages)
         excess_bytes = used_bytes - int(self._room.low * self._capacity_bytes)
         self._draining = excess_bytes > 0 and (self._draining or used_bytes > self._room.high * self._capacity_bytes)
         if self._draining and self._evictor.step_ahead(excess_bytes, now):
             return True
         return self._sweep.step(self._evictor.evicted_at, now)
+
+    def _visit(self, visit: Visit, matches: list[Match], holders: bytes, parts: list[int], now: float) -> None:
+        is_repeat = self.ledger.is_repeat(visit.request_id)
+        self.ledger.asked(visit, holders, parts, now)
+        path = self.directory.path(matches, visit.hit_pages)
+        if unasked := [span for span in path if not span.asked]:
+            self.ledger.first_asked(visit.tree, sum(span.pages for span in unasked))
+            for span in unasked:
+                span.asked = True
+        if is_repeat or not visit.digests:
+            self._use(path, now)
+            return
+        if not path and visit.ancestor:
+            path = self.directory.path(list(visit.tree.matches(visit.ancestor)), 1)
+        self._policy.asked(visit, path)
+        self.curve.asked(visit, path)
+        self.directory.touch(path, now)
+        if self.on_visit:
+            self.on_visit(visit)
 
     def _list(self, member: Member, parts: pb.Parts, report: pb.Report, now: float) -> None:
         self._placement.redeem(report.ticket, member, sum(array("I", parts.sizes)))
@@ -222,11 +244,13 @@ class Store:
         self.directory.add(member, tree, parts, report.backlog, now)
         if not report.backlog:
             self._sweep.watch(tree, tree.part_number(parts.part), parts.digests, now)
-            self.ledger.written(tree, member, parts, tree.pages - pages_before, now)
+            if tree.pages > pages_before:
+                self.ledger.written(tree, tree.pages - pages_before)
+                self.curve.written(parts.digests, tree.salt)
 
     def _use(self, path: list[Span], now: float) -> None:
         if path:
-            self._policy.used(path, now)
+            self._policy.used(path)
             self.directory.touch(path, now)
 
     def _enforce_quota(self, tree: Tree, incoming_bytes: int, now: float) -> None:
@@ -252,6 +276,7 @@ class Store:
             if empty is None:
                 raise RefusedError(f"{MAX_NAMESPACES} namespaces hold pages, which is the most. Clear one.")
             del self.trees[empty]
+            self.ledger.namespace_dropped(empty)
         tree = self.trees[encoded] = Tree(namespace, self.epochs.of(encoded))
         self.ledger.namespace_seen(tree, now)
         return tree

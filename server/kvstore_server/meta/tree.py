@@ -11,7 +11,7 @@ from kvstore_proto.digests import DIGEST_BYTES, NO_DIGEST, find_digests, shared_
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.holders import HOLDER_BYTES, slice_holders
 from kvstore_proto.limits import MAX_NAMESPACE_PARTS
-from kvstore_proto.names import Namespace, Part
+from kvstore_proto.names import Namespace, Part, namespace_id
 from kvstore_server.meta.span import Span
 
 # One dict of ten million keys would stop the service for most of a second whenever it grew.
@@ -31,6 +31,8 @@ class Tree:
     def __init__(self, namespace: Namespace, epoch: int) -> None:
         self.namespace = namespace
         self.epoch = epoch
+        self.salt = int(namespace_id(namespace.encoded)[:16], 16)  # sets its digests apart in tables that all share
+        self.last_wanted: tuple[list[int], list[int]] | None = None  # the parts and sparse parts of the last lookup
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.pages = self.used_bytes = 0  # kept by the directory
         self.parts: list[Part] = []  # a part's number is its place here
@@ -57,6 +59,15 @@ class Tree:
 
     def span_of(self, digest: bytes) -> Span | None:
         return self._index[digest[0] % _SHARDS].get(digest)
+
+    def holders_of_page(self, digest: bytes) -> dict[int, int]:
+        """Node numbers by part, for the parts that the page has."""
+        span = self.span_of(digest)
+        if span is None:
+            return {}
+        at = find_digests(span.digests, digest)
+        holders = ((part, slice_holders(column.holders, at, at + 1)) for part, column in span.columns.items())
+        return {part: int.from_bytes(holder, "little") for part, holder in holders if any(holder)}
 
     def matches(self, digests: bytes) -> Iterator[Match]:
         """Covers the pages asked, in order. Each match is worked out when it is reached, so the tree may change."""

@@ -1,0 +1,77 @@
+"""Counts by namespace, in total and over any recent stretch of time."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+_FINE_S, _FINE_INTERVALS = 5, 180
+_COARSE_S, _COARSE_INTERVALS = 300, 576  # two days
+
+ByNamespace = defaultdict[bytes, Counter[str]]
+
+
+class _Interval(NamedTuple):
+    start: float
+    counts: ByNamespace
+
+
+class Tallies:
+    def __init__(self, now: float) -> None:
+        self.total: Counter[str] = Counter()
+        self.by_namespace: ByNamespace = defaultdict(Counter)
+        self._fine = deque([_Interval(now, defaultdict(Counter))])
+        self._coarse: deque[_Interval] = deque(maxlen=_COARSE_INTERVALS)
+
+    def add(self, namespace: bytes, counts: Mapping[str, int]) -> None:
+        for tally in (self.total, self.by_namespace[namespace], self._fine[-1].counts[namespace]):
+            for name, count in counts.items():
+                tally[name] += count
+
+    def tick(self, now: float) -> None:
+        if now < self._fine[-1].start + _FINE_S:
+            return
+        self._fine.append(_Interval(now, defaultdict(Counter)))
+        if len(self._fine) > _FINE_INTERVALS:
+            old = self._fine.popleft()
+            if self._coarse and old.start < self._coarse[-1].start + _COARSE_S:
+                _merge(self._coarse[-1].counts, old.counts)
+            else:
+                self._coarse.append(old)
+
+    def since(self, start: float) -> tuple[float, ByNamespace]:
+        """The counts from the interval that holds `start`, and when that really began."""
+        counts: ByNamespace = defaultdict(Counter)
+        for interval in reversed([*self._coarse, *self._fine]):
+            _merge(counts, interval.counts)
+            if interval.start <= start:
+                break
+        return interval.start, counts
+
+
+def _merge(into: ByNamespace, counts: ByNamespace) -> None:
+    for namespace, tally in counts.items():
+        into[namespace].update(tally)
+
+
+class Histogram:
+    """Counts by the bit length of a whole number of some unit."""
+
+    BUCKETS = 32
+
+    def __init__(self) -> None:
+        self.counts = [0] * self.BUCKETS
+        self.total = 0.0
+
+    def add(self, value: float, count: int) -> None:
+        self.counts[min(int(value).bit_length(), self.BUCKETS - 1)] += count
+        self.total += value * count
+
+    def quantile(self, share: float) -> float | None:
+        """Right to within a factor of two. None if it is empty."""
+        rank = share * sum(self.counts)
+        for bucket, count in enumerate(self.counts):
+            if count and rank <= count:
+                least = 2**bucket // 2
+                return float(least + (2**bucket - least) * rank / count)
+            rank -= count
+        return None
