@@ -12,6 +12,7 @@ from collections import deque
 from pathlib import Path
 from typing import IO
 
+from kvstore_proto.children import ending_with_us
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import BackendSettings, NodeSettings
 from kvstore_proto.settings.layers import VARIABLE_PREFIX
@@ -22,16 +23,6 @@ log = logging.getLogger("kvstore")
 _NODE_MODULE = "kvstore_server.node.main"
 _SILENCE_LIMIT_S = 120  # A node reports progress every few seconds while it takes its memory.
 _STOP_LIMIT_S = 5
-
-# The child asks to be killed with its parent, then becomes the node. Code run between fork and exec (preexec_fn)
-# could deadlock in a process with as many threads as a rank. SIGKILL, since it also ends a stopped child.
-_END_WITH_PARENT = """
-import ctypes, os, signal, sys
-PR_SET_PDEATHSIG = 1
-ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-if os.getppid() == int(sys.argv[1]):
-    os.execv(sys.executable, [sys.executable, "-m", sys.argv[2]])
-"""
 
 _lock = threading.Lock()
 _node: "_RankNode | None" = None
@@ -127,7 +118,7 @@ class _RankNode:
         """Starts the child and stays until it ends: the kernel signals it when the *thread* that started it ends."""
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _END_WITH_PARENT, str(self._owner_pid), _NODE_MODULE],
+                ending_with_us(_NODE_MODULE),
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

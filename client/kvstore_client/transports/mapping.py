@@ -1,0 +1,60 @@
+"""A node's segments, mapped into this process."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+
+from kvstore_proto.sizes import MIB
+from kvstore_proto.wire import SEGMENT
+
+_MADV_POPULATE_READ = 22
+_POPULATE_BYTES = 256 * MIB  # at a step: it holds up the process's other calls to mmap
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_long
+
+
+class Mapping:
+    """Unmapped when the last link that refers to it is closed, so never under a transfer."""
+
+    def __init__(self, fds: Sequence[int]) -> None:
+        spans: list[tuple[int, int]] = []
+        weakref.finalize(self, _unmap, spans, os.getpid()).atexit = False
+        for fd in fds:
+            # A segment that could shrink would end us with SIGBUS.
+            if not fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+                raise ConnectionError("a segment is not sealed")
+            size_bytes = os.fstat(fd).st_size
+            address = _call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+            if address == -1:
+                raise OSError(ctypes.get_errno(), f"cannot map a segment: {os.strerror(ctypes.get_errno())}")
+            spans.append((address, size_bytes))
+            # Neither a forked child nor a core dump should keep a node's memory.
+            _call("madvise", address, size_bytes, mmap.MADV_DONTFORK)
+            _call("madvise", address, size_bytes, mmap.MADV_DONTDUMP)
+        self.packed = b"".join(SEGMENT.pack(*span) for span in spans)
+        self._unpopulated = [
+            (address + at, min(_POPULATE_BYTES, size_bytes - at))
+            for address, size_bytes in spans
+            for at in range(0, size_bytes, _POPULATE_BYTES)
+        ][::-1]
+
+    def populate_some(self) -> bool:
+        """Fills in page tables ahead of the first transfer. False once all are filled. Linux before 5.14 ignores it."""
+        if not self._unpopulated:
+            return False
+        _call("madvise", *self._unpopulated.pop(), _MADV_POPULATE_READ)
+        return True
+
+
+def _call(name: str, *arguments: int) -> int:
+    return int(getattr(_libc, name)(*map(ctypes.c_long, arguments)))
+
+
+def _unmap(spans: list[tuple[int, int]], owner_pid: int) -> None:
+    if os.getpid() == owner_pid:  # In a child those addresses may hold something else.
+        for span in spans:
+            _call("munmap", *span)
