@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from kvstore_cli.options import Json, ask_leave
 from kvstore_cli.verify_http import TIERS, SGLangApi
 from kvstore_cli.verify_tiers import Run, drive, passed
 from kvstore_proto.errors import KVStoreError, RefusedError, SettingsError
@@ -20,7 +21,7 @@ def verify(
     tolerance: Annotated[
         float | None, typer.Option(help="How far logprobs may drift. Default: from the drift of an L1 hit.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Run one prompt cold and from L1, L2 and L3 of a running SGLang, and compare the answers.
 
@@ -39,19 +40,12 @@ def verify(
     with suppress(KVStoreError, ValueError):
         info |= json.loads(server.call("/hicache/storage-backend", admin=True))
     if not yes:
-        _ask_leave(server.url, info["max_total_num_tokens"])
+        tokens = info["max_total_num_tokens"]
+        ask_leave(f"This sends {server.url} about {tokens} tokens of random prompts and empties its L1 and L2 caches.")
 
     runs = drive(server, info, tolerance, lambda step: print(f"{step} ...", file=sys.stderr))
     print(json.dumps({"passed": passed(runs), "runs": [asdict(run) for run in runs]}) if as_json else _table(runs))
     if not passed(runs):
-        raise typer.Exit(1)
-
-
-def _ask_leave(url: str, device_tokens: int) -> None:
-    plan = f"This sends {url} about {device_tokens} tokens of random prompts and empties its L1 and L2 caches."
-    if not sys.stdin.isatty():
-        raise RefusedError(f"{plan} Pass --yes to allow that.")
-    if not typer.confirm(f"{plan} Go on?", err=True):
         raise typer.Exit(1)
 
 

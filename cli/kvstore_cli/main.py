@@ -1,0 +1,62 @@
+"""The `kvstore` command."""
+
+import logging
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Before it loads. Its lines would repeat ours, less clearly.
+
+from kvstore_cli.bench import bench
+from kvstore_cli.clear import clear
+from kvstore_cli.daemons import ExitedError
+from kvstore_cli.demo import demo
+from kvstore_cli.doctor import doctor
+from kvstore_cli.replay import replay
+from kvstore_cli.stats import stats, top
+from kvstore_cli.text import plain
+from kvstore_cli.up import up
+from kvstore_cli.verify import verify
+from kvstore_cli.why import why
+from kvstore_proto.errors import KVStoreError, SettingsError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (up, demo, doctor, stats, top, why, clear, replay, bench, verify):
+    app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print("kvstore", version("hicache-kvstore"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version, then exit.")
+    ] = False,
+) -> None:
+    """A KV-cache store for SGLang's HiCache."""
+
+
+def main() -> None:
+    logging.basicConfig(format="kvstore: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that children are stopped, as on Ctrl-C.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="kvstore")
+    except ExitedError:
+        sys.exit(1)
+    except KVStoreError as error:
+        print("kvstore:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingsError) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Figures and labels as a terminal shows them."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from rich.cells import cell_len
+
+from kvstore_proto.errors import SettingsError
+
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\s*")
+
+
+def plain(label: object) -> str:
+    """A user's text with its control characters spelt out, so that it cannot move the cursor or forge a line."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(label))
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{100 * part / whole:.1f}%" if whole else "-"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size_s in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size_s:
+            return f"{seconds / size_s:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def parse_duration(text: str, flag: str) -> float:
+    lowered = text.strip().lower()
+    seconds = sum(float(number) * _UNITS_S[unit[0]] for number, unit in _DURATION.findall(lowered))
+    if _DURATION.sub("", lowered) or not 0 < seconds < 1e12:
+        raise SettingsError(f"{flag} {text!r} is not a length of time: write a number and a unit, such as 90s, 15m or 1h")
+    return seconds
+
+
+def bar(share: float, width: int = 30) -> str:
+    filled = round(min(max(share, 0), 1) * width)
+    return "█" * filled + "·" * (width - filled)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """The first column to the left and the rest to the right."""
+    cells = [[plain(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*cells)]
+    lines = []
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths)]
+        lines.append("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip())
+    return lines
+
+
+def differences(differs: Mapping[str, Mapping[str, str | None]]) -> str:
+    sides = [(name, *(plain(values[side] or "unset") for side in ("this", "other"))) for name, values in differs.items()]
+    return ", ".join(f"{plain(name)} is {this} here and {other} there" for name, this, other in sides)
