@@ -6,7 +6,6 @@ import os
 import re
 import select
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -31,7 +30,9 @@ class ExitedError(KVStoreError):
 
 
 @contextlib.contextmanager
-def running(role: str, settings: Mapping[str, object], environment: Mapping[str, str] | None = None) -> Iterator[Daemon]:
+def running(
+    role: str, settings: Mapping[str, object], environment: Mapping[str, str] | None = None
+) -> Iterator[Daemon]:
     """`role` is meta or node. Settings that are None are left to their defaults."""
     flags = [
         f"--{key.replace('_', '-')}={value if isinstance(value, str | Path) else json.dumps(value)}"
@@ -39,7 +40,9 @@ def running(role: str, settings: Mapping[str, object], environment: Mapping[str,
         if value is not None
     ]
     command = ending_with_us(f"kvstore_server.{role}.main", *flags)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment, start_new_session=True
+    ) as process:
         try:
             assert process.stdout is not None
             line = process.stdout.readline() if select.select([process.stdout], [], [], _START_TIMEOUT_S)[0] else ""

@@ -54,10 +54,12 @@ def demo(as_json: Json = False) -> None:
         figures = {"lookup_pages": asked, "hit_pages": hit, "wrong_pages": wrong}
         print(json.dumps(figures | {"get_gb_per_s": read_speed, "put_gb_per_s": write_speed}))
     else:
-        rows = [[turn, *served[:2], percent(served.hit_pages, served.asked_pages)] for turn, served in enumerate(by_turn, 1)]
+        rows = [
+            [turn, *served[:2], percent(served.hit_pages, served.asked_pages)] for turn, served in enumerate(by_turn, 1)
+        ]
         print(f"Two processes take turns serving {_CONVERSATIONS} conversations that share a system prompt.\n")
         print("\n".join(table(["Turn", "Pages asked", "Hit", "Hit rate"], rows)))
-        print(f"\nHit rate {percent(hit, asked)}, from {stats['pages']} pages ({format_size(stats['used_bytes'])}) stored.")
+        print(f"\nHit rate {percent(hit, asked)}, with {stats['pages']} pages ({format_size(stats['used_bytes'])}).")
         print(f"Read at {read_speed:.1f} GB/s and wrote at {write_speed:.1f} GB/s, over shared memory.")
         print(f"Checked every byte of {format_size(hit * _PAGE_BYTES)}: {wrong} wrong pages.")
     if wrong or not hit:

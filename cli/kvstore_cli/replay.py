@@ -48,12 +48,17 @@ def replay(
             results.append((share, capacity_pages, rates))
 
     if as_json:
-        runs = [{"capacity_percent": share, "capacity_pages": pages, "hit_rate": rates} for share, pages, rates in results]
+        runs = [
+            {"capacity_percent": share, "capacity_pages": pages, "hit_rate": rates} for share, pages, rates in results
+        ]
         sizes = {"requests": len(requests), "lookup_pages": asked_pages, "distinct_pages": distinct_pages}
         print(json.dumps({**sizes, "results": runs}))
         return
     print(f"{counted(len(requests), 'request')} ask for {counted(asked_pages, 'page')}, {distinct_pages:,} distinct.\n")
-    rows = [[f"{share:g}%", f"{pages:,}", *(percent(rates[name], 1) for name in _POLICIES)] for share, pages, rates in results]
+    rows = [
+        [f"{share:g}%", f"{pages:,}", *(percent(rates[name], 1) for name in _POLICIES)]
+        for share, pages, rates in results
+    ]
     print("\n".join(table(["Capacity", "Pages", *_POLICIES.values()], rows)))
 
 

@@ -33,7 +33,9 @@ def _summary(stats: Figures) -> list[str]:
     ranks = counted(stats["ranks"], "rank") + (f" of {stats['world_size']} expected" if stats["world_size"] else "")
     hits = f"{_rate(stats)} of {counted(stats['lookup_pages'], 'page')}"
     if stats["lookup_tokens"]:
-        hits += f", {percent(stats['hit_tokens'], stats['lookup_tokens'])} of {counted(stats['lookup_tokens'], 'token')}"
+        hits += (
+            f", {percent(stats['hit_tokens'], stats['lookup_tokens'])} of {counted(stats['lookup_tokens'], 'token')}"
+        )
     fetched = counted(stats["fetched_pages"], "page")
     if stats["fetched_tokens"]:
         fetched += f" ({counted(stats['fetched_tokens'], 'token')})"
@@ -59,7 +61,7 @@ def _misses(stats: Figures) -> list[str]:
     lately = stats["lately"]["misses"]
     rows = [
         [reason.replace("_", " "), f"{pages:,}", percent(pages, stats["lookup_pages"]), f"{lately[reason]:,}"]
-        for reason, pages in Counter(stats["misses"]).most_common()
+        for reason, pages in Counter[str](stats["misses"]).most_common()
         if pages
     ]
     return table(["Missed because", "Pages", "Of lookups", "Lately"], rows) if rows else []
@@ -68,7 +70,8 @@ def _misses(stats: Figures) -> list[str]:
 def _curve(stats: Figures) -> list[str]:
     names = {0.5: "half", 1: "as now", 2: "twice", 4: "four times", None: "unlimited"}
     rows = [
-        [names[point["memory_factor"]], percent(point["hit_rate"], 1), bar(point["hit_rate"])] for point in stats["curve"]
+        [names[point["memory_factor"]], percent(point["hit_rate"], 1), bar(point["hit_rate"])]
+        for point in stats["curve"]
     ]
     return table(["With memory", "Hit rate", ""], rows) if rows else []
 
@@ -124,7 +127,9 @@ def _latency(stats: Figures) -> list[str]:
 
 def _changes(stats: Figures) -> list[str]:
     lately = stats["lately"]
-    lines = [f"In the last {duration(lately['window_s'])}: hit rate {_rate(lately)}, against {_rate(stats['earlier'])} before"]
+    lines = [
+        f"In the last {duration(lately['window_s'])}: hit rate {_rate(lately)}, after {_rate(stats['earlier'])} before"
+    ]
     lines += [f"  {duration(event['ago_s']):>7} ago  {_event(event)}" for event in stats["events"]]
     return lines if stats["events"] else [*lines, "  No node, namespace or engine changed, and nothing was cleared."]
 

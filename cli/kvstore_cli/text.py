@@ -35,7 +35,9 @@ def parse_duration(text: str, flag: str) -> float:
     lowered = text.strip().lower()
     seconds = sum(float(number) * _UNITS_S[unit[0]] for number, unit in _DURATION.findall(lowered))
     if _DURATION.sub("", lowered) or not 0 < seconds < 1e12:
-        raise SettingsError(f"{flag} {text!r} is not a length of time: write a number and a unit, such as 90s, 15m or 1h")
+        raise SettingsError(
+            f"{flag} {text!r} is not a length of time: write a number and a unit, such as 90s, 15m or 1h"
+        )
     return seconds
 
 
@@ -56,5 +58,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def differences(differs: Mapping[str, Mapping[str, str | None]]) -> str:
-    sides = [(name, *(plain(values[side] or "unset") for side in ("this", "other"))) for name, values in differs.items()]
+    sides = [
+        (name, *(plain(values[side] or "unset") for side in ("this", "other"))) for name, values in differs.items()
+    ]
     return ", ".join(f"{plain(name)} is {this} here and {other} there" for name, this, other in sides)

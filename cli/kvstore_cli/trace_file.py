@@ -62,5 +62,7 @@ def _full_pages(line: str, block_tokens: int) -> list[int | str]:
         raise ValueError('"input_length" must be a number of tokens')
     full_pages = int(tokens) // block_tokens
     if len(ids) > full_pages + 1:
-        raise ValueError(f"{len(ids)} hash_ids are too many for {tokens} tokens at {block_tokens} a block: set --block-tokens")
+        raise ValueError(
+            f"{len(ids)} hash_ids are too many for {tokens} tokens at {block_tokens} a block: set --block-tokens"
+        )
     return ids[:full_pages]

@@ -25,7 +25,9 @@ def up(
 ) -> None:
     """Start a metadata service and a node on this host, and print the flags for SGLang. Ctrl-C stops both."""
     node_flags = {"dram_size": dram_size, "meta_service_url": meta_service_url}
-    common = {"log_level": None if "log_level" in load(NodeSettings, overrides=node_flags).model_fields_set else "warning"}
+    common = {
+        "log_level": None if "log_level" in load(NodeSettings, overrides=node_flags).model_fields_set else "warning"
+    }
     meta_flags = {"meta_service_url": meta_service_url, "metrics_url": metrics_url, "state_dir": state_dir}
     with contextlib.suppress(KeyboardInterrupt), running("meta", {**common, **meta_flags}) as meta:
         # The node's own health routes would want the same port, if a variable names one.

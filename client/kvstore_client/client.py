@@ -35,7 +35,9 @@ class Client:
     ) -> None:
         if not isinstance(namespace, str):
             raise TypeError(f"namespace must be a str, not {type(namespace).__name__}")
-        loaded = load(ClientSettings, overrides={"meta_service_url": meta_service_url, "protocol": protocol, **settings})
+        loaded = load(
+            ClientSettings, overrides={"meta_service_url": meta_service_url, "protocol": protocol, **settings}
+        )
         self._namespace = Namespace(namespace)
         self._namespace.encoded  # noqa: B018  A label that is too long is refused now.
         self._name = loaded.engine_name or f"{socket.gethostname()} pid {os.getpid()}"

@@ -12,9 +12,7 @@ from kvstore_proto.holders import stretches
 from kvstore_proto.wire import Status
 
 
-def fetch(
-    transfer: Transfer, namespace: bytes, located: Mapping[Job, Location], tried: Mapping[Job, Location]
-) -> None:
+def fetch(transfer: Transfer, namespace: bytes, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> None:
     """Reads the jobs' undone pages, except where they were `tried` at the same place."""
     routed = [route for job, location in located.items() for route in _routes(job, location, tried.get(job))]
     lanes = lanes_for(namespace, routed)
@@ -22,7 +20,8 @@ def fetch(
     if host is None:
         _read(transfer, lanes)
         return
-    direct, shared = [], []
+    direct: list[Lane] = []
+    shared: list[Lane] = []
     for lane in lanes:
         lane.peer.reach(transfer.deadline)
         is_shared = lane.peer.path == "tcp" and not lane.peer.why_down and _wants_copy(transfer, lane)
@@ -71,7 +70,10 @@ def _read_through(transfer: Transfer, host: Peer, lanes: Sequence[Lane]) -> None
             host.ask(missed.request("unclaim"), transfer.deadline)
     _read(transfer, [copy for copy, _ in theirs], are_copies=True)
     left = [
-        (lane.peer, lane.epoch, rest) for _, lane in theirs for job, *span in lane.stretches for rest in job.undone(*span)
+        (lane.peer, lane.epoch, rest)
+        for _, lane in theirs
+        for job, *span in lane.stretches
+        for rest in job.undone(*span)
     ]
     if left:
         _read(transfer, lanes_for(lanes[0].namespace, left))

@@ -81,7 +81,14 @@ class Transfer:
         if not requests:
             return
         packed = [
-            (link.socket.fileno(), request, lane.seed, lane.digests, *lane.pieces(), link.mapping and link.mapping.packed)
+            (
+                link.socket.fileno(),
+                request,
+                lane.seed,
+                lane.digests,
+                *lane.pieces(),
+                link.mapping.packed if link.mapping else None,
+            )
             for lane, link, request in requests
         ]
         outcomes = (kernel.write if writing else kernel.read)(packed, self.deadline, self._threads)

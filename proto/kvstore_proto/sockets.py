@@ -26,13 +26,13 @@ def dial(address: Address, deadline: float) -> socket.socket:
     choices = resolve(address, deadline)
     for family, _, _, _, target in choices[:-1]:
         with contextlib.suppress(OSError):
-            return _connect(family, target, time.monotonic() + seconds_left(deadline) / len(choices))
-    return _connect(choices[-1][0], choices[-1][4], deadline)
+            return connect(family, target, time.monotonic() + seconds_left(deadline) / len(choices))
+    return connect(choices[-1][0], choices[-1][4], deadline)
 
 
 def dial_unix(path: Path, deadline: float) -> socket.socket:
     with unix_address(path) as target:
-        return _connect(socket.AF_UNIX, target, deadline)
+        return connect(socket.AF_UNIX, target, deadline)
 
 
 def resolve(address: Address, deadline: float) -> list[Any]:
@@ -104,7 +104,7 @@ def _resolve_name(address: Address, answer: "futures.Future[list[Any]]") -> None
         del _resolving[address]
 
 
-def _connect(family: int, target: Any, deadline: float) -> socket.socket:
+def connect(family: int, target: Any, deadline: float) -> socket.socket:
     connection = socket.socket(family)
     _dialled.add(connection)
     try:

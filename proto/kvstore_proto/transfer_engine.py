@@ -44,9 +44,13 @@ def start(settings: ClientSettings | NodeSettings, host: str) -> Any:
     try:
         from mooncake.engine import TransferEngine
     except ImportError as error:
-        raise KVStoreError(f"Mooncake Transfer Engine does not load ({error}); install hicache-kvstore[mooncake]") from None
+        raise KVStoreError(
+            f"Mooncake Transfer Engine does not load ({error}); install hicache-kvstore[mooncake]"
+        ) from None
     engine = TransferEngine()
-    if status := engine.initialize(host, "P2PHANDSHAKE", _ENGINE_PROTOCOLS[settings.protocol], settings.device_name or ""):
+    if status := engine.initialize(
+        host, "P2PHANDSHAKE", _ENGINE_PROTOCOLS[settings.protocol], settings.device_name or ""
+    ):
         raise KVStoreError(f"Mooncake Transfer Engine did not start (status {status}); check device_name")
     return engine
 

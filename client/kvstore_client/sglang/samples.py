@@ -16,7 +16,7 @@ class Samples(deque[tuple[int, float]]):
     def __init__(self) -> None:
         super().__init__(maxlen=MAX_SAMPLES)
 
-    def add(self, batches: Sequence[Batch], results: Sequence[Sequence[bool]], started_s: float) -> None:
+    def add(self, batches: Sequence[Batch], results: Sequence[bytes], started_s: float) -> None:
         elapsed_s = time.perf_counter() - started_s
         pages = [result.count(True) for result in results]
         moved_bytes = sum(

@@ -64,7 +64,9 @@ def connect(
         except OSError as error:
             why_not_shm = _explain_no_shm(node, path, error)
         if settings.protocol in SHM_ONLY:
-            raise RefusedError(f"protocol {settings.protocol} cannot reach it: {why_not_shm or 'it is on another host'}")
+            raise RefusedError(
+                f"protocol {settings.protocol} cannot reach it: {why_not_shm or 'it is on another host'}"
+            )
     link = _open(sockets.dial(Address(node.host, node.port), deadline), node, token, deadline, None)
     link.why_not_shm = why_not_shm
     return link

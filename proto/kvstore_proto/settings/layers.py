@@ -87,7 +87,9 @@ def _from_environment(model: type[Settings]) -> dict[str, _Given]:
     return layer
 
 
-def _ours(model: type[Settings], written: Mapping[str, object], source: str, with_notes: bool = True) -> dict[str, _Given]:
+def _ours(
+    model: type[Settings], written: Mapping[str, object], source: str, with_notes: bool = True
+) -> dict[str, _Given]:
     """The keys that `model` takes, under their own spelling. Says which others are ignored, or refuses them."""
     layer: dict[str, _Given] = {}
     notes = []

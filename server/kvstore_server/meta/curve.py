@@ -46,6 +46,7 @@ class Curve:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._capacity_pages = math.inf
+        self._asked_pages = self._hit_pages = self._sampled_pages = 0.0
         self._restart(1.0)
 
     def resize(self, capacity_pages: float) -> None:

@@ -75,7 +75,9 @@ def stats(store: Store, since_s: float | None, now: float) -> dict[str, Any]:
 def _outcomes(tally: Mapping[str, int]) -> dict[str, Any]:
     """A page that a lookup found and its client then could not read is a miss, with the client's reason."""
     count = Counter(tally)
-    misses = {reason.value: max(count[f"missed_{reason.value}"] - count[f"refound_{reason.value}"], 0) for reason in Reason}
+    misses = {
+        reason.value: max(count[f"missed_{reason.value}"] - count[f"refound_{reason.value}"], 0) for reason in Reason
+    }
     corrupt = min(count["corrupt_pages"], count["failed_read_pages"])
     unreachable = min(count["unreachable_pages"], count["failed_read_pages"] - corrupt) + count["hidden_pages"]
     misses[Reason.CORRUPT.value] += corrupt

@@ -118,7 +118,7 @@ class _Guest(asyncio.Protocol):
         outer = self._transport
         try:
             inner, _ = await asyncio.get_running_loop().create_unix_connection(
-                lambda: _Pipe(outer), self._door.grpc.address
+                lambda: _Pipe(outer), sock=self._door.grpc.connect()
             )
         except OSError:
             outer.abort()

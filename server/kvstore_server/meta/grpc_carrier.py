@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import socket
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto import sockets
 from kvstore_proto.limits import MAX_FRAME_BYTES, OPENING_TIMEOUT_S
 from kvstore_server.meta.conversation import Conversation
 from kvstore_server.meta.service import Service
@@ -28,14 +31,14 @@ class GrpcCarrier:
 
     async def start(self) -> None:
         self._server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_STREAMS)
-        methods = {"Converse": grpc.stream_stream_rpc_method_handler(self._converse)}
+        methods: dict[str, Any] = {"Converse": grpc.stream_stream_rpc_method_handler(self._converse)}
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("kvstore.v1.Meta", methods)])
         self._server.add_insecure_port(f"unix-abstract:{self._name}")
         await self._server.start()
 
-    @property
-    def address(self) -> str:
-        return "\0" + self._name
+    def connect(self) -> socket.socket:
+        """uvloop cannot connect to an abstract address itself."""
+        return sockets.connect(socket.AF_UNIX, "\0" + self._name, time.monotonic())
 
     async def stop(self) -> None:
         await self._server.stop(grace=None)

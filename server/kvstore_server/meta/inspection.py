@@ -35,7 +35,9 @@ def answer(store: Store, inspect: pb.Inspect, now: float) -> dict[str, Any]:
             if tree := store.trees.get(encoded.encode(errors="replace")):
                 return explain(store, tree, _digests(digests), now)
             raise RefusedError("this service knows no such namespace")
-    raise RefusedError(f"this service cannot answer {inspect.question[:64]!r} as asked. If it is new, upgrade kvstore-meta.")
+    raise RefusedError(
+        f"this service cannot answer {inspect.question[:64]!r} as asked. If it is new, upgrade kvstore-meta."
+    )
 
 
 def _digests(text: str) -> bytes:

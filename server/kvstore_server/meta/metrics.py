@@ -67,15 +67,17 @@ def _capacity(store: Store, now: float) -> Iterator[Metric]:
 def _traffic(store: Store) -> Iterator[Metric]:
     ledger = store.ledger
     by_label: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for name, tree in store.trees.items():
+    for encoded, tree in store.trees.items():
         label = tree.namespace.label.encode(errors="replace").decode()
         has_room = label in by_label or len(by_label) < _MAX_NAMESPACE_LABELS
-        by_label[label if has_room else "(others)"].update(ledger.tallies.by_namespace.get(name, {}))
+        by_label[label if has_room else "(others)"].update(ledger.tallies.by_namespace.get(encoded, {}))
     for name, meaning in _PAGE_COUNTERS.items():
         values = {(label,): tally[name] for label, tally in by_label.items()}
         yield _family(CounterMetricFamily, name, meaning, ["model"], values)
     misses = {(reason.value,): ledger.tallies.total[f"missed_{reason.value}"] for reason in Reason}
-    yield _family(CounterMetricFamily, "missed_pages", "Pages that a request's first lookup missed.", ["reason"], misses)
+    yield _family(
+        CounterMetricFamily, "missed_pages", "Pages that a request's first lookup missed.", ["reason"], misses
+    )
     moved = {(name.removesuffix("_bytes"),): ledger.traffic[name] for name in BYTE_COUNTS}
     yield _family(CounterMetricFamily, "moved_bytes", "Bytes that clients moved.", ["way"], moved)
     troubles = {(name,): ledger.engines.troubles[name] for name in TROUBLES}

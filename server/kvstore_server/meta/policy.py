@@ -27,7 +27,7 @@ class Policy(Protocol):
     latest_run: Any  # what it gave to the pages of the last lookup or write
 
     def asked(self, visit: Visit, path: Sequence[Span]) -> None:
-        """Told once for each request. The path ends with the last page that was hit, or with an ancestor, or is empty."""
+        """Told once for each request. The path ends with the last page hit, or with an ancestor, or is empty."""
 
     def used(self, path: Sequence[Span]) -> None:
         """These pages are about to be read without a lookup, written again, or written after."""

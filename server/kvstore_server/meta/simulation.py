@@ -26,10 +26,12 @@ class Simulation:
         self.store.report(self._node, pb.Report(sequence=1, synced=True), 0.0)
 
     def serve(self, digests: bytes, start: int = 0) -> int:
-        """Looks up the pages from `start`, those before being the engine's own, and writes what missed. Returns the hits."""
+        """Looks up the pages from `start` (the engine has those before) and writes what missed. Returns the hits."""
         store = self.store
         asked, ancestor = digests[start * DIGEST_BYTES :], slice_digests(digests, max(start - 1, 0), start)
-        found, keep_books = store.lookup(pb.Lookup(namespace=_NAMESPACE, digests=asked, parts=[_PART], ancestor=ancestor), 0)
+        found, keep_books = store.lookup(
+            pb.Lookup(namespace=_NAMESPACE, digests=asked, parts=[_PART], ancestor=ancestor), 0
+        )
         keep_books()
         hit_pages = leading(presence(found.holders[0]))
         if missed := asked[hit_pages * DIGEST_BYTES :]:
@@ -54,7 +56,9 @@ class Simulation:
             for number, start, stop in stretches(placed.holders[0])
             if number not in (NOBODY, ALREADY_STORED)
         ]
-        self.store.report(self._node, pb.Report(sequence=self._node.sequence + 1, stored=stored, ticket=placed.ticket), 0)
+        self.store.report(
+            self._node, pb.Report(sequence=self._node.sequence + 1, stored=stored, ticket=placed.ticket), 0
+        )
 
 
 def optimal_hits(requests: Sequence[Sequence[int]], capacity_pages: int) -> int:

@@ -76,7 +76,9 @@ def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int]
     if absent := sorted(set(holders.values()) & store.members.absent):
         stop["node"] = store.members.by_number[absent[0]].info.name
     elif at is not None:
-        kind, detail = {Reason.NODE_LOST: ("node_lost", "node"), Reason.CLEARED: ("cleared", "who")}.get(reason, ("", ""))
+        kind, detail = {Reason.NODE_LOST: ("node_lost", "node"), Reason.CLEARED: ("cleared", "who")}.get(
+            reason, ("", "")
+        )
         near = [
             event
             for event in store.ledger.events

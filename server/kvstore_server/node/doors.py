@@ -34,7 +34,7 @@ def unix_listener(folder: Path, incarnation: int, mode: int) -> Iterator[socket.
             draft.rename(path)
         except OSError as error:
             raise KVStoreError(
-                f"cannot make a socket in {folder}: {sockets.cause(error)}. Set socket_dir to a folder that it can write."
+                f"cannot make a socket in {folder}: {sockets.cause(error)}. Set socket_dir to a writable folder."
             ) from None
         try:
             yield listener

@@ -1,4 +1,4 @@
-"""What a node keeps for one part: a single bytes object, whose tail is the part's table entry as it goes on the wire."""
+"""What a node keeps for one part: one bytes object, whose tail is the part's table entry as on the wire."""
 
 import struct
 from array import array

@@ -55,7 +55,7 @@ class Table:
         self.reserved_bytes -= footprint_bytes
 
     def store(self, shelf: Shelf, digests: Sequence[bytes], new: list[bytes], footprint_bytes: int) -> list[bytes]:
-        """Turns reserved room into parts, and returns the records that now stand. Pages never change: the first wins."""
+        """Turns reserved room into parts, and returns the records that now stand: of two writes the first wins."""
         self.reserved_bytes -= footprint_bytes
         kept = list(map(self.shelves.setdefault(shelf, {}).setdefault, digests, new))
         if kept != new:
