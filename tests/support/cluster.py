@@ -234,11 +234,11 @@ class Cluster(contextlib.ExitStack):
         return process
 
 
-def run_program(name, *arguments, input="", env=None):
+def run_program(name, *arguments, input="", env=None, timeout_s=110):
     """One of our installed commands, to its end."""
     command = [Path(sys.executable).parent / name, *map(str, arguments)]
     return subprocess.run(
-        command, input=input, capture_output=True, text=True, timeout=110, env=os.environ | (env or {})
+        command, input=input, capture_output=True, text=True, timeout=timeout_s, env=os.environ | (env or {})
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.digests import count_digests, slice_digests
+from kvstore_proto.digests import DIGEST_BYTES, count_digests, slice_digests
 from kvstore_proto.holders import NOBODY, slice_holders, stretches
 from kvstore_proto.names import Namespace
 from kvstore_server.meta.engines import Engines
@@ -19,6 +19,7 @@ from kvstore_server.meta.tree import Tree
 
 _MAX_EVENTS = 1024
 _MAX_REQUESTS = 16384
+_REQUEST_LASTS_S = 120.0  # Callers may choose their own ids, and use them again.
 _CLIENTS_PAGE_COUNTS = (
     "fetched_pages",
     "failed_read_pages",
@@ -37,6 +38,8 @@ class Event(NamedTuple):
 
 
 class _Counted(NamedTuple):
+    at: float
+    last_page: bytes
     missed_pages: int
     reason: Reason
 
@@ -53,18 +56,21 @@ class Ledger:
         self.traffic: Counter[str] = Counter()  # BYTE_COUNTS
         self._members = members
         self._trees = trees
-        self._requests: OrderedDict[str, _Counted] = OrderedDict()
+        self._requests: OrderedDict[tuple[int, str], _Counted] = OrderedDict()
         self._being_cleared: list[tuple[Tree, float]] = []
 
-    def is_repeat(self, request_id: str) -> bool:
-        return request_id in self._requests
+    def asked(self, visit: Visit, holders: bytes, parts: Sequence[int], now: float) -> bool:
+        """Every rank asks, and SGLang asks again after a miss. A request counts once, with the best that it got.
 
-    def asked(self, visit: Visit, holders: bytes, parts: Sequence[int], now: float) -> None:
-        """Every rank asks, and SGLang asks again after a miss. A request counts once, with the best that it got."""
-        tree, pages = visit.tree, count_digests(visit.digests)
-        missed_pages, before = pages - visit.hit_pages, self._requests.get(visit.request_id)
-        if before and missed_pages >= before.missed_pages:
-            return
+        Returns whether this is its first lookup.
+        """
+        tree, pages, last_page = visit.tree, count_digests(visit.digests), visit.digests[-DIGEST_BYTES:]
+        missed_pages, before = pages - visit.hit_pages, self._requests.get((tree.salt, visit.request_id))
+        if before and now > before.at + _REQUEST_LASTS_S:
+            before = None
+        # A rank that found more than its siblings asks again for their shorter prefix, which gains nothing.
+        if before and (missed_pages >= before.missed_pages or last_page != before.last_page):
+            return False
         reason = self.why_missing(tree, visit.digests, visit.hit_pages, parts, now).reason
         if before:
             reason, gained_pages = before.reason, before.missed_pages - missed_pages
@@ -76,9 +82,10 @@ class Ledger:
                     self._members.by_number[number].counts["hit_pages"] += stop - start
         self.tallies.add(tree.namespace.encoded, counts)
         if visit.request_id:
-            self._requests[visit.request_id] = _Counted(missed_pages, reason)
+            self._requests[tree.salt, visit.request_id] = _Counted(now, last_page, missed_pages, reason)
             if len(self._requests) > _MAX_REQUESTS:
                 self._requests.popitem(last=False)
+        return before is None
 
     def why_missing(self, tree: Tree, digests: bytes, page: int, parts: Sequence[int], now: float) -> Departure:
         """Why that page of the ones asked is not usable, given that those before it are."""

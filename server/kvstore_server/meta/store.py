@@ -216,8 +216,7 @@ class Store:
         return self._sweep.step(self._evictor.evicted_at, now)
 
     def _visit(self, visit: Visit, matches: list[Match], holders: bytes, parts: list[int], now: float) -> None:
-        is_repeat = self.ledger.is_repeat(visit.request_id)
-        self.ledger.asked(visit, holders, parts, now)
+        is_repeat = not self.ledger.asked(visit, holders, parts, now)
         path = self.directory.path(matches, visit.hit_pages)
         if unasked := [span for span in path if not span.asked]:
             self.ledger.first_asked(visit.tree, sum(span.pages for span in unasked))

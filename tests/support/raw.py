@@ -1,0 +1,61 @@
+"""Speaks the protocols by hand, to stop half way through an exchange or to send what a client never would."""
+
+import ctypes
+import socket
+import time
+from array import array
+
+from kvstore_cli import admin
+from kvstore_client.transports import links
+from kvstore_proto import control, kernel, wire
+from kvstore_proto.digests import digest_keys
+from kvstore_proto.names import Namespace, Part
+from kvstore_proto.settings import Address
+
+NAMESPACE, PART = Namespace("test").encoded, Part().encoded
+
+
+def deadline():
+    return time.monotonic() + 20
+
+
+def dial(url):
+    return socket.create_connection(Address.parse(url), timeout=20)
+
+
+def meta_conversation(cluster):
+    return control.connect(Address.parse(cluster.url), cluster.settings.secret(), control.Fence(), deadline())[0]
+
+
+def ask_meta(connection, request):
+    return control.exchange(connection, control.framed(request), deadline())
+
+
+def node_link(cluster, protocol="shm"):
+    """To the first node."""
+    settings = cluster.settings.model_copy(update={"protocol": protocol})
+    return links.connect(admin.nodes(settings)[0], settings, settings.secret(), deadline())
+
+
+def request(op, keys, size, **fields):
+    pages = {
+        "digests": digest_keys(keys),
+        "sizes": array("I", [size] * len(keys)).tobytes(),
+        "parents": bytes(16 * len(keys)),
+    }
+    return {"op": op, "namespace": NAMESPACE, "epoch": 0, "part": PART, **pages, **fields}
+
+
+def spans(link, op, key, size):
+    """Begins to read or write one page by shared memory. Returns its (address, size) runs in this process."""
+    _, _, table = kernel.exchange(link.socket.fileno(), wire.message(request(op, [key], size)), deadline())
+    assert wire.ENTRY.unpack_from(table)[0] == wire.Status.OK
+    segments = [address for address, _ in wire.SEGMENT.iter_unpack(link.mapping.packed)]
+    return list(zip(*wire.spans_of(table[wire.ENTRY.size :], segments)))
+
+
+def flip_a_bit(cluster, key, size):
+    link = node_link(cluster)
+    address, length = spans(link, "read", key, size)[0]
+    ctypes.c_uint8.from_address(address + length // 2).value ^= 0x10
+    link.close()
