@@ -1,9 +1,33 @@
 import logging
 import os
+import socket
 
 import pytest
 
 from tests.support.cluster import Cluster
+
+
+def pytest_addoption(parser):
+    parser.addoption("--transfer-engine", action="store_true", help="Run the tests of every path over Mooncake's.")
+
+
+def pytest_configure(config):
+    if config.option.transfer_engine and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise pytest.UsageError("--transfer-engine listens on every interface: run it in a loopback-only namespace")
+
+
+def pytest_generate_tests(metafunc):
+    if "protocol" in metafunc.fixturenames:
+        metafunc.parametrize("protocol", ["mooncake_tcp"] if metafunc.config.option.transfer_engine else ["shm", "tcp"])
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.transfer_engine:
+        items[:] = [item for item in items if "protocol" in item.fixturenames]
+
+
+def new_cluster(config):
+    return Cluster(transfer_engine=config.option.transfer_engine)
 
 
 @pytest.fixture(autouse=True)
@@ -16,21 +40,16 @@ def clean_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def cluster():
+def cluster(pytestconfig):
     """Not yet started. A traceback in any daemon's log fails the test."""
-    with Cluster() as cluster:
+    with new_cluster(pytestconfig) as cluster:
         yield cluster
         assert not cluster.tracebacks()
 
 
 @pytest.fixture(scope="module")
-def shared_cluster():
+def shared_cluster(pytestconfig):
     """Two nodes, for tests that harm nothing and keep to their own namespace."""
-    with Cluster() as cluster:
+    with new_cluster(pytestconfig) as cluster:
         yield cluster.start("64MB", "64MB")
         assert not cluster.tracebacks()
-
-
-@pytest.fixture(params=["shm", "tcp"])
-def protocol(request):
-    return request.param

@@ -18,6 +18,7 @@ from kvstore_proto.errors import KVStoreError
 from kvstore_proto.wire import Status
 
 _DEFAULT_MOST_THREADS = 4
+_MIN_ENGINE_PAGE_BYTES = 4096  # It pays for each page apart, and thousands of tiny ones would miss the deadline.
 _MAX_ENGINE_FAILURES = 3  # in a row, with one node; then TCP takes over for it
 
 
@@ -102,7 +103,7 @@ class Transfer:
 
     def _start_staging(self, lane: Lane, link: Link) -> _Staging | None:
         reader = self.attachment.engine_reader
-        if reader is None or link.mapping:
+        if reader is None or link.mapping or sum(lane.page_sizes) < _MIN_ENGINE_PAGE_BYTES * len(lane.page_sizes):
             return None
         is_offered = "engine" in link.welcome and lane.peer.engine_failures < _MAX_ENGINE_FAILURES
         buffer = reader.take_buffer(sum(lane.page_sizes)) if is_offered else None

@@ -12,18 +12,19 @@ from tests.support.pages import KIB, MIB, chain, get, mixed_size, put
 
 
 @cache
-def _reader(url, protocol):
-    return Client(url, "test", protocol, lookup_timeout_s=10)
+def _reader(url, **settings):
+    return Client(url, "test", **settings)
 
 
-def _read(url, protocol, keys, size):
-    return get(_reader(url, protocol), keys, size)
+def _read(url, settings, keys, size):
+    return get(_reader(url, **settings), keys, size)
 
 
 @pytest.fixture
 def read_elsewhere(cluster, protocol):
+    settings = cluster.client_settings(protocol=protocol)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield lambda keys, size: process.submit(_read, cluster.url, protocol, keys, size).result()
+        yield lambda keys, size: process.submit(_read, cluster.url, settings, keys, size).result()
 
 
 @pytest.mark.parametrize("sizes", ["equal", "mixed"])

@@ -157,7 +157,7 @@ def test_w4_a_write_damaged_on_the_wire_is_never_found(cluster, fault):
 def test_r5_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(cluster):
     cluster.start("8MB")
     nowhere = f"tcp://127.0.0.1:{cluster.reserve_port()}"
-    cluster.add_node("64MB", advertise_url=nowhere, node_name="misnamed")
+    cluster.add_node("64MB", data_url="tcp://127.0.0.1:0", advertise_url=nowhere, node_name="misnamed")
     client = cluster.client(protocol="tcp")
     for batch in range(5):
         assert all(put(client, chain(batch, 8))) and all(get(client, chain(batch, 8)))

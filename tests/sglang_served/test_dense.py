@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -88,11 +89,12 @@ def test_the_shared_prefix_benchmark_hits_every_tier_and_stats_accounts_for_stor
         command += ["--base-url", server.url, "--model", model_path("tiny-mha"), "--output-file", tmp_path / report]
         env = environment() | {"HOME": str(tmp_path)}
         output = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-        return {tier: int(re.search(rf"{tier}.*?: +(\d+)", output)[1]) for tier in ("Device", "Host", "Storage")}
+        hits = re.findall(r"^  (Device|Host|Storage).*?: +(\d+)", output, re.M)
+        return Counter({tier: int(tokens) for tier, tokens in hits})
 
     before = cluster.await_stats(lambda stats: not stats["found_not_fetched_pages"])["fetched_tokens"]
     cold, warm = run("cold"), run("warm")
-    assert all(warm.values()), warm
+    assert warm["Device"] and warm["Host"] and warm["Storage"], warm
     cluster.await_stats(lambda stats: stats["fetched_tokens"] - before == cold["Storage"] + warm["Storage"])
 
 

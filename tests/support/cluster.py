@@ -119,10 +119,11 @@ def http_get(url):
 class Cluster(contextlib.ExitStack):
     """Starts nothing until asked, and stops all that it started. `common` settings go to every role."""
 
-    def __init__(self, **common):
+    def __init__(self, transfer_engine=False, **common):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="kvstore-test-")))
-        self.common = common
+        self.common = common | ({"auth": "off"} if transfer_engine else {})
+        self._node_protocol = "mooncake_tcp" if transfer_engine else "auto"
         self.url = f"tcp://127.0.0.1:{self.reserve_port()}"
         self.processes, self.nodes = [], []
 
@@ -154,15 +155,20 @@ class Cluster(contextlib.ExitStack):
         name = f"{role}{len(self.nodes) if role == 'node' else len(self.processes)}"
         defaults = {
             "meta": {"state_dir": self.folder / "state", "metrics_url": f"http://127.0.0.1:{self.reserve_port()}"},
-            "node": {"socket_dir": self.folder / "sockets", "node_name": name, "pin": "off"},
+            "node": {
+                "socket_dir": self.folder / "sockets",
+                "node_name": name,
+                "pin": "off",
+                "protocol": self._node_protocol,
+            },
         }[role]
         settings = {"meta_service_url": self.url, **defaults, **self.common, **settings}
-        daemon = self._adopt(Daemon(role, settings, self.folder / f"{name}.log", prefix, env))
+        daemon = self.adopt(Daemon(role, settings, self.folder / f"{name}.log", prefix, env))
         if role == "node":
             self.nodes.append(daemon)
         return daemon
 
-    def start_with_standby(self, *dram_sizes):
+    def start_with_standby(self, *dram_sizes, **settings):
         """Returns the two services. The first leads."""
         needs(shutil.which("etcd"), "install etcd: apt-get install etcd-server")
         client_url, peer_url = (f"http://127.0.0.1:{self.reserve_port()}" for _ in range(2))
@@ -172,7 +178,9 @@ class Cluster(contextlib.ExitStack):
         self.etcd = self.spawn(["etcd", *flags])
         urls = [self.url, f"tcp://127.0.0.1:{self.reserve_port()}"]
         self.url = ",".join(urls)
-        services = [self.daemon("meta", ha_enable=True, etcd_url=client_url, listen_url=url) for url in urls]
+        services = [
+            self.daemon("meta", ha_enable=True, etcd_url=client_url, listen_url=url, **settings) for url in urls
+        ]
         services[0].start()
         wait_until(lambda: services[0].http("/ready")[0] == 200)
         services[1].start()
@@ -181,7 +189,7 @@ class Cluster(contextlib.ExitStack):
         return services
 
     def spawn(self, command, env=None):
-        return self._adopt(Process(command, self.folder / f"process{len(self.processes)}.log", env)).spawn()
+        return self.adopt(Process(command, self.folder / f"process{len(self.processes)}.log", env)).spawn()
 
     def script(self, code, prefix=(), env=None):
         """Another process, in which `client` is a Client of this cluster and `pages` is tests.support.pages."""
@@ -195,9 +203,13 @@ class Cluster(contextlib.ExitStack):
         return process.log()
 
     def client(self, namespace="test", **settings):
+        return self.enter_context(Client(self.url, namespace, **self.client_settings(**settings)))
+
+    def client_settings(self, **settings):
+        if settings.get("protocol") == "mooncake_tcp":  # The engine is only for nodes whose memory cannot be mapped.
+            settings["socket_dir"] = self.folder / "hidden"
         # A busy test machine must not turn a lookup into a miss, unless a test asks for the default.
-        settings = {"lookup_timeout_s": 10, "attach_timeout_s": 30, **self.common, **settings}
-        return self.enter_context(Client(self.url, namespace, **settings))
+        return {"lookup_timeout_s": 10, "attach_timeout_s": 30, **self.common, **settings}
 
     @property
     def settings(self):
@@ -228,7 +240,7 @@ class Cluster(contextlib.ExitStack):
         ]
         return [log for log in logs if "Traceback" in log]
 
-    def _adopt(self, process):
+    def adopt(self, process):
         self.processes.append(process)
         self.callback(lambda: hasattr(process, "popen") and process.kill())
         return process

@@ -23,12 +23,12 @@ def mixed_size(key, largest):
 
 def put(client, keys, size=4 * KIB, prefix=()):
     """`size` is a number, or a function of the key."""
-    return client.put(keys, [page_of(key, _size_of(key, size)) for key in keys], prefix=prefix)
+    return client.put(keys, [page_of(key, size_of(key, size)) for key in keys], prefix=prefix)
 
 
 def get(client, keys, size=4 * KIB):
     """Reads into dirty buffers, and fails on any wrong byte of a page that was reported as read."""
-    buffers = [bytearray(b"\xa5") * _size_of(key, size) for key in keys]
+    buffers = [bytearray(b"\xa5") * size_of(key, size) for key in keys]
     got = client.get(keys, buffers)
     assert len(got) == len(keys)
     wrong = [key for key, is_got, buffer in zip(keys, got, buffers) if is_got and buffer != page_of(key, len(buffer))]
@@ -36,5 +36,5 @@ def get(client, keys, size=4 * KIB):
     return got
 
 
-def _size_of(key, size):
+def size_of(key, size):
     return size(key) if callable(size) else size

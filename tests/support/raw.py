@@ -10,7 +10,8 @@ from kvstore_client.transports import links
 from kvstore_proto import control, kernel, wire
 from kvstore_proto.digests import digest_keys
 from kvstore_proto.names import Namespace, Part
-from kvstore_proto.settings import Address
+from kvstore_proto.settings import Address, ClientSettings
+from tests.support.pages import size_of
 
 NAMESPACE, PART = Namespace("test").encoded, Part().encoded
 
@@ -31,16 +32,19 @@ def ask_meta(connection, request):
     return control.exchange(connection, control.framed(request), deadline())
 
 
+def only(protocol):
+    return ClientSettings(protocol=protocol)
+
+
 def node_link(cluster, protocol="shm"):
     """To the first node."""
-    settings = cluster.settings.model_copy(update={"protocol": protocol})
-    return links.connect(admin.nodes(settings)[0], settings, settings.secret(), deadline())
+    return links.connect(admin.nodes(cluster.settings)[0], only(protocol), cluster.settings.secret(), deadline())
 
 
 def request(op, keys, size, **fields):
     pages = {
         "digests": digest_keys(keys),
-        "sizes": array("I", [size] * len(keys)).tobytes(),
+        "sizes": array("I", [size_of(key, size) for key in keys]).tobytes(),
         "parents": bytes(16 * len(keys)),
     }
     return {"op": op, "namespace": NAMESPACE, "epoch": 0, "part": PART, **pages, **fields}

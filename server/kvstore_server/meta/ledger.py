@@ -18,6 +18,7 @@ from kvstore_server.meta.tallies import Histogram, Tallies
 from kvstore_server.meta.tree import Tree
 
 _MAX_EVENTS = 1024
+_MAX_COMPARED = 16  # namespaces, with one that is new
 _MAX_REQUESTS = 16384
 _REQUEST_LASTS_S = 120.0  # Callers may choose their own ids, and use them again.
 _CLIENTS_PAGE_COUNTS = (
@@ -136,8 +137,9 @@ class Ledger:
                     member.counts[count.name] += count.value
 
     def namespace_seen(self, tree: Tree, now: float) -> None:
-        others = [other.namespace for other in self._trees.values() if other is not tree][-64:]
-        nearest = min(others, key=lambda other: _distance(tree.namespace, other), default=None)
+        others = [other.namespace for other in self._trees.values() if other is not tree]
+        others = [other for other in others if other.label == tree.namespace.label] or others
+        nearest = min(others[-_MAX_COMPARED:], key=lambda other: len(differences(tree.namespace, other)), default=None)
         is_related = nearest and (nearest.label == tree.namespace.label or tree.namespace.traits)
         differs = differences(tree.namespace, nearest) if nearest and is_related else {}
         self._note(now, "namespace_new", label=tree.namespace.label, differs=differs)
@@ -169,7 +171,3 @@ def differences(this: Namespace, other: Namespace) -> dict[str, dict[str, str | 
     ours, theirs = ({"label": namespace.label, **namespace.traits} for namespace in (this, other))
     names = sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
     return {name: {"this": ours.get(name), "other": theirs.get(name)} for name in names}
-
-
-def _distance(this: Namespace, other: Namespace) -> tuple[bool, int]:
-    return this.label != other.label, len(differences(this, other))

@@ -22,7 +22,7 @@ class Pages(NamedTuple):
 
 def field(request: dict[str, Any], name: str, kind: type[Value], default: Value | None = None) -> Value:
     value = request.get(name, default)
-    if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
+    if not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, int) and value < 0):
         raise RefusedError(f"a request lacks a valid {name}")
     return value
 

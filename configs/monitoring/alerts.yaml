@@ -1,0 +1,46 @@
+# Prometheus alert rules. They expect a scrape job named kvstore, with every kvstore-meta as a target.
+groups:
+  - name: kvstore
+    rules:
+      - alert: KVStoreNoLeader
+        expr: absent(kvstore_leader == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No metadata service leads, so every lookup misses. Check kvstore-meta, and etcd if there are standbys.
+      - alert: KVStoreNoNodes
+        expr: kvstore_nodes == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No node is serving. Check kvstore-node's log.
+      - alert: KVStoreNodeLost
+        expr: increase(kvstore_events_total{kind="node_lost"}[10m]) > 0 or kvstore_silent_nodes > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node is gone or silent. kvstore stats --since 1h names it.
+      - alert: KVStoreChecksumFailures
+        expr: increase(kvstore_missed_pages_total{reason="corrupt"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node found damaged pages in its memory. They were missed, not served. Check that host's RAM.
+      - alert: KVStoreClientsFail
+        expr: sum by (kind) (rate(kvstore_client_troubles_total{kind=~"timeouts|failed_put_pages"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Engines time out or cannot write. kvstore stats shows which; run kvstore doctor on their hosts.
+      - alert: KVStoreHitRateHalved
+        expr: >-
+          sum(rate(kvstore_found_pages_total[15m])) / sum(rate(kvstore_lookup_pages_total[15m]))
+          < 0.5 * sum(rate(kvstore_found_pages_total[6h])) / sum(rate(kvstore_lookup_pages_total[6h]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The hit rate is under half its usual. kvstore stats --since 1h shows what changed.
+      - alert: KVStoreUnpinnedNodes
+        expr: kvstore_unpinned_nodes > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: A node's memory may be swapped out. Its log says how to raise the lock limit.

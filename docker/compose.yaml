@@ -1,0 +1,63 @@
+# KVSTORE_TOKEN=$(openssl rand -hex 16) docker compose -f docker/compose.yaml up
+# Grafana is then at http://127.0.0.1:3000. Add --profile sglang to start an engine as well.
+name: kvstore
+
+x-cluster: &cluster
+  KVSTORE_TOKEN: ${KVSTORE_TOKEN:?set KVSTORE_TOKEN to a secret of your choice}
+  KVSTORE_META_SERVICE_URL: tcp://meta:5000
+
+x-node: &node
+  image: kvstore
+  pull_policy: never
+  environment: *cluster
+  command: [kvstore-node, --dram-size, 2GB]
+  mem_limit: 2560m
+  ulimits: {memlock: -1}
+  volumes: [sockets:/run/kvstore]
+  depends_on: [meta]
+  restart: unless-stopped
+
+services:
+  meta:
+    image: kvstore
+    build: {context: .., dockerfile: docker/Dockerfile}
+    environment: *cluster
+    command: [kvstore-meta, --listen-url, "tcp://0.0.0.0:5000", --metrics-url, "http://0.0.0.0:8000"]
+    volumes: [state:/var/lib/kvstore]
+    restart: unless-stopped
+
+  node1: *node
+  node2: *node
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes:
+      - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ../configs/monitoring/alerts.yaml:/etc/prometheus/alerts.yaml:ro
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana-datasource.yaml:/etc/grafana/provisioning/datasources/kvstore.yaml:ro
+      - ./grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/kvstore.yaml:ro
+      - ../configs/monitoring/dashboard.json:/etc/kvstore/dashboards/kvstore.json:ro
+
+  # Mounting the nodes' socket folder is all that shared memory takes: the socket hands over the segments.
+  sglang:
+    profiles: [sglang]
+    build: {context: .., dockerfile: docker/sglang.Dockerfile}
+    environment: *cluster
+    command: >-
+      python3 -m sglang.launch_server --model-path ${MODEL:-Qwen/Qwen3-0.6B} --host 0.0.0.0 --page-size 64
+      --enable-hierarchical-cache --hicache-write-policy write_through --hicache-storage-backend kvstore
+    group_add: ["10001"]
+    volumes: [sockets:/run/kvstore]
+    ports: ["127.0.0.1:30000:30000"]
+    shm_size: 8g
+    deploy: {resources: {reservations: {devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]}}}
+    depends_on: [node1, node2]
+
+volumes:
+  sockets:
+  state:

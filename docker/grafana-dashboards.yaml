@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: kvstore, type: file, options: {path: /etc/kvstore/dashboards}}

@@ -1,0 +1,44 @@
+"""What only this transport needs. test_transfer_engine.py runs it, inside a network namespace."""
+
+import time
+
+from kvstore_client.transports import mooncake
+from tests.support import wait_until
+from tests.support.pages import MIB, chain, get, put
+
+KEYS = chain("a", 16)
+
+
+def test_reads_go_through_the_engine_and_no_byte_of_a_failed_one_arrives_late(cluster, protocol, monkeypatch):
+    client = cluster.start("32MB").client(protocol=protocol)
+    put(client, KEYS, MIB)
+    reader = client._session._attachment.engine_reader
+    engine, reads = reader._engine, []
+
+    class FreezingEngine:
+        """The node answers our own request, then freezes before the engine's."""
+
+        register_memory = engine.register_memory
+
+        def batch_transfer_sync_read(self, *arguments):
+            reads.append(arguments)
+            if len(reads) == 2:
+                cluster.nodes[0].freeze()
+            return engine.batch_transfer_sync_read(*arguments)
+
+    monkeypatch.setattr(reader, "_engine", FreezingEngine())
+    assert all(get(client, KEYS, MIB)) and len(reads) == 1
+    buffers = [bytearray(MIB) for _ in KEYS]
+    assert not any(client.get(KEYS, buffers))
+    cluster.nodes[0].thaw()
+    wait_until(lambda: all(get(client, KEYS, MIB)))
+    time.sleep(0.5)
+    assert not any(buffer.strip(b"\0") for buffer in buffers)
+    assert reads[-1][1][0] != reads[1][1][0]  # The staging buffer of the failed read was set aside.
+
+
+def test_past_the_cap_on_staging_tcp_takes_over(cluster, protocol, monkeypatch):
+    monkeypatch.setattr(mooncake, "MAX_STAGING_BYTES", MIB)
+    client = cluster.start("32MB").client(protocol=protocol)
+    assert all(put(client, KEYS, MIB)) and all(get(client, KEYS, MIB))
+    cluster.await_stats(lambda stats: stats["engines"][0]["fallbacks"])
