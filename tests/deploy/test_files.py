@@ -30,7 +30,7 @@ def containers():
 def test_kubernetes_manifests_fit_the_schema():
     needs((Path(sys.executable).parent / "kubernetes-validate").exists(), "pip install kubernetes-validate")
     run = run_program("kubernetes-validate", "--strict", *MANIFESTS)
-    assert run.returncode == 0 and run.stdout.count("Validated") == 5, run.stdout
+    assert run.returncode == 0 and run.stdout.count("passed for") == 5, run.stdout
 
 
 def test_containers_commands_are_valid_and_need_the_token():
