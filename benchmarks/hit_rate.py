@@ -1,8 +1,8 @@
 """Percent of pages hit, by capacity as a share of the distinct pages.
 
-    python -m benchmarks.hit_rate [TRACE ...]          kvstore's policy / LRU, simulated, on made-up traffic too
-    python -m benchmarks.hit_rate --live TRACE ...     through two real nodes, with 64 KiB pages and default settings
-    python -m benchmarks.hit_rate --curve [TRACE ...]  the capacity curve's estimate / a replay at that size
+python -m benchmarks.hit_rate [TRACE ...]          kvstore's policy / LRU, simulated, on made-up traffic too
+python -m benchmarks.hit_rate --live TRACE ...     through two real nodes, with 64 KiB pages and default settings
+python -m benchmarks.hit_rate --curve [TRACE ...]  the capacity curve's estimate / a replay at that size
 """
 
 import argparse

@@ -22,19 +22,18 @@ _HALF_LIFE_PAGES = 1 << 19
 
 
 class _Cohort:
-    """The sampled pages that one request was the last to use."""
+    """The sampled pages that one request was the last to use. They are reused head first, and evicted tail first."""
 
-    __slots__ = ("gone_from", "pages", "run")
+    __slots__ = ("kept", "run")
 
     def __init__(self, run: Any, pages: int) -> None:
         self.run = run
-        self.pages = pages
-        self.gone_from = 0  # a bit for each pretend store
+        self.kept = [pages] * len(FACTORS)  # by each pretend store
 
 
 class _Pretend:
     def __init__(self, number: int) -> None:
-        self.bit = 1 << number
+        self.number = number
         self.factor = FACTORS[number]
         self.used_pages = 0
         self.hit_pages = 0.0
@@ -63,10 +62,16 @@ class Curve:
         self._hit_pages += visit.hit_pages
         self._sampled_pages += len(asked)
         for cohort, pages in Counter(map(self._cohorts.get, asked)).items():
-            for store in self._stores if cohort else ():
-                store.hit_pages += 0 if cohort and cohort.gone_from & store.bit else pages
-        ancestors = self._sample(b"".join([span.digests for span in path]), visit.tree.salt) if visit.ancestor else []
-        self._use(list(dict.fromkeys(ancestors + asked)))
+            if cohort:
+                for store, kept in zip(self._stores, cohort.kept):
+                    store.hit_pages += min(pages, kept)
+        # A head that many requests share has a run of its own.
+        run, salt = self._policy.latest_run, visit.tree.salt
+        shared = [span for span in path if span.run != run]
+        head = dict.fromkeys(self._sample(b"".join([span.digests for span in shared]), salt) if shared else ())
+        ancestors = self._sample(b"".join([span.digests for span in path]), salt) if visit.ancestor else []
+        self._use(list(head), shared[-1].run if shared else None)
+        self._use([key for key in dict.fromkeys(ancestors + asked) if key not in head], run)
         if self._sampled_pages > 2 * _HALF_LIFE_PAGES:
             self._asked_pages, self._hit_pages = self._asked_pages / 2, self._hit_pages / 2
             self._sampled_pages /= 2
@@ -74,7 +79,10 @@ class Curve:
                 store.hit_pages /= 2
 
     def written(self, digests: bytes, salt: int) -> None:
-        self._use([key for key in dict.fromkeys(self._sample(digests, salt)) if key not in self._cohorts])
+        self._use(
+            [key for key in dict.fromkeys(self._sample(digests, salt)) if key not in self._cohorts],
+            self._policy.latest_run,
+        )
 
     def estimate(self) -> list[tuple[float, float]]:
         """(factor, hit rate from 0 to 1) for each of FACTORS. Empty while there is too little traffic."""
@@ -90,6 +98,7 @@ class Curve:
         self._share = share
         self._below = numpy.uint64(int(share * (2**64 - 4096)))
         self._cohorts: OrderedDict[int, _Cohort] = OrderedDict()  # by page, least recent first
+        self._young: deque[_Cohort] = deque()  # those that the policy still protects
         self._stores = [_Pretend(number) for number in range(len(FACTORS))]
         self._asked_pages = self._hit_pages = self._sampled_pages = 0.0
 
@@ -98,33 +107,48 @@ class Curve:
         sampled: list[int] = keys[keys < self._below][:_REMEMBERED_PAGES].tolist()
         return sampled
 
-    def _use(self, keys: list[int]) -> None:
+    def _use(self, keys: list[int], run: Any) -> None:
         if not keys:
             return
-        cohorts, new = self._cohorts, _Cohort(self._policy.latest_run, len(keys))
+        cohorts, new = self._cohorts, _Cohort(run, len(keys))
         left = Counter([cohorts.pop(key, None) for key in keys])
         cohorts.update(dict.fromkeys(keys, new))
         left.update([cohorts.popitem(last=False)[1] for _ in range(len(cohorts) - _REMEMBERED_PAGES)])
-        kind = self._policy.kind_of(new.run)
         for cohort, pages in left.items():
             if cohort:
-                cohort.pages -= pages
+                for store in self._stores:
+                    self._take(store, cohort, pages)
+        self._young.append(new)
+        while self._young and math.isfinite(self._policy.worth(self._young[0].run)[0]):
+            self._graduate()
         for store in self._stores[:-1]:
-            store.used_pages += len(keys) - sum(n for old, n in left.items() if old and not old.gone_from & store.bit)
-            store.by_kind[kind].append(new)
-            store.queued += 1
+            store.used_pages += len(keys)
             self._shrink(store)
 
+    def _graduate(self) -> None:
+        cohort = self._young.popleft()
+        for store in self._stores[:-1]:
+            store.by_kind[self._policy.kind_of(cohort.run)].append(cohort)
+            store.queued += 1
+
+    def _take(self, store: _Pretend, cohort: _Cohort, most_pages: int) -> None:
+        pages = min(most_pages, cohort.kept[store.number])
+        cohort.kept[store.number] -= pages
+        store.used_pages -= pages
+
     def _shrink(self, store: _Pretend) -> None:
-        worth = self._policy.worth
-        while store.used_pages > store.factor * self._capacity_pages * self._share:
+        worth, number = self._policy.worth, store.number
+        while (excess := store.used_pages - store.factor * self._capacity_pages * self._share) > 0:
             ends = [(queue, end) for queue in store.by_kind.values() if queue for end in (0, -1)]
+            if not ends:
+                self._graduate()
+                continue
             queue, end = min(ends, key=lambda choice: worth(choice[0][choice[1]].run))
-            cohort = queue.pop() if end else queue.popleft()
-            cohort.gone_from |= store.bit
-            store.used_pages -= cohort.pages
-            store.queued -= 1
+            self._take(store, queue[end], math.ceil(excess))
+            while queue and not queue[end].kept[number]:
+                del queue[end]
+                store.queued -= 1
         if store.queued > 2 * store.used_pages + 1024:
             for kind, queue in store.by_kind.items():
-                store.by_kind[kind] = deque(cohort for cohort in queue if cohort.pages)
+                store.by_kind[kind] = deque(cohort for cohort in queue if cohort.kept[number])
             store.queued = sum(map(len, store.by_kind.values()))

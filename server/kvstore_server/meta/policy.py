@@ -48,7 +48,7 @@ class Policy(Protocol):
         """Among runs of one kind, the one worth least is the oldest or the newest."""
 
     def worth(self, run: Any) -> tuple[float, ...]:
-        """Orders any runs, lowest to go first. Used when the room must come from one node or namespace."""
+        """Orders any runs, lowest to go first. It starts with infinity while the run is too new to evict."""
 
     def tend(self, capacity_pages: float) -> None:
         """A bounded step of upkeep, off every reply's path. The capacity is infinite while no page's size is known."""

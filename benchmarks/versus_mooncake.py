@@ -1,0 +1,92 @@
+"""kvstore beside Mooncake Store, in one run. docs/performance.md has the method.
+
+python -m benchmarks.versus_mooncake [--passes 5] [--chart docs/speed.svg]
+"""
+
+import argparse
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks import chart
+from benchmarks.stores import MIB, KVStore, Mooncake, Remote, isolate_network, start_mooncake_master
+from tests.support.cluster import Cluster
+
+PAGE_SIZES = {"64 KiB": MIB // 16, "1 MiB": MIB, "4 MiB": 4 * MIB}
+WORKING_BYTES, SEGMENT_BYTES = 1024 * MIB, 1536 * MIB
+STORES = ("kvstore", "Mooncake")
+
+
+def engines(cluster, path):
+    """Each store's writer and reader. On one host Mooncake gets its best case: one client that owns the segment."""
+    cluster.start(SEGMENT_BYTES)
+    _, master = start_mooncake_master(cluster)
+    owner = Remote(cluster, Mooncake, master, SEGMENT_BYTES)
+    return {
+        "kvstore": [Remote(cluster, KVStore, cluster.url, "shm" if path == "Same host" else "tcp") for _ in range(2)],
+        "Mooncake": [owner if path == "Same host" else Remote(cluster, Mooncake, master, 0) for _ in range(2)],
+    }
+
+
+def one_pass(path, writer, reader, page_bytes):
+    """Yields (row, figure)."""
+    writer.clear()
+    put, get = writer.put(page_bytes, WORKING_BYTES), reader.get(page_bytes, WORKING_BYTES)
+    assert put["succeeded"] == get["succeeded"] == 1
+    yield f"{path}, get", get["speed"]
+    yield f"{path}, put", put["speed"]
+    yield f"{path}, lookup and get", get["speed_with_lookup"]
+    yield f"{path}, get: the engine's CPU s a GB", get["cpu_s_a_gb"]
+    if path == "Same host":
+        busy = reader.get_beside_a_busy_thread(page_bytes, min(WORKING_BYTES, 4096 * page_bytes))
+        yield f"{path}, get beside a busy thread", busy["speed"]
+        yield f"{path}, get: share of its speed that the busy thread keeps", busy["thread_speed"]
+    writer.put(page_bytes, SEGMENT_BYTES - WORKING_BYTES, 1 << 20)
+    full = writer.put(page_bytes, WORKING_BYTES // 2, 2 << 20)
+    yield f"{path}, put into a full store", full["speed"]
+    yield f"{path}, put into a full store: share that succeeds", full["succeeded"]
+
+
+def measure(paths, sizes, passes):
+    """Samples by row, column and store. The stores take turns, so that a slow moment of the machine hits both."""
+    samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for path in paths:
+        with Cluster() as cluster:
+            stores = engines(cluster, path)
+            for writer, reader in stores.values():
+                writer.put(4 * MIB, SEGMENT_BYTES * 7 // 8), reader.get(4 * MIB, WORKING_BYTES)  # faults memory in
+            for size in sizes * passes:
+                for store, (writer, reader) in stores.items():
+                    for row, figure in one_pass(path, writer, reader, PAGE_SIZES[size]):
+                        samples[row][size][store].append(figure)
+            if path == paths[0]:
+                for store, (writer, reader) in list(stores.items()) * passes:
+                    writer.clear(), writer.put(64, 64 * 16384)
+                    for count in (128, 1024):
+                        samples["Lookup, ms"][f"{count} keys"][store].append(reader.lookups_ms(count, 16384))
+    return samples
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--passes", type=int, default=5)
+    parser.add_argument("--paths", nargs="+", choices=["Same host", "TCP"], default=["Same host", "TCP"])
+    parser.add_argument("--sizes", nargs="+", choices=PAGE_SIZES, default=list(PAGE_SIZES))
+    parser.add_argument("--chart", type=Path, help="Draw the gets and puts in this SVG file.")
+    options = parser.parse_args()
+    isolate_network()
+    medians = {
+        row: {column: [statistics.median(each[store]) for store in STORES] for column, each in columns.items()}
+        for row, columns in measure(options.paths, options.sizes, options.passes).items()
+    }
+    print("| kvstore / Mooncake (ratio), in GB/s unless said |", " | ".join(options.sizes), "|")
+    for row, columns in medians.items():
+        cells = [f"{ours:.2f} / {theirs:.2f} ({ours / theirs:.2f})" for ours, theirs in columns.values()]
+        print(f"| {row}{'' if list(columns) == options.sizes else f' {list(columns)}'} |", " | ".join(cells), "|")
+    if options.chart:
+        panels = {row: columns for row, columns in medians.items() if row.endswith((", get", ", put"))}
+        options.chart.write_text(chart.paired_bars(panels, STORES, "GB/s"))
+
+
+if __name__ == "__main__":
+    main()
