@@ -31,7 +31,7 @@ def curve(requests, share, _front_share):
     capacity_pages = int(distinct * share / 100)
     estimates = simulate("hit_density", capacity_pages, requests)[1].curve.estimate()
     return ", ".join(
-        f"{100 * rate:.1f} / {simulate('hit_density', int(min(factor * capacity_pages, 2 * distinct)), requests)[0]:.1f}"
+        f"{100 * rate:.1f} / {simulate('hit_density', int(min(factor, 200 / share) * capacity_pages), requests)[0]:.1f}"
         for factor, rate in estimates
         if factor != 1
     )

@@ -145,7 +145,7 @@ class Engine:
             sizes = [page_bytes] * len(batch)
             pages[rows, 0] = pages[rows, -1] = batch if writing else -1
             asked = time.perf_counter()
-            assert writing or store.lookup(keys) == len(keys)
+            assert writing or store.lookup(keys) == len(keys), f"{type(store).__name__} has lost pages"
             cpu_started, started = time.process_time(), time.perf_counter()
             results = (store.put if writing else store.get)(keys, addresses, sizes)
             call_s, lookup_s = call_s + time.perf_counter() - started, lookup_s + started - asked
@@ -166,7 +166,11 @@ class Remote:
 
     def __init__(self, cluster, *arguments):
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        cluster.callback(os.kill, self._process.submit(_start, *arguments).result(), signal.SIGKILL)
+        self._pid = self._process.submit(_start, *arguments).result()
+        cluster.callback(self._end)
+
+    def _end(self):
+        os.kill(self._pid, signal.SIGKILL)
 
     def __getattr__(self, name):
         return lambda *arguments: self._process.submit(_call, name, *arguments).result()

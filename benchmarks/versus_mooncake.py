@@ -4,6 +4,7 @@ python -m benchmarks.versus_mooncake [--passes 5] [--chart docs/speed.svg]
 """
 
 import argparse
+import math
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -31,8 +32,10 @@ def engines(cluster, path):
 def one_pass(path, writer, reader, page_bytes):
     """Yields (row, figure)."""
     writer.clear()
-    put, get = writer.put(page_bytes, WORKING_BYTES), reader.get(page_bytes, WORKING_BYTES)
-    assert put["succeeded"] == get["succeeded"] == 1
+    put = writer.put(page_bytes, WORKING_BYTES)
+    assert put["succeeded"] == 1, put
+    get = reader.get(page_bytes, WORKING_BYTES)
+    assert get["succeeded"] == 1, get
     yield f"{path}, get", get["speed"]
     yield f"{path}, put", put["speed"]
     yield f"{path}, lookup and get", get["speed_with_lookup"]
@@ -54,7 +57,7 @@ def measure(paths, sizes, passes):
         with Cluster() as cluster:
             stores = engines(cluster, path)
             for writer, reader in stores.values():
-                writer.put(4 * MIB, SEGMENT_BYTES * 7 // 8), reader.get(4 * MIB, WORKING_BYTES)  # faults memory in
+                list(one_pass(path, writer, reader, 4 * MIB))  # Untimed: it faults memory in.
             for size in sizes * passes:
                 for store, (writer, reader) in stores.items():
                     for row, figure in one_pass(path, writer, reader, PAGE_SIZES[size]):
@@ -81,7 +84,7 @@ def main():
     }
     print("| kvstore / Mooncake (ratio), in GB/s unless said |", " | ".join(options.sizes), "|")
     for row, columns in medians.items():
-        cells = [f"{ours:.2f} / {theirs:.2f} ({ours / theirs:.2f})" for ours, theirs in columns.values()]
+        cells = [f"{ours:.2f} / {theirs:.2f} ({ours / theirs if theirs else math.inf:.2f})" for ours, theirs in columns.values()]
         print(f"| {row}{'' if list(columns) == options.sizes else f' {list(columns)}'} |", " | ".join(cells), "|")
     if options.chart:
         panels = {row: columns for row, columns in medians.items() if row.endswith((", get", ", put"))}
