@@ -84,7 +84,10 @@ def main():
     }
     print("| kvstore / Mooncake (ratio), in GB/s unless said |", " | ".join(options.sizes), "|")
     for row, columns in medians.items():
-        cells = [f"{ours:.2f} / {theirs:.2f} ({ours / theirs if theirs else math.inf:.2f})" for ours, theirs in columns.values()]
+        cells = [
+            f"{ours:.2f} / {theirs:.2f} ({ours / theirs if theirs else math.inf:.2f})"
+            for ours, theirs in columns.values()
+        ]
         print(f"| {row}{'' if list(columns) == options.sizes else f' {list(columns)}'} |", " | ".join(cells), "|")
     if options.chart:
         panels = {row: columns for row, columns in medians.items() if row.endswith((", get", ", put"))}

@@ -1,5 +1,6 @@
 """A lane: the pages of one part that go to or come from one node, in one request."""
 
+import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from kvstore_proto.limits import MAX_LANE_PAGES, most_reserved_bytes
 from kvstore_proto.wire import Status
 
 _MAX_LANES_AT_ONCE = 32  # Each takes a connection and a thread.
+_MIN_STREAM_BYTES = 16 << 20
 _IS_DONE = bytes(status in (Status.OK, Status.PRESENT) for status in range(256))
 
 
@@ -87,26 +89,40 @@ def lanes_for(namespace: bytes, routed: Iterable[tuple[Peer, int, Stretch]]) -> 
     return [Lane(peer, namespace, epoch, stretches) for (peer, epoch, _), stretches in grouped.items()]
 
 
-def waves(lanes: Sequence[Lane], writing: bool) -> Iterator[list[Lane]]:
-    """Lanes to run side by side. One that is too large for a request is cut, and its pieces go in turn."""
-    for row in zip_longest(*(_cut(lane, writing) for lane in lanes)):
+def waves(lanes: Sequence[Lane], writing: bool, streams: int = 1) -> Iterator[list[Lane]]:
+    """Lanes to run side by side. One that is too large for a request is cut, and its pieces go in turn.
+
+    One TCP connection is bound by one core at each end, so fewer lanes than `streams` are spread over several each.
+    """
+    for row in zip_longest(*(_cut(lane, _most_bytes(lane) if writing else math.inf) for lane in lanes)):
         wave = [lane for lane in row if lane]
+        wave = [stream for lane in wave for stream in _spread(lane, streams // len(wave))]
         for start in range(0, len(wave), _MAX_LANES_AT_ONCE):
             yield wave[start : start + _MAX_LANES_AT_ONCE]
 
 
-def _cut(lane: Lane, writing: bool) -> list[Lane]:
+def _most_bytes(lane: Lane) -> int:
+    return most_reserved_bytes(lane.peer.info.capacity_bytes)
+
+
+def _spread(lane: Lane, streams: int) -> list[Lane]:
+    if lane.peer.path != "tcp" or (streams := min(streams, sum(lane.page_sizes) // _MIN_STREAM_BYTES)) < 2:
+        return [lane]
+    return _cut(lane, math.inf, -(-len(lane.page_sizes) // streams))
+
+
+def _cut(lane: Lane, most_bytes: float, most_pages: int = MAX_LANE_PAGES) -> list[Lane]:
     sizes = lane.page_sizes
-    most_bytes = most_reserved_bytes(lane.peer.info.capacity_bytes) if writing else None
-    if len(sizes) <= MAX_LANE_PAGES and (most_bytes is None or sum(wire.footprints(sizes)) <= most_bytes):
+    if len(sizes) <= most_pages and (most_bytes == math.inf or sum(wire.footprints(sizes)) <= most_bytes):
         return [lane]
     pieces: list[list[Stretch]] = [[]]
     pages = size_bytes = 0
     for job, start, stop in lane.stretches:
         for page in range(start, stop):
             footprint = wire.footprint(job.page_sizes[page])
-            if pages and (pages == MAX_LANE_PAGES or (most_bytes is not None and size_bytes + footprint > most_bytes)):
-                pieces[-1].append(Stretch(job, start, page))
+            if pages and (pages == most_pages or size_bytes + footprint > most_bytes):
+                if page > start:
+                    pieces[-1].append(Stretch(job, start, page))
                 pieces.append([])
                 start, pages, size_bytes = page, 0, 0
             pages, size_bytes = pages + 1, size_bytes + footprint

@@ -44,7 +44,7 @@ class Transfer:
     def read(self, lanes: Sequence[Lane], **fields: object) -> list[Lane]:
         """Returns the lanes as they were run, which may be smaller than they came."""
         ran = []
-        for wave in waves(lanes, writing=False):
+        for wave in waves(lanes, writing=False, streams=self._threads):
             stagings, direct = [], []
             for lane, link in self._borrow(wave):
                 if staging := self._start_staging(lane, link):
@@ -59,7 +59,7 @@ class Transfer:
 
     def write(self, lanes: Sequence[Lane], **fields: object) -> list[Lane]:
         ran = []
-        for wave in waves(lanes, writing=True):
+        for wave in waves(lanes, writing=True, streams=self._threads):
             requests = [
                 (lane, link, lane.request("write", parents=lane.parents, segment=_nearest_segment(lane), **fields))
                 for lane, link in self._borrow(wave)

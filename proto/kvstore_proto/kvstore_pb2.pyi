@@ -191,20 +191,18 @@ class Write(_message.Message):
     def __init__(self, part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
 
 class Place(_message.Message):
-    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes", "local_only")
+    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     WRITES_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     LOCAL_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
-    LOCAL_ONLY_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     writes: _containers.RepeatedCompositeFieldContainer[Write]
     parent: bytes
     local_nodes: _containers.RepeatedScalarFieldContainer[int]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
-    local_only: bool
-    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., local_only: bool = ...) -> None: ...
+    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Placed(_message.Message):
     __slots__ = ("epoch", "holders", "ticket")

@@ -187,7 +187,7 @@ class Model:
         for number, member in store.members.by_number.items():
             assert (member.used_bytes, member.parts) == (by_node[number, "bytes"], by_node[number, "parts"])
             assert member.used_bytes <= member.capacity_bytes
-            assert member.promised_bytes >= 0
+            assert member.room_bytes <= member.capacity_bytes - member.used_bytes
             assert all(span.digests and number in span.node_numbers for span in member.spans)
         connected = {node.member.number for node in self.nodes}
         current = {key: at for key, at in listed.items() if at[0] in connected and key[1] == store.epochs.of(key[0])}

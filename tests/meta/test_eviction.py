@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from tests.meta.model import MODEL, PAGE_BYTES, Model, chain
 from tests.support import workloads
 from tests.support.workloads import behind_engines, distinct_pages, simulate
 
@@ -33,3 +34,12 @@ def test_the_curve_is_within_three_points_of_a_replay_at_each_size():
     assert [factor for factor, _ in estimates] == [0.5, 1, 2, 4, math.inf]
     for factor, rate in estimates:
         assert 100 * rate == pytest.approx(simulate("hit_density", int(min(factor, 50) * 1000), requests)[0], abs=3)
+
+
+def test_a_conversation_keeps_its_history_when_a_puts_pieces_arrive_tail_first():
+    model, pages = Model("hit_density", [1000 * PAGE_BYTES]), chain("chat", 60)
+    for start in (0, 20, 40):
+        assert model.lookup(pages[: start + 20]) == start
+        model.put(pages[start + 10 : start + 20], pages[start + 9])
+        model.put(pages[start : start + 10], pages[start - 1] if start else b"")
+    assert model.store.trees[MODEL].span_of(pages[-1]).run.turn == 2

@@ -58,7 +58,7 @@ class History:
         choices = pick.choice([[512], [1, 64, 700, 3000], [100, 100, 30_000]])
         sizes = pick.choices(choices, k=len(pages))
         writer = pick.choice([{}, {}, {"local_nodes": [self.node().info.incarnation]}])
-        writer |= pick.choice([{}, {}, {}, {"local_only": True}, {"avoided_nodes": [self.node().info.incarnation]}])
+        writer |= pick.choice([{}, {}, {}, {"avoided_nodes": [self.node().info.incarnation]}])
         before = [self.model.expected_holders(pages, namespace, part) for part in parts]
         holders = self.model.place(pages, parent, sizes, namespace, parts, **writer)
         for numbers, expected in zip(holders, before):
@@ -116,7 +116,8 @@ class History:
         model.wait(31)
         model.tidy()
         model.check()
-        assert not any(member.promised_bytes for member in model.store.members.by_number.values())
+        members = model.store.members.by_number.values()
+        assert all(member.room_bytes == member.capacity_bytes - member.used_bytes for member in members)
         assert len(model.store.members.by_number) == len(model.nodes)
         assert sum(tree.used_bytes for name, tree in model.store.trees.items() if name == LIMITED) <= QUOTA_BYTES
         for node in model.nodes:

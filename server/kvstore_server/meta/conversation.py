@@ -15,6 +15,8 @@ from kvstore_server.meta.leader import Leader
 from kvstore_server.meta.members import Member
 from kvstore_server.meta.service import Service
 
+_ROUTINE = ("heartbeat", "usage", "list_nodes")  # Thousands come each second, and leave nothing to tidy.
+
 
 class Carrier(Protocol):
     def send(self, reply: pb.Reply) -> None: ...
@@ -52,7 +54,8 @@ class Conversation:
                 raise UnavailableError("it is no longer the leader")
             else:
                 self._serve(self._leader, request, time.monotonic())
-                self._leader.after_request()
+                if request.WhichOneof("kind") not in _ROUTINE:
+                    self._leader.after_request()
         except DecodeError:
             self.refuse(RefusedError("a message is malformed"))
         except KVStoreError as error:

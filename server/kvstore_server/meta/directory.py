@@ -133,6 +133,8 @@ class Directory:
         for digest, orphans in tree.awaited(span):
             for orphan in orphans:
                 self._link(orphan, digest)
+                if orphan.parent and not backlog:
+                    self._policy.adopted(orphan)
         if span.is_leaf:
             self._policy.exposed(span)
 
@@ -209,6 +211,7 @@ class Directory:
     def _account(self, member: Member, tree: Tree, parts: int, size_bytes: int) -> None:
         member.parts += parts
         member.used_bytes += size_bytes
+        member.room_bytes -= size_bytes
         tree.used_bytes += size_bytes
         self.used_bytes += size_bytes
 

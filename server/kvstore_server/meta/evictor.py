@@ -32,8 +32,8 @@ class Evictor:
         return True
 
     def free_on(self, members: Collection[Member], shortfall: Shortfall, now: float) -> None:
-        numbers = {member.number for member in members}
-        everywhere = len(numbers) == len(self._directory.members.by_number)
+        everywhere = len(members) == len(self._directory.members.by_number)
+        numbers = set() if everywhere else {member.number for member in members}
         while shortfall() > 0 and (span := self._policy.victim()):
             if not everywhere and numbers.isdisjoint(span.node_numbers):
                 fullest = max(members, key=lambda member: member.used_bytes)

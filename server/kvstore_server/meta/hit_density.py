@@ -15,6 +15,7 @@ from kvstore_server.meta.landmarks import Landmarks
 from kvstore_server.meta.policy import Visit
 from kvstore_server.meta.reuse import Reuse, Run
 from kvstore_server.meta.span import Span
+from kvstore_server.meta.tree import lineage
 
 _TURN_KINDS, _SIZE_KINDS = 4, 3
 _SHARED = _TURN_KINDS * _SIZE_KINDS  # a prefix that many requests branch from, such as a system prompt
@@ -103,6 +104,28 @@ class HitDensity:
             return
         span.run = self.latest_run = run
         self._landmarks.mark_tail(span.digests, run)
+
+    def adopted(self, span: Span) -> None:
+        """It was taken for the start of a new conversation, and now turns out to go on from its parent."""
+        stray: Run = span.run
+        if (
+            span.asked
+            or not stray.is_young
+            or stray.turn
+            or stray.kind == _SHARED
+            or (span.parent and span.parent.run is stray)
+        ):
+            return
+        self._reuse.unwatch(stray)
+        self._young_pages -= stray.pages
+        self._new_pages -= stray.pages
+        stray.pages = 0
+        following: Span | None = span
+        while following:
+            self.written([*lineage(following)][::-1])
+            if following.is_leaf:
+                self.exposed(following)
+            following = next((child for child in following.children or () if child.run is stray), None)
 
     def recovered(self, span: Span) -> None:
         span.run = self._recovered

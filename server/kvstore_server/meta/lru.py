@@ -30,6 +30,9 @@ class Lru:
 
     written = used
 
+    def adopted(self, span: Span) -> None:
+        pass
+
     def recovered(self, span: Span) -> None:
         self.used([span])
 

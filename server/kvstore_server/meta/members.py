@@ -21,19 +21,14 @@ class Member:
         self.incarnation = info.incarnation
         self.capacity_bytes = info.capacity_bytes
         self.used_bytes = self.parts = self.copy_bytes = 0
-        self.promised_bytes = 0  # set aside for writes that are on their way
+        self.room_bytes = info.capacity_bytes  # neither used nor set aside for writes that are on their way
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.heard_at = now
         self.sequence = 0  # of the last report applied
         self.latest_epoch = 0
         self.synced = False
-        self.filling = False  # it joined a full cluster, and is still much emptier than the rest
         self.drops: list[pb.Drop] = []  # chosen and not yet sent
         self.counts: Counter[str] = Counter()  # the ledger's
-
-    @property
-    def room_bytes(self) -> int:
-        return self.capacity_bytes - self.used_bytes - self.promised_bytes
 
 
 class Members:
@@ -44,10 +39,24 @@ class Members:
         # Random, so that a client cannot mistake a restarted service's roster for the one it has.
         self.roster_version = random.SystemRandom().getrandbits(62) + 1
         self._roster = pb.Roster()
+        self._writable: list[Member] | None = None
         self._free_numbers = deque(islice(node_numbers(), 2 * MAX_NODES))
 
     def live(self) -> Iterator[Member]:
         return (member for member in self.connected.values() if member.number not in self.absent)
+
+    def writable(self) -> list[Member]:
+        """The live ones that have reported all that they hold. It is the same list until that changes."""
+        if self._writable is None:
+            self._writable = [member for member in self.live() if member.synced]
+        return self._writable
+
+    def note_synced(self, member: Member) -> None:
+        member.synced, self._writable = True, None
+
+    def note_absent(self, member: Member, is_absent: bool) -> None:
+        (self.absent.add if is_absent else self.absent.remove)(member.number)
+        self._writable = None
 
     def is_connected(self, member: Member) -> bool:
         return self.connected.get(member.incarnation) is member
@@ -62,7 +71,7 @@ class Members:
 
     def lose(self, member: Member) -> None:
         del self.connected[member.incarnation]
-        self.absent.add(member.number)
+        self.note_absent(member, True)
         self.roster_version += 1
 
     def forget(self, member: Member) -> None:

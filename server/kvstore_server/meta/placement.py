@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from itertools import accumulate, count
+from operator import attrgetter
 from typing import NamedTuple
 
 from kvstore_proto.holders import NOBODY, held_by
@@ -18,6 +19,8 @@ _MAX_PROMISES = 65536
 _PROMISE_GRACE_S = 0.5
 # A node that joined a full cluster stops counting as a newcomer when it is this full.
 _FILLED = 0.9
+# With hundreds of nodes, a scan in Python would cost more than all the rest of a put.
+_ROOM, _CAPACITY = attrgetter("room_bytes"), attrgetter("capacity_bytes")
 
 
 class Writer(NamedTuple):
@@ -25,7 +28,6 @@ class Writer(NamedTuple):
 
     local: Collection[int] = ()
     avoided: Collection[int] = ()
-    local_only: bool = False
 
 
 class _Promise(NamedTuple):
@@ -35,6 +37,7 @@ class _Promise(NamedTuple):
 
 class Placement:
     def __init__(self, members: Members, evictor: Evictor) -> None:
+        self.newcomers: set[Member] = set()  # joined a full cluster, and are still much emptier than the rest
         self._members = members
         self._evictor = evictor
         self._tickets = count(members.roster_version)  # unlike those of the service before this one
@@ -45,12 +48,14 @@ class Placement:
         """A holder for each size, and the ticket. Only what no node could ever hold beside the rest gets none."""
         ticket = next(self._tickets)
         candidates = self._candidates(writer, ticket, sum(sizes))
-        largest = max((member.capacity_bytes for member in candidates), default=0)
+        smallest = min(map(_CAPACITY, candidates), default=0)
         taken: dict[Member, int] = {}
         ends = list(accumulate(sizes))
         holders, at = [], 0
         while at < len(sizes):
-            able = [member for member in candidates if member.capacity_bytes - taken.get(member, 0) >= sizes[at]]
+            able = candidates
+            if ends[at] > smallest:
+                able = [member for member in able if member.capacity_bytes - taken.get(member, 0) >= sizes[at]]
             if not able:
                 holders.append(held_by(NOBODY, 1))
                 at += 1
@@ -58,18 +63,18 @@ class Placement:
             placed_bytes = ends[at] - sizes[at]
             member = self._with_room(able, sizes[at], last_page, writer)
             if member is None:
-                wanted_bytes = sum(size for size in sizes[at:] if size <= largest)
+                wanted_bytes = sum(filter(max(map(_CAPACITY, candidates)).__ge__, sizes[at:]))
                 self._make_room(able, sizes[at], wanted_bytes, now)
                 member = self._with_room(able, sizes[at], last_page, writer)
             if member:
                 room_bytes = member.room_bytes
             else:
                 # All the room is promised to other writers. The node will ask for more once they are done.
-                member = max(able, key=lambda member: member.room_bytes)
+                member = max(able, key=_ROOM)
                 room_bytes = member.capacity_bytes - taken.get(member, 0)
             stop = bisect_right(ends, placed_bytes + room_bytes)
             size_bytes = ends[stop - 1] - placed_bytes
-            member.promised_bytes += size_bytes
+            member.room_bytes -= size_bytes
             taken[member] = taken.get(member, 0) + size_bytes
             holders.append(held_by(member.number, stop - at))
             at = stop
@@ -83,7 +88,7 @@ class Placement:
         if promise is None or member not in promise.size_bytes:
             return
         size_bytes = min(size_bytes, promise.size_bytes[member])
-        member.promised_bytes -= size_bytes
+        member.room_bytes += size_bytes
         promise.size_bytes[member] -= size_bytes
         if not any(promise.size_bytes.values()):
             del self._promises[ticket]
@@ -93,33 +98,36 @@ class Placement:
             self._withdraw(ticket)
 
     def _candidates(self, writer: Writer, ticket: int, size_bytes: int) -> list[Member]:
-        members = [
+        members = self._members.writable()
+        if writer.avoided:
+            members = [member for member in members if member.incarnation not in writer.avoided]
+        self.newcomers = {
             member
-            for member in self._members.live()
-            if member.synced
-            and member.incarnation not in writer.avoided
-            and (not writer.local_only or member.incarnation in writer.local)
-        ]
-        for member in members:
-            if member.filling and member.used_bytes > _FILLED * member.capacity_bytes:
-                member.filling = False
+            for member in self.newcomers
+            if self._members.is_connected(member) and member.used_bytes <= _FILLED * member.capacity_bytes
+        }
         # Newcomers have the only free room, and would get every write. They sit out one write in two.
-        settled = [member for member in members if not member.filling or member.incarnation in writer.local]
-        has_turn = ticket % 2 and sum(member.capacity_bytes for member in settled) >= 2 * size_bytes
-        return settled if has_turn else members
+        if self.newcomers and ticket % 2:
+            settled = [
+                member for member in members if member not in self.newcomers or member.incarnation in writer.local
+            ]
+            if sum(map(_CAPACITY, settled)) >= 2 * size_bytes:
+                return settled
+        return members
 
     def _with_room(self, able: Sequence[Member], size_bytes: int, last_page: bytes, writer: Writer) -> Member | None:
         """Where this write's siblings went, else the writer's host, else the most room, which eviction left there."""
-        roomy = [member for member in able if member.room_bytes >= size_bytes]
-        if (with_siblings := self._recent.get(last_page)) in roomy:
-            return with_siblings
-        local = [member for member in roomy if member.incarnation in writer.local]
-        return max(local or roomy, key=lambda member: member.room_bytes, default=None)
+        local = [member for incarnation in writer.local if (member := self._members.connected.get(incarnation))]
+        for member in (self._recent.get(last_page), *sorted(local, key=_ROOM, reverse=True)):
+            if member and member.room_bytes >= size_bytes and member in able:
+                return member
+        roomiest = max(able, key=_ROOM)
+        return roomiest if roomiest.room_bytes >= size_bytes else None
 
     def _make_room(self, able: Sequence[Member], first_bytes: int, wanted_bytes: int, now: float) -> None:
         def shortfall() -> int:
-            rooms = [member.room_bytes for member in able]
-            return max(first_bytes - max(rooms), wanted_bytes - sum(room for room in rooms if room > 0))
+            rooms: list[int] = list(filter((0).__lt__, map(_ROOM, able))) or [max(map(_ROOM, able))]
+            return max(first_bytes - max(rooms), wanted_bytes - max(sum(rooms), 0))
 
         self._evictor.free_on(able, shortfall, now)
 
@@ -133,4 +141,4 @@ class Placement:
 
     def _withdraw(self, ticket: int) -> None:
         for member, size_bytes in self._promises.pop(ticket).size_bytes.items():
-            member.promised_bytes -= size_bytes
+            member.room_bytes += size_bytes

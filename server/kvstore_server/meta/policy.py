@@ -35,6 +35,9 @@ class Policy(Protocol):
     def written(self, path: Sequence[Span]) -> None:
         """The last span of the path is new, and has its first part."""
 
+    def adopted(self, span: Span) -> None:
+        """Its parent has just been written: the pieces of one put can arrive in any order."""
+
     def recovered(self, span: Span) -> None:
         """A node's full report brought this span. Its parent may come later."""
 

@@ -44,6 +44,10 @@ class Reuse:
         self._entered[run.kind][0] += run.waiting
         self._by_age[0].append(run)
 
+    def unwatch(self, run: Run) -> None:
+        self._entered[run.kind][0] = max(self._entered[run.kind][0] - run.waiting, 0)
+        run.waiting = 0
+
     def returned(self, run: Run, pages: int) -> None:
         pages = min(pages, run.waiting)
         if pages > 0:

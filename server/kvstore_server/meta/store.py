@@ -106,7 +106,7 @@ class Store:
             stretches_by_write.append(found)
 
         self._enforce_quota(tree, sum(missing), now)
-        writer = Writer(set(request.local_nodes), set(request.avoided_nodes), request.local_only)
+        writer = Writer(set(request.local_nodes), set(request.avoided_nodes))
         chosen, ticket = self._placement.place(missing, longest[-DIGEST_BYTES:], writer, now)
         holders, at = [], 0
         for found in stretches_by_write:
@@ -136,7 +136,8 @@ class Store:
             self.lose(former, now)
         member = self.members.join(request.node, now)
         evicted_at = self._evictor.evicted_at
-        member.filling = evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S
+        if evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S:
+            self._placement.newcomers.add(member)
         self._capacity_bytes += member.capacity_bytes
         self.ledger.ghosts.doubts_the_past |= request.has_dropped and member.incarnation not in self._ever_joined
         self._ever_joined.append(member.incarnation)
@@ -153,7 +154,8 @@ class Store:
         validation.check_report(report)
         member.sequence = report.sequence
         member.latest_epoch = max(member.latest_epoch, report.latest_epoch)
-        member.synced |= report.synced
+        if report.synced:
+            self.members.note_synced(member)
         for parts in report.damaged:
             if tree := self._current_tree(parts, now):
                 self.directory.discard(member, tree, tree.part_number(parts.part), parts.digests, Reason.CORRUPT, now)
@@ -167,7 +169,7 @@ class Store:
             raise UnavailableError("this node was given up for lost; register again")
         member.heard_at = now
         if member.number in self.members.absent:
-            self.members.absent.remove(member.number)
+            self.members.note_absent(member, False)
             self.ledger.node_event("node_returned", member, now)
 
     def lose(self, member: Member, now: float) -> None:
@@ -191,7 +193,7 @@ class Store:
             if now - member.heard_at > LOST_AFTER_S:
                 self.lose(member, now)
             elif now - member.heard_at > SILENT_AFTER_S and member.number not in self.members.absent:
-                self.members.absent.add(member.number)
+                self.members.note_absent(member, True)
                 self.ledger.node_event("node_silent", member, now)
         self._placement.expire(now)
         for tree in self.trees.values() if self._room.quota_bytes else ():
