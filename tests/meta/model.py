@@ -186,7 +186,7 @@ class Model:
         assert store.directory.used_bytes == sum(size for _, size in listed.values())
         for number, member in store.members.by_number.items():
             assert (member.used_bytes, member.parts) == (by_node[number, "bytes"], by_node[number, "parts"])
-            assert member.used_bytes <= member.capacity_bytes
+            assert member.used_bytes <= member.capacity_bytes or store.chores  # A clear is counted bit by bit.
             assert member.room_bytes <= member.capacity_bytes - member.used_bytes
             assert all(span.digests and number in span.node_numbers for span in member.spans)
         connected = {node.member.number for node in self.nodes}

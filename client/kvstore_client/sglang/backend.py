@@ -203,9 +203,9 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             outcomes = self._session.write(namespace, batches, write_after)
         (self._writes if writing else self._reads).add(batches, outcomes, started_s)
 
-        flat = itertools.chain.from_iterable(outcomes)
+        flags, at = b"".join(outcomes), 0
         for transfer, host, pages, runs in moves:
-            by_slice = [bytes(itertools.islice(flat, len(pages))) for _ in runs]
+            by_slice = [flags[at : (at := at + len(pages))] for _ in runs]
             done = list(map(bool, _in_all(by_slice, len(pages))))
             if not writing:
                 host.land(pages, runs, done)

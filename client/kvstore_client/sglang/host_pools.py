@@ -51,10 +51,11 @@ class HostPool:
         """The page numbers of SGLang's `host_indices`. Checked, because they become raw addresses."""
         span = self.slots_per_page
         # Through numpy, since each torch operator lets go of the GIL, and getting it back can take 5 ms.
-        all_slots = slots.numpy(force=True)
+        all_slots = slots.numpy(force=not slots.is_cpu)
         first_slots = all_slots[::span].tolist()
-        pages = [slot // span for slot in first_slots if slot % span == 0]
-        if len(all_slots) != count * span or len(pages) != count or min(pages) < 0 or max(pages) >= self.page_count:
+        pages = [slot // span for slot in first_slots]
+        is_whole = len(all_slots) == count * span and sum(first_slots) == span * sum(pages)
+        if not is_whole or min(pages) < 0 or max(pages) >= self.page_count:
             raise ValueError(f"{len(all_slots)} slots are not {count} whole pages of {span} inside the pool")
         return pages
 
@@ -91,12 +92,12 @@ class AddressedPool(HostPool):
         self.slices = slices if pieces else 0
         self.piece_sizes = [piece.size_bytes for piece in pieces[:count]]
         self._sizes = array("Q", self.piece_sizes)
-        self._slices = [[piece[:2] for piece in pieces[i * count : (i + 1) * count]] for i in range(self.slices)]
+        self._slices = [pieces[i * count : (i + 1) * count] for i in range(self.slices)]
 
     def sources(self, pages: list[int]) -> list[Runs]:
         sizes = self._sizes * len(pages)
         return [
-            Runs(array("Q", [first + page * stride for page in pages for first, stride in pieces]), sizes)
+            Runs(array("Q", [first + page * stride for page in pages for first, stride, _ in pieces]), sizes)
             for pieces in self._slices
         ]
 

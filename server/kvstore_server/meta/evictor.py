@@ -34,17 +34,18 @@ class Evictor:
     def free_on(self, members: Collection[Member], shortfall: Shortfall, now: float) -> None:
         everywhere = len(members) == len(self._directory.members.by_number)
         numbers = set() if everywhere else {member.number for member in members}
-        while shortfall() > 0 and (span := self._policy.victim()):
+        size_bytes = shortfall()
+        while size_bytes > 0 and (span := self._policy.victim()):
             if not everywhere and numbers.isdisjoint(span.node_numbers):
                 fullest = max(members, key=lambda member: member.used_bytes)
                 if not fullest.used_bytes:
                     return
                 span = self._coldest_sampled(fullest.spans)
-            self._evict_with_descendants(span, shortfall, now)
+            size_bytes = self._evict_with_descendants(span, size_bytes, shortfall, now)
 
     def free_in(self, tree: Tree, shortfall: Shortfall, now: float) -> None:
-        while shortfall() > 0 and tree.spans:
-            self._evict_with_descendants(self._coldest_sampled(tree.spans), shortfall, now)
+        while (size_bytes := shortfall()) > 0 and tree.spans:
+            self._evict_with_descendants(self._coldest_sampled(tree.spans), size_bytes, shortfall, now)
 
     def _coldest_sampled(self, spans: "OrderedDict[Span, None]") -> Span:
         sample = list(islice(spans, _SAMPLED_SPANS))
@@ -55,9 +56,12 @@ class Evictor:
             spans.move_to_end(span)
         return sample[0]
 
-    def _evict_with_descendants(self, span: Span, shortfall: Shortfall, now: float) -> None:
-        while span.digests and (size_bytes := shortfall()) > 0:
+    def _evict_with_descendants(self, span: Span, size_bytes: int, shortfall: Shortfall, now: float) -> int:
+        """Returns the bytes still to be freed."""
+        while span.digests and size_bytes > 0:
             self._evict(leaf_under(span), size_bytes, now)
+            size_bytes = shortfall()
+        return size_bytes
 
     def _evict(self, leaf: Span, size_bytes: int, now: float) -> None:
         self.evicted_at = now

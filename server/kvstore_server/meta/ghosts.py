@@ -12,10 +12,10 @@ from kvstore_server.meta.reasons import Reason
 
 _WAYS = 8  # entries in a bucket, of which the oldest gives way
 _MIN_BUCKETS = 1 << 15
-_ENTRIES_A_STORED_PAGE = 3
+_ENTRIES_A_STORED_PAGE = 2
 _FILTER_BYTES_A_BUCKET = 32
 _FILTER_BITS_A_PAGE = 16  # Then a page that was never here is taken for forgotten at most 3 times in 100.
-_PENDING_BYTES = 1 << 16
+_PENDING_BYTES, _MAX_PENDING = 1 << 14, 64  # Departures go in together, since each call of numpy is slow.
 _REASONS = list(Reason)
 # An entry is a page's fingerprint above these bits, and below them the second at which it left, then the reason.
 _NOTE_BITS, _REASON_BITS = 32, 3
@@ -41,18 +41,19 @@ class Ghosts:
     def add(self, digests: bytes, salt: int, reason: Reason, now: float) -> None:
         self._pending.append((digests, salt, int(now - self._started_at) << _REASON_BITS | _REASONS.index(reason)))
         self._pending_bytes += len(digests)
-        if self._pending_bytes > _PENDING_BYTES:
+        if self._pending_bytes > _PENDING_BYTES or len(self._pending) > _MAX_PENDING:
             self._flush(now)
 
-    def find(self, digest: bytes, salt: int, now: float) -> Departure | None:
-        self._flush(now)
+    def find(self, digest: bytes, salt: int) -> Departure | None:
+        for digests, its_salt, note in reversed(self._pending):
+            if its_salt == salt and digest in digests:
+                return self._departure(note)
         low, high = int.from_bytes(digest[:8], "little") ^ salt, int.from_bytes(digest[8:], "little") ^ salt
         bucket = low % len(self._table)
         entries, oldest = self._table[bucket].tolist(), int(self._next_way[bucket])
         for entry in reversed(entries[oldest:] + entries[:oldest]):
             if entry and entry >> _NOTE_BITS == high >> _NOTE_BITS:
-                seconds, reason = divmod(entry % (1 << _NOTE_BITS), 1 << _REASON_BITS)
-                return Departure(_REASONS[reason], self._started_at + seconds)
+                return self._departure(entry % (1 << _NOTE_BITS))
         for bits in self._filters:
             if all(bits[(key >> 3) % len(bits)] >> (key & 7) & 1 for key in (low, high)):
                 return Departure(Reason.FORGOTTEN, None)
@@ -65,9 +66,11 @@ class Ghosts:
             self._filters = [numpy.tile(bits, 2) for bits in self._filters]
             self._filter_pages *= 2
 
+    def _departure(self, note: int) -> Departure:
+        seconds, reason = divmod(note, 1 << _REASON_BITS)
+        return Departure(_REASONS[reason], self._started_at + seconds)
+
     def _flush(self, now: float) -> None:
-        if not self._pending:
-            return
         digests, salts, notes = zip(*self._pending)
         self._pending, self._pending_bytes = [], 0
         counts = [len(some) // 16 for some in digests]

@@ -72,7 +72,7 @@ class Ledger:
         # A rank that found more than its siblings asks again for their shorter prefix, which gains nothing.
         if before and (missed_pages >= before.missed_pages or last_page != before.last_page):
             return False
-        reason = self.why_missing(tree, visit.digests, visit.hit_pages, parts, now).reason
+        reason = self.why_missing(tree, visit.digests, visit.hit_pages, parts).reason
         if before:
             reason, gained_pages = before.reason, before.missed_pages - missed_pages
             counts = {"found_pages": gained_pages, f"refound_{reason.value}": gained_pages}
@@ -88,12 +88,12 @@ class Ledger:
                 self._requests.popitem(last=False)
         return before is None
 
-    def why_missing(self, tree: Tree, digests: bytes, page: int, parts: Sequence[int], now: float) -> Departure:
+    def why_missing(self, tree: Tree, digests: bytes, page: int, parts: Sequence[int]) -> Departure:
         """Why that page of the ones asked is not usable, given that those before it are."""
         digest = slice_digests(digests, page, page + 1)
         if not digest:
             return Departure(Reason.NEVER_WRITTEN, None)
-        departure = self.ghosts.find(digest, tree.salt, now)
+        departure = self.ghosts.find(digest, tree.salt)
         if holders := tree.holders_of_page(digest):
             needed = {sibling for part in parts for sibling in tree.siblings(part)}
             for number in (holders[part] for part in needed & holders.keys()):

@@ -46,7 +46,7 @@ def _guess_wanted(tree: Tree, matches: Sequence[Match]) -> tuple[list[int], list
 
 
 def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int], now: float) -> dict[str, Any]:
-    reason, at = store.ledger.why_missing(tree, digests, page, wanted, now)
+    reason, at = store.ledger.why_missing(tree, digests, page, wanted)
     digest = slice_digests(digests, page, page + 1)
     holders = tree.holders_of_page(digest)
     stop: dict[str, Any] = {
