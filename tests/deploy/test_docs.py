@@ -1,0 +1,62 @@
+"""The docs' commands run, their links lead somewhere, and the messages that they quote exist."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from kvstore_client.parts import Batch, Namespace, Part
+from kvstore_client.session import Session
+from tests.support.cluster import run_program
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TEXT = "\n".join(page.read_text() for page in PAGES)
+LINES = [line for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S) for line in block.replace("\\\n", "").splitlines()]
+COMMANDS = [shlex.split(line, comments=True) for line in LINES if line.startswith("kvstore")]
+TESTED_ELSEWHERE = ("up", "demo", "bench", "verify", "--prompt")  # They need SGLang, a fixed port, or much time.
+
+
+@pytest.mark.slow
+def test_commands(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("meta.json").write_text("{}")
+    Path("trace.jsonl").write_text('{"hash_ids": [1, 2, 3]}\n' * 2)
+    session = Session(cluster.start("8MB").settings, "engine", 0)
+    cluster.callback(session.close)
+    session.lookup(Namespace("my-model", page_tokens=4), ["k"], [Part()])
+    env = {"KVSTORE_META_SERVICE_URL": cluster.url}
+    runnable = [command for command in COMMANDS if not set(command) & set(TESTED_ELSEWHERE)]
+    assert len(runnable) > 10
+    for command in runnable:
+        if command[0] != "kvstore":
+            run = run_program(*command, "--check", env=env | {"KVSTORE_TOKEN": "secret"})
+        else:
+            assert "://" not in " ".join(command)
+            run = run_program(*command, *["--count", "1"] * ("top" in command), input="y\n", env=env)
+        is_too_small_a_host = "--hicache-size" in command and "Budget" in run.stdout
+        assert run.returncode == 0 or is_too_small_a_host, (command, run.stderr)
+
+
+def test_the_python_example(cluster):
+    (example,) = re.findall(r"```python\n(.*?)```", TEXT, re.S)
+    assert cluster.start("8MB").run_script(example.replace("tcp://127.0.0.1:5000", cluster.url)) == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_troubleshooting_quotes_real_messages():
+    source = "".join(path.read_text() for folder in ("proto", "server", "client", "cli") for path in ROOT.glob(f"{folder}/**/*.py"))
+    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    assert len(cells) > 15
+    assert [quote for cell in cells for quote in re.findall("`(.*?)`", cell) if quote not in source] == []
