@@ -2,19 +2,20 @@
 
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
 
-from kvstore_client.parts import Batch, Namespace, Part
+from kvstore_client.parts import Namespace, Part
 from kvstore_client.session import Session
 from tests.support.cluster import run_program
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
-LINES = [line for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S) for line in block.replace("\\\n", "").splitlines()]
+LINES = [
+    line for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S) for line in block.replace("\\\n", "").splitlines()
+]
 COMMANDS = [shlex.split(line, comments=True) for line in LINES if line.startswith("kvstore")]
 TESTED_ELSEWHERE = ("up", "demo", "bench", "verify", "--prompt")  # They need SGLang, a fixed port, or much time.
 
@@ -56,7 +57,9 @@ def test_links(page):
 
 
 def test_troubleshooting_quotes_real_messages():
-    source = "".join(path.read_text() for folder in ("proto", "server", "client", "cli") for path in ROOT.glob(f"{folder}/**/*.py"))
+    source = "".join(
+        path.read_text() for folder in ("proto", "server", "client", "cli") for path in ROOT.glob(f"{folder}/**/*.py")
+    )
     cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
     assert len(cells) > 15
     assert [quote for cell in cells for quote in re.findall("`(.*?)`", cell) if quote not in source] == []

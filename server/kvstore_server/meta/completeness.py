@@ -16,7 +16,7 @@ _MAX_WATCHED = 65536
 
 def complete(tree: Tree, matches: Sequence[Match], part: int, absent: set[int]) -> bytes:
     """One byte a page: 1 where nodes that are not absent hold every shard of this part's group."""
-    pages = sum(match.pages for match in matches)
+    pages = _pages(matches)
     by_shard: dict[int, int] = {}
     for sibling in tree.siblings(part):
         shard = tree.parts[sibling].shard
@@ -32,13 +32,17 @@ def usable_pages(
     tree: Tree, matches: Sequence[Match], parts: Sequence[int], sparse_parts: Sequence[int], absent: set[int]
 ) -> int:
     """The longest prefix that has all of `parts` on every page, and all of `sparse_parts` on its last."""
-    pages = sum(match.pages for match in matches)
+    pages = _pages(matches)
     for part in parts:
         pages = min(pages, leading(complete(tree, matches, part, absent)))
     ends = -1
     for part in sparse_parts:
         ends &= int.from_bytes(complete(tree, matches, part, absent)[:pages], "little")
     return (ends.bit_length() + 7) // 8 if sparse_parts else pages
+
+
+def _pages(matches: Sequence[Match]) -> int:
+    return matches[-1].start + matches[-1].pages if matches else 0
 
 
 class Sweep:

@@ -119,12 +119,20 @@ class Conversation:
             raise RefusedError(f"this service cannot serve that request ({kind}). If it is new, upgrade kvstore-meta.")
 
     def _serve_node(self, leader: Leader, member: Member, request: pb.Request, now: float) -> None:
+        has_answered = False
+
+        def answer_node() -> None:
+            nonlocal has_answered
+            has_answered = True
+            self._carrier.send(pb.Reply(orders=leader.store.orders(member)))
+
         if request.HasField("report"):
-            leader.store.report(member, request.report, now)
+            leader.store.report(member, request.report, now, answer_node)
         else:  # A heartbeat, or something that a later release sends.
             leader.store.hear(member, now)
             member.copy_bytes = request.heartbeat.copy_bytes
-        self._carrier.send(pb.Reply(orders=leader.store.orders(member)))
+        if member.drops or not has_answered:
+            answer_node()
 
     def _reply(self, leader: Leader, request: pb.Request, reply: pb.Reply) -> None:
         members = leader.store.members

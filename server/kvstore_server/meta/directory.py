@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.digests import (
@@ -242,12 +243,11 @@ def with_ancestors(spans: Sequence[Span]) -> list[Span]:
     """Each once, and every span after its ancestors."""
     path: dict[Span, None] = {}
     for span in spans:
-        unseen = []
-        for ancestor in lineage(span):
-            if ancestor in path:
-                break
-            unseen.append(ancestor)
-        path.update(dict.fromkeys(reversed(unseen)))
+        if span.parent is None or span.parent in path:
+            path[span] = None
+        else:
+            unseen = takewhile(lambda ancestor: ancestor not in path, lineage(span))
+            path.update(dict.fromkeys(reversed(list(unseen))))
     return list(path)
 
 

@@ -144,8 +144,12 @@ class Store:
         self.ledger.node_event("node_joined", member, now)
         return member
 
-    def report(self, member: Member, report: pb.Report, now: float) -> None:
-        """Raises UnavailableError if the node must register again."""
+    def report(self, member: Member, report: pb.Report, now: float, on_taken: Callable[[], None] | None = None) -> None:
+        """Raises UnavailableError if the node must register again.
+
+        `on_taken` is called as soon as a write's report is sure to be applied. The writer may be told then, since no
+        lookup is served before this returns.
+        """
         self.hear(member, now)
         if report.sequence <= member.sequence:
             return
@@ -153,6 +157,8 @@ class Store:
             raise UnavailableError(f"report {member.sequence + 1} is missing; register again")
         validation.check_report(report)
         member.sequence = report.sequence
+        if on_taken and report.stored and not report.backlog and not report.wanted_bytes:
+            on_taken()
         member.latest_epoch = max(member.latest_epoch, report.latest_epoch)
         if report.synced:
             self.members.note_synced(member)

@@ -75,9 +75,10 @@ class Tree:
         while at < end:
             digest = digests[at : at + DIGEST_BYTES]
             if span := index[digest[0] % _SHARDS].get(digest):
-                offset = find_digests(span.digests, digest)
-                rest = span.digests[offset * DIGEST_BYTES :]
-                pages = shared_digests(rest, digests[at : at + len(rest)])
+                held, offset, pages = span.digests, find_digests(span.digests, digest), 1
+                start = offset * DIGEST_BYTES
+                if held.startswith(digests[at : at + 2 * DIGEST_BYTES], start):
+                    pages = shared_digests(held[start:], digests[at : at + len(held) - start])
             else:
                 stop = at + DIGEST_BYTES
                 while stop < end and digests[stop : stop + DIGEST_BYTES] not in index[digests[stop] % _SHARDS]:
@@ -178,5 +179,6 @@ def holders_of(matches: Sequence[Match], part: int) -> bytes:
     pieces = []
     for span, offset, _, pages in matches:
         column = span.columns.get(part) if span else None
-        pieces.append(slice_holders(column.holders, offset, offset + pages) if column else bytes(pages * HOLDER_BYTES))
+        start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
+        pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
     return b"".join(pieces)
