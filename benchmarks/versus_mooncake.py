@@ -6,6 +6,7 @@ python -m benchmarks.versus_mooncake [--passes 5] [--chart docs/speed.svg]
 import argparse
 import math
 import statistics
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def engines(cluster, path):
 def one_pass(path, writer, reader, page_bytes):
     """Yields (row, figure)."""
     writer.clear()
+    time.sleep(0.3)  # Either store may tidy up after a clear.
     put = writer.put(page_bytes, WORKING_BYTES)
     assert put["succeeded"] == 1, put
     get = reader.get(page_bytes, WORKING_BYTES)

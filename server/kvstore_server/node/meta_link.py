@@ -19,6 +19,7 @@ log = logging.getLogger("kvstore")
 
 HEARTBEAT_S = 0.4
 _RETRY_S = 0.2
+_SWEEP_PAUSE_S = 0.001  # Lets requests take the lock.
 _CONNECT_TIMEOUT_S = 0.7
 _SEND_TIMEOUT_S = 1.5
 # Unanswered heartbeats, rather than seconds, which would also count a pause of our own. With no standby to turn to,
@@ -33,6 +34,7 @@ class Line:
         self.reporter = reporter
         self.unanswered = 0
         self.ended = threading.Event()
+        self.stirred = threading.Event()  # it has ended, or there are cleared parts to sweep
         self.why_ended: Exception | None = None
         self._connection = connection
         self._changed = changed
@@ -67,6 +69,7 @@ class Line:
                     self.reporter.obey(orders)
                     self._changed.notify_all()
                 if orders.HasField("epochs"):
+                    self.stirred.set()
                     self.flush()
         except (OSError, KVStoreError) as error:
             self.end(error)
@@ -75,6 +78,7 @@ class Line:
         with self._changed:
             self.why_ended = self.why_ended or why
             self.ended.set()
+            self.stirred.set()
             self._changed.notify_all()
             with contextlib.suppress(OSError):
                 self._connection.shutdown(socket.SHUT_RDWR)
@@ -135,15 +139,17 @@ class MetaLink:
                 line.reporter.heartbeat()
             line.flush()
             if self.is_synced.is_set():
-                self._sweep_then_rest(line, time.monotonic() + HEARTBEAT_S)
+                self._sweep_or_rest(line, time.monotonic() + HEARTBEAT_S)
 
-    def _sweep_then_rest(self, line: Line, until: float) -> None:
+    def _sweep_or_rest(self, line: Line, until: float) -> None:
+        """Sweeps at once after a clear, so that the next writer need not."""
         while time.monotonic() < until:
+            line.stirred.clear()
+            if line.ended.is_set():
+                return
             with self._changed:
-                if not self._table.sweep():
-                    break
-            time.sleep(0.001)  # Lets requests take the lock.
-        line.ended.wait(sockets.seconds_left(until))
+                has_swept = self._table.sweep()
+            line.stirred.wait(_SWEEP_PAUSE_S if has_swept else sockets.seconds_left(until))
 
     def _connect(self) -> tuple[socket.socket, int, Address]:
         for attempt in itertools.count(1):
