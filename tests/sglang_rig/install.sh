@@ -25,7 +25,7 @@ PYTHONPATH=$rig/shim:$rig "$python" -m sglang_cpu_shim make_models "$home/models
 
 if [ "${1:-}" = --older-versions ]; then
   for version in 0.5.23 0.5.10; do
-    [ -d "$home/sglang-$version" ] || "$python" -m pip install -q --no-deps --target "$home/sglang-$version" "sglang==$version"
+    [ -d "$home/sglang-$version" ] || "$python" -m pip install -q --no-deps --target "$home/sglang-$version" "sglang==$version" orjson==3.13.0
   done
 fi
 echo "Ready: $python -m pytest -m sglang"

@@ -60,15 +60,17 @@ def model_path(model):
 def environment(version=None):
     """What any process of the rig needs. `version` names an older SGLang that install.sh fetched."""
     paths = [SHIM, *(CHECKOUT / package for package in ("proto", "server", "client", "cli"))]
+    if version:
+        paths += [HOME / f"sglang-{version}", *([SHIM / "without_plugins"] if version == "0.5.10" else [])]
     return {
         **os.environ,
         "PATH": f"{PYTHON.parent}:{os.environ['PATH']}",
-        "PYTHONPATH": ":".join(map(str, [*paths, HOME / f"sglang-{version}"] if version else paths)),
+        "PYTHONPATH": ":".join(map(str, paths)),
         "HF_HUB_OFFLINE": "1",
         "SGLANG_USE_CPU_ENGINE": "1",
         "OMP_NUM_THREADS": "1",
         # More ranks than NUMA nodes need a core list each. Without sgl_kernel nothing is really pinned.
-        "SGLANG_CPU_OMP_THREADS_BIND": "|".join("0" * 8),
+        "SGLANG_CPU_OMP_THREADS_BIND": "0" if version else "|".join("0" * 8),
         "GLOO_SOCKET_IFNAME": "lo",
         "SGLANG_HOST_IP": "127.0.0.1",
     }
@@ -93,6 +95,8 @@ class Server(SGLangApi):
         if model in HYBRID_MODELS:
             self._env |= {"SGLANG_RIG_HYBRID": "1", "SGLANG_MAMBA_CONV_DTYPE": "float32"}
             self._command += HYBRID_FLAGS.split()
+        if version == "0.5.10":
+            self._command += ["--hicache-io-backend", "direct"]
         self._command += flags
 
     def start(self):

@@ -1,7 +1,7 @@
 """The hit rate to expect with less or more memory.
 
 A sample of the pages, chosen by digest, runs through pretend stores of several sizes, which evict in the real policy's
-order. Each is reported by how it differs from the one of the real size, which cancels most of the sample's error.
+order. What the real store made of the same sample shows the errors of sampling and of pretending, which are taken out.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 
+from kvstore_proto.digests import count_digests, slice_digests
 from kvstore_server.meta.policy import Policy, Visit
 from kvstore_server.meta.span import Span
 
@@ -45,7 +46,7 @@ class Curve:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._capacity_pages = math.inf
-        self._asked_pages = self._hit_pages = self._sampled_pages = 0.0
+        self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
         self._restart(1.0)
 
     def resize(self, capacity_pages: float) -> None:
@@ -58,9 +59,13 @@ class Curve:
 
     def asked(self, visit: Visit, path: Sequence[Span]) -> None:
         asked = self._sample(visit.digests, visit.tree.salt)
-        self._asked_pages += len(visit.digests) // 16
+        self._asked_pages += count_digests(visit.digests)
         self._hit_pages += visit.hit_pages
         self._sampled_pages += len(asked)
+        if asked and visit.hit_pages:
+            self._sampled_hit_pages += len(
+                self._sample(slice_digests(visit.digests, 0, visit.hit_pages), visit.tree.salt)
+            )
         for cohort, pages in Counter(map(self._cohorts.get, asked)).items():
             if cohort:
                 for store, kept in zip(self._stores, cohort.kept):
@@ -74,7 +79,7 @@ class Curve:
         self._use([key for key in dict.fromkeys(ancestors + asked) if key not in head], run)
         if self._sampled_pages > 2 * _HALF_LIFE_PAGES:
             self._asked_pages, self._hit_pages = self._asked_pages / 2, self._hit_pages / 2
-            self._sampled_pages /= 2
+            self._sampled_pages, self._sampled_hit_pages = self._sampled_pages / 2, self._sampled_hit_pages / 2
             for store in self._stores:
                 store.hit_pages /= 2
 
@@ -88,8 +93,14 @@ class Curve:
         """(factor, hit rate from 0 to 1) for each of FACTORS. Empty while there is too little traffic."""
         if self._sampled_pages < _MIN_ASKED_PAGES:
             return []
-        real = self._stores[FACTORS.index(1.0)]
-        gains = sorted((store.hit_pages - real.hit_pages) / self._share for store in self._stores)
+        same_size, unlimited = self._stores[FACTORS.index(1.0)].hit_pages, self._stores[-1].hit_pages
+        gains = []
+        for store in self._stores:
+            # A pretend store errs in what it evicts, so less as it evicts less.
+            still_missed = min((unlimited - store.hit_pages) / max(unlimited - same_size, 1), 1)
+            error = (same_size - self._sampled_hit_pages) * still_missed
+            gains.append((store.hit_pages - error - self._sampled_hit_pages) / self._share)
+        gains.sort()
         gains = [min(gains[0], 0), 0, *(max(gain, 0) for gain in gains[2:])]
         rates = (min(max((self._hit_pages + gain) / self._asked_pages, 0.0), 1.0) for gain in gains)
         return list(zip(FACTORS, rates))
@@ -100,7 +111,7 @@ class Curve:
         self._cohorts: OrderedDict[int, _Cohort] = OrderedDict()  # by page, least recent first
         self._young: deque[_Cohort] = deque()  # those that the policy still protects
         self._stores = [_Pretend(number) for number in range(len(FACTORS))]
-        self._asked_pages = self._hit_pages = self._sampled_pages = 0.0
+        self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
 
     def _sample(self, digests: bytes, salt: int) -> list[int]:
         keys = numpy.frombuffer(digests, "<u8")[1::2] ^ numpy.uint64(salt)
