@@ -22,7 +22,8 @@ def test_h1_killed_during_writes_it_loses_only_its_own_pages(cluster, protocol):
     put(client, KEYS)
     doomed = cluster.add_node("256MB")  # With the most room, it gets the writes.
     wait_until(lambda: put(client, chain(time.time(), 1)) and cluster.stats()["nodes"][1]["parts"])
-    killer, batches = threading.Timer(0.05, doomed.kill), []
+    killer, batches = threading.Timer(0.05, doomed.kill), [chain("first", 4)]
+    assert all(put(client, batches[0]))
     killer.start()
     while killer.is_alive():
         batches.append(chain(len(batches), 4))
