@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from kvstore_proto.errors import SettingsError
 
-KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 _PREFIXES = "KMGTP"
 _SIZE = re.compile(r"\+?((?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(?:([kmgtp])i?b?|b|bytes?)?", re.IGNORECASE)
