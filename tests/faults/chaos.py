@@ -5,6 +5,7 @@ python -m tests.faults.chaos --seconds 1200 --seed 1
 
 import argparse
 import contextlib
+import faulthandler
 import json
 import random
 import signal
@@ -29,6 +30,7 @@ def size_of(key):
 def work(url, protocol):
     """Prints a line of counts after each request, since it may be killed at any moment. A wrong byte ends it."""
     client, rng, wakings = Client(url, "churn", protocol, attach="background"), random.Random(), []
+    faulthandler.enable()
     signal.signal(signal.SIGCONT, lambda *_: wakings.append(None))
 
     def timed(call, *arguments):
@@ -64,6 +66,8 @@ def run(seconds, seed):
         while time.monotonic() < ends_at:
             for fault, role in rng.sample(plan, len(plan)):
                 faults[f"{fault} {role}"] += 1
+                for process in [*services, *cluster.nodes, *workers]:
+                    _check_alive(process)
                 if fault == "clear":
                     cleared += _write_then_clear(clearer, chain(len(cleared), 4))
                     continue
@@ -73,7 +77,7 @@ def run(seconds, seed):
                 time.sleep(rng.uniform(0, 2))
 
         for worker in workers:
-            assert worker.popen.poll() is None, worker.log()[-3000:]
+            _check_alive(worker)
             worker.kill()
         held_pages = _check_recovery(cluster, keeper, clearer, cleared)
         logs = "".join(worker.log_path.read_text() for worker in workers)
@@ -96,8 +100,12 @@ def _leads(service):
         return service.http("/ready")[0] == 200
 
 
+def _check_alive(process):
+    said = [line for line in process.log().splitlines() if not line.startswith("counts")]
+    assert process.popen.poll() is None, f"it ended with status {process.popen.returncode}:\n" + "\n".join(said[-40:])
+
+
 def _strike(victim, fault, down_s):
-    assert victim.popen.poll() is None, victim.log()[-3000:]
     getattr(victim, fault)()
     time.sleep(down_s)
     victim.spawn() if fault == "kill" else victim.thaw()
