@@ -15,7 +15,7 @@ def wire(cluster):
     """The pages lie on a node that readers reach only through this relay. Their own host's node is empty."""
     _, relay = relayed_node(cluster.start(), "8MB", socket_dir=cluster.folder / "other-host")
     put(cluster.client(), KEYS, PAGE_BYTES)
-    cluster.add_node("8MB")
+    cluster.add_node("24MB")
     return relay
 
 
@@ -23,23 +23,39 @@ def ranks(cluster, count, local_copies="always"):
     return [cluster.client(socket_dir=cluster.folder / "sockets", local_copies=local_copies) for _ in range(count)]
 
 
-@pytest.mark.parametrize(("local_copies", "crossings"), [("always", 1), ("never", 16)])
-def test_sixteen_readers(cluster, wire, local_copies, crossings):
+def crossings_for(wire, readers):
     def read(rank):
         return rank.lookup(KEYS) == 32 and all(get(rank, KEYS, PAGE_BYTES))
 
-    with ThreadPoolExecutor(16) as threads:
-        assert all(threads.map(read, ranks(cluster, 16, local_copies)))
-    assert len(wire.seen["out"]) / (32 * PAGE_BYTES) == pytest.approx(crossings, rel=0.01)
+    before = len(wire.seen["out"])
+    with ThreadPoolExecutor(len(readers)) as threads:
+        assert all(threads.map(read, readers))
+    return pytest.approx((len(wire.seen["out"]) - before) / (32 * PAGE_BYTES), rel=0.01)
+
+
+@pytest.mark.parametrize(("local_copies", "crossings"), [("always", 1), ("never", 16)])
+def test_sixteen_readers(cluster, wire, local_copies, crossings):
+    assert crossings_for(wire, ranks(cluster, 16, local_copies)) == crossings
+
+
+def test_in_a_full_store_too_and_for_the_room_of_one_batch(cluster, wire):
+    readers = ranks(cluster, 16)
+    for batch in range(40):
+        assert all(put(readers[0], chain(batch, 8), PAGE_BYTES)) and readers[0].lookup(KEYS) == 32
+    before = cluster.await_stats(lambda stats: stats["used_bytes"] <= 0.995 * stats["capacity_bytes"])
+    assert before["evicted_pages"] and before["capacity_bytes"] - before["used_bytes"] < MIB
+    assert crossings_for(wire, readers) == 1
+    after = cluster.stats()
+    assert 0 < before["nodes"][1]["parts"] - after["nodes"][1]["parts"] <= 32
 
 
 def test_copies_give_way_before_any_pages_last_one(cluster, wire):
     (rank,) = ranks(cluster, 1)
     get(rank, KEYS, PAGE_BYTES)
     cluster.await_stats(lambda stats: stats["nodes"][1]["copy_bytes"] == 4 * MIB)
-    more = chain("more", 92)  # With the first pages, 97% of both nodes.
+    more = chain("more", 216)  # With the first pages, 97% of both nodes.
     assert all(put(rank, more, PAGE_BYTES))
-    assert all(get(rank, KEYS + more, PAGE_BYTES))
+    assert all(get(ranks(cluster, 1, "never")[0], KEYS + more, PAGE_BYTES))
     assert cluster.stats()["evicted_pages"] == 0
 
 

@@ -45,7 +45,10 @@ class Node:
         return records.of_sizes(found, pages.sizes.tobytes())
 
     def reserve(self, pages: Pages, footprint_bytes: int, nearest: int, as_copy: bool) -> list[bytes] | Status:
-        """Room that stays the caller's until `commit` or `release`. Only the service may pick what makes way."""
+        """Room that stays the caller's until `commit` or `release`. Only the service may pick what makes way.
+
+        A copy may ask for room too, once older copies are not enough. Otherwise a full node could never keep one.
+        """
         deadline = time.monotonic() + _PATIENCE_S
         while True:
             with self._changed:
@@ -56,7 +59,7 @@ class Node:
                     return Status.FAILED
                 if room := self._table.reserve(pages.sizes, footprint_bytes, nearest):
                     return room
-                if line is None or as_copy or footprint_bytes > self.capacity_bytes or time.monotonic() > deadline:
+                if line is None or footprint_bytes > self.capacity_bytes or time.monotonic() > deadline:
                     return Status.FULL
                 if self._table.reserved_bytes + footprint_bytes > self.capacity_bytes:
                     self._changed.wait(sockets.seconds_left(deadline))  # No eviction would be enough.
