@@ -145,6 +145,7 @@ def test_a_standby_takes_over_with_every_page_and_every_clear(cluster, fault):
     assert cleared.lookup(KEYS) == 0
 
 
+@pytest.mark.slow
 def test_a_deposed_leader_does_no_harm(cluster):
     leader, standby = cluster.start_with_standby("8MB")
     client = cluster.client(lookup_timeout_s=0.5)
@@ -162,6 +163,7 @@ def test_a_deposed_leader_does_no_harm(cluster):
     wait_until(lambda: leader.http("/ready")[0] == 200 and client.lookup(KEYS) == 64)
 
 
+@pytest.mark.slow
 def test_without_etcd_no_one_leads_and_with_it_all_returns(cluster):
     services = cluster.start_with_standby("8MB")
     client = cluster.client(lookup_timeout_s=0.5)

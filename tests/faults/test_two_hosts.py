@@ -39,6 +39,7 @@ def daemon(cluster, role, host, settings, env):
     return cluster.adopt(process)
 
 
+@pytest.mark.slow
 def test_they_share_pages_with_a_token_and_survive_a_cut_link(hosts, cluster):
     first, second = hosts
     meta_settings = {"metrics_url": f"http://{network.ADDRESSES[0]}:8007"}

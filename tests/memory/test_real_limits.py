@@ -68,6 +68,7 @@ def test_m2_more_than_the_container_has_is_refused_before_it_is_touched(containe
     cluster.add_node(re.search(r"Set dram_size to (\w+)", node.log())[1], prefix=prefix)
 
 
+@pytest.mark.slow
 def test_m2_eight_that_start_at_once_do_not_count_the_same_memory(container, cluster):
     cluster.start()
     nodes = [cluster.daemon("node", container[0], dram_size="400MB").spawn() for _ in range(8)]

@@ -15,6 +15,7 @@ def gain_over_lru(requests, share, starts=None):
     return ours - lru
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "least_gain"),
     [(workloads.agents, 8), (workloads.documents, 2), (workloads.chat, -1), (workloads.changing, 2)],
@@ -28,6 +29,7 @@ def test_behind_l1_and_l2():
     assert gain_over_lru(requests, 0.1, behind_engines(requests, 100)) >= 8
 
 
+@pytest.mark.slow
 def test_the_curve_is_within_three_points_of_a_replay_at_each_size():
     requests = workloads.agents(1500)
     estimates = simulate("hit_density", 1000, requests)[1].curve.estimate()

@@ -13,6 +13,7 @@ from kvstore_proto.digests import digest_keys
 from tests.support import raw
 from tests.support.pages import chain, get, put
 
+pytestmark = pytest.mark.slow
 KEYS = chain("fuzzed", 3)
 DIGESTS, SIZES = digest_keys(KEYS), (64).to_bytes(4, "little") * 3
 ODD_VALUES = [None, True, -1, 0, 2**64 - 1, 1.5, "", "read", b"", b"\xff" * 16, b"\xff" * 4, [], {}, [[1]]]

@@ -193,7 +193,10 @@ class Directory:
         self._count_pages(span, stored_before)
 
     def _prune(self, span: Span) -> None:
-        """Removes a leaf that has nothing left, then each ancestor that this leaves so."""
+        """Removes a leaf that has nothing left, then each ancestor that this leaves so.
+
+        The leaf that remains ends with a stored page, or a later split could leave an empty one.
+        """
         while span.is_leaf and not span.stored_pages():
             parent = span.parent
             self._dissociate(span)
@@ -202,6 +205,8 @@ class Directory:
                 return
             span = parent
         if span.is_leaf:
+            if (pages := span.pages_through_last_stored()) < span.pages:
+                span.tree.truncate(span, pages)
             self._policy.exposed(span)
 
     def _count_pages(self, span: Span, stored_before: int) -> None:

@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
-from itertools import accumulate, count
+from itertools import accumulate, count, cycle
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -41,13 +41,14 @@ class Placement:
         self._members = members
         self._evictor = evictor
         self._tickets = count(members.roster_version)  # unlike those of the service before this one
+        self._turns = cycle((True, False))
         self._promises: dict[int, _Promise] = {}
         self._recent: OrderedDict[bytes, Member] = OrderedDict()  # a write's last page, and where it went
 
     def place(self, sizes: "array[int]", last_page: bytes, writer: Writer, now: float) -> tuple[bytes, int]:
         """A holder for each size, and the ticket. Only what no node could ever hold beside the rest gets none."""
         ticket = next(self._tickets)
-        candidates = self._candidates(writer, ticket, sum(sizes))
+        candidates = self._candidates(writer, sum(sizes))
         smallest = min(map(_CAPACITY, candidates), default=0)
         taken: dict[Member, int] = {}
         ends = list(accumulate(sizes))
@@ -97,7 +98,7 @@ class Placement:
         for ticket in [ticket for ticket, promise in self._promises.items() if promise.expires_at < now]:
             self._withdraw(ticket)
 
-    def _candidates(self, writer: Writer, ticket: int, size_bytes: int) -> list[Member]:
+    def _candidates(self, writer: Writer, size_bytes: int) -> list[Member]:
         members = self._members.writable()
         if writer.avoided:
             members = [member for member in members if member.incarnation not in writer.avoided]
@@ -107,7 +108,7 @@ class Placement:
             if self._members.is_connected(member) and member.used_bytes <= _FILLED * member.capacity_bytes
         }
         # Newcomers have the only free room, and would get every write. They sit out one write in two.
-        if self.newcomers and ticket % 2:
+        if len(self.newcomers) > 0 and next(self._turns):
             settled = [
                 member for member in members if member not in self.newcomers or member.incarnation in writer.local
             ]

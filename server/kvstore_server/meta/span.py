@@ -79,13 +79,19 @@ class Span:
 
     def stored_pages(self) -> int:
         """How many pages have a part."""
+        return self._stored_flags().count(1)
+
+    def pages_through_last_stored(self) -> int:
+        return self._stored_flags().rfind(1) + 1
+
+    def _stored_flags(self) -> bytes:
         held = 0
         for column in self.columns.values():
             present = presence(column.holders)
             if 0 not in present:
-                return len(present)
+                return present
             held |= int.from_bytes(present, "little")
-        return held.bit_count()
+        return held.to_bytes(self.pages, "little")
 
     def pages_to_keep(self, free_bytes: int) -> int:
         """The most leading pages that can stay if this many bytes must go."""
