@@ -1,5 +1,6 @@
 """Where pages are: asked of the metadata service, and remembered so that the get after a lookup need not ask again."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ class Locations:
         self._attachment = attachment
         self._recent: deque[_Remembered] = deque(maxlen=_REMEMBERED_LOOKUPS)
 
-    def ask(self, lookup: pb.Lookup, digests: bytes) -> list[Location]:
+    def ask(self, lookup: pb.Lookup, digests: bytes, deadline: float = math.inf) -> list[Location]:
         """One for each part, then each sparse part. Raises KVStoreError."""
         parts, pages = [*lookup.parts, *lookup.sparse_parts], count_digests(digests)
         if pages > MAX_CALL_PAGES:
@@ -47,7 +48,7 @@ class Locations:
         started_at = time.monotonic()
         timeout_s = self._attachment.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts)
         lookup.digests = digests
-        reply, roster = self._attachment.call(pb.Request(lookup=lookup), started_at + timeout_s)
+        reply, roster = self._attachment.call(pb.Request(lookup=lookup), min(started_at + timeout_s, deadline))
         located = [Location(reply.found.epoch, roster, holders) for holders in reply.found.holders]
         if [len(location.holders) for location in located] != [pages * HOLDER_BYTES] * len(parts):
             raise RefusedError("the metadata service's reply does not match the lookup")
@@ -57,14 +58,14 @@ class Locations:
         self._attachment.usage.time("locate" if lookup.locate_only else "lookup", started_at)
         return located
 
-    def locate(self, namespace: bytes, jobs: Sequence[Job]) -> dict[Job, Location]:
+    def locate(self, namespace: bytes, jobs: Sequence[Job], deadline: float) -> dict[Job, Location]:
         by_digests: dict[bytes, list[Job]] = {}
         for job in jobs:
             by_digests.setdefault(job.digests, []).append(job)
         located: dict[Job, Location] = {}
         for digests, alike in by_digests.items():
             lookup = pb.Lookup(namespace=namespace, parts=[job.part for job in alike], locate_only=True)
-            located.update(zip(alike, self.ask(lookup, digests)))
+            located.update(zip(alike, self.ask(lookup, digests, deadline)))
         return located
 
     def recall(self, namespace: bytes, job: Job) -> Location | None:

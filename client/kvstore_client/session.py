@@ -76,7 +76,7 @@ class Session:
         reading.fetch(transfer, name, recalled, {})
         if (undone := _undone(jobs)) and transfer.has_time:
             with self._as_a_miss("get"):
-                reading.fetch(transfer, name, self._locations.locate(name, undone), recalled)
+                reading.fetch(transfer, name, self._locations.locate(name, undone, transfer.deadline), recalled)
         attachment.usage.time("get", started_at)
         for job in jobs:
             if job.batch.counts_as_page:

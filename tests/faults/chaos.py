@@ -8,9 +8,9 @@ import contextlib
 import faulthandler
 import json
 import random
-import signal
+import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kvstore_client import Client, KVStoreError
 from kvstore_proto import kernel, wire
@@ -29,14 +29,13 @@ def size_of(key):
 
 def work(url, protocol):
     """Prints a line of counts after each request, since it may be killed at any moment. A wrong byte ends it."""
-    client, rng, wakings = Client(url, "churn", protocol, attach="background"), random.Random(), []
+    client, rng = Client(url, "churn", protocol, attach="background"), random.Random()
     faulthandler.enable()
-    signal.signal(signal.SIGCONT, lambda *_: wakings.append(None))
 
     def timed(call, *arguments):
-        started, woken = time.monotonic(), len(wakings)
+        started = time.monotonic()
         result = call(*arguments)
-        times.append(time.monotonic() - started if len(wakings) == woken else 0)  # Our own freeze is no wait.
+        times.append((time.monotonic() - started, started))
         return result
 
     while True:
@@ -44,12 +43,12 @@ def work(url, protocol):
         found = timed(client.lookup, keys)
         hits = sum(timed(get, client, keys if rng.random() < 0.2 else keys[:found], size_of))
         written = sum(timed(put, client, keys[found:], size_of, keys[:found]))
-        print("counts", len(times), hits, written, max(times))
+        print("counts", len(times), hits, written, *max(times))
         time.sleep(0.002 if hits or written else 0.05)
 
 
 def run(seconds, seed):
-    rng, faults, cleared = random.Random(seed), Counter(), []
+    rng, faults, cleared, frozen_at = random.Random(seed), Counter(), [], defaultdict(list)
     with Cluster() as cluster:
         # The quota does the evicting, so the first node, which is never killed, has no cause to lose KEPT.
         services = cluster.start_with_standby("40MB", namespace_quotas="churn=24MB")
@@ -73,7 +72,8 @@ def run(seconds, seed):
                     continue
                 candidates = cluster.nodes if (fault, role) == ("freeze", "node") else victims[role]
                 leaders = [service for service in services if _leads(service)] if role == "service" else []
-                _strike(rng.choice(leaders or candidates), fault, rng.choice([0.1, 1, 3]))
+                victim = rng.choice(leaders or candidates)
+                frozen_at[victim].append(_strike(victim, fault, rng.choice([0.1, 1, 3])))
                 time.sleep(rng.uniform(0, 2))
 
         for worker in workers:
@@ -82,17 +82,29 @@ def run(seconds, seed):
         held_pages = _check_recovery(cluster, keeper, clearer, cleared)
         logs = "".join(worker.log_path.read_text() for worker in workers)
         assert not cluster.tracebacks() and "Traceback" not in logs
-    rows = [line.split()[1:] for line in logs.splitlines() if line.startswith("counts") and len(line.split()) == 5]
-    operations, hits, written, _ = (sum(map(float, column)) for column in zip(*rows))
+        rows = [(worker, *row) for worker in workers for row in _counts(worker)]
+    operations, hits, written = (sum(row[column] for row in rows) for column in (1, 2, 3))
+    # A worker's own freeze is no wait of ours.
+    waits_s = [
+        took_s
+        for worker, *_, took_s, started in rows
+        if not any(started < moment < started + took_s for moment in frozen_at[worker])
+    ]
     return {
         "operations": int(operations),
         "hit_pages": int(hits),
         "written_pages": int(written),
         "faults": dict(faults),
         "wrong_pages": logs.count("wrong bytes in ["),
-        "longest_call_s": max(float(row[3]) for row in rows),
+        "longest_call_s": max(waits_s),
         "pages_read_back_after": held_pages,
     }
+
+
+def _counts(worker):
+    """A line that a kill cut short is left out."""
+    lines = re.findall(r"^counts (\d+) (\d+) (\d+) ([\d.e-]+) ([\d.]+)$", worker.log_path.read_text(), re.M)
+    return [list(map(float, line)) for line in lines]
 
 
 def _leads(service):
@@ -106,9 +118,12 @@ def _check_alive(process):
 
 
 def _strike(victim, fault, down_s):
+    """Returns a moment at which the victim was down."""
     getattr(victim, fault)()
+    moment = time.monotonic()
     time.sleep(down_s)
     victim.spawn() if fault == "kill" else victim.thaw()
+    return moment
 
 
 def _write_then_clear(client, keys):
