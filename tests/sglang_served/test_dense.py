@@ -35,7 +35,7 @@ pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1200)]
 NAME = ("--served-model-name", "tiny")
 BENCHMARK = """
     --backend sglang --dataset-name generated-shared-prefix --gsp-num-groups 8 --gsp-prompts-per-group 4
-    --gsp-system-prompt-len 768 --gsp-question-len 32 --gsp-output-len 4 --max-concurrency 2 --warmup-requests 0
+    --gsp-system-prompt-len 768 --gsp-question-len 32 --gsp-output-len 4 --max-concurrency 1 --warmup-requests 0
     --cache-report --disable-tqdm
 """
 
@@ -89,7 +89,7 @@ def test_the_shared_prefix_benchmark_hits_every_tier_and_stats_accounts_for_stor
         command += ["--base-url", server.url, "--model", model_path("tiny-mha"), "--output-file", tmp_path / report]
         env = environment() | {"HOME": str(tmp_path)}
         output = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-        hits = re.findall(r"^  (Device|Host|Storage).*?: +(\d+)", output, re.M)
+        hits = re.findall(r"^  (Device|Host|Storage).*?: +(\d+) *$", output, re.M)
         return Counter({tier: int(tokens) for tier, tokens in hits})
 
     before = cluster.await_stats(lambda stats: not stats["found_not_fetched_pages"])["fetched_tokens"]
