@@ -6,11 +6,11 @@ from typing import Any
 from kvstore_cli.advice import advise
 from kvstore_cli.text import bar, counted, differences, duration, percent, plain, table
 from kvstore_proto.sizes import format_size
+from kvstore_server.meta.engines import TROUBLES
 
 Figures = dict[str, Any]
 
 _MAX_ROWS = 16
-_TROUBLES = ("timeouts", "failed_put_pages", "checksum_failures", "fallbacks")
 
 
 def describe(stats: Figures, with_changes: bool) -> list[str]:
@@ -110,9 +110,9 @@ def _nodes(stats: Figures) -> list[str]:
 
 
 def _engines(stats: Figures) -> list[str]:
-    shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in _TROUBLES)]
-    shown.sort(key=lambda engine: -sum(engine[name] for name in _TROUBLES))
-    rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in _TROUBLES)] for engine in shown]
+    shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in TROUBLES)]
+    shown.sort(key=lambda engine: -sum(engine[name] for name in TROUBLES))
+    rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in TROUBLES)] for engine in shown]
     return _first_rows(["Engine", "Ranks", "Timeouts", "Failed puts", "Bad checksums", "Fallbacks"], rows)
 
 
