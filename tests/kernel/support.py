@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from kvstore_proto import kernel, wire
+from kvstore_proto import kernel, libc, wire
 
 SEED = 0xC0FFEE11
 PATIENCE_S = 60
@@ -75,7 +75,7 @@ class Memory:
             *offsets, end = accumulate((length + gap for length in lengths), initial=end)
             self.parts.append(list(zip(offsets, lengths)))
         self.size = end + 1
-        self.fd = os.memfd_create("kernel-test")
+        self.fd = libc.call("memfd_create", b"kernel-test", libc.MFD_CLOEXEC)
         os.ftruncate(self.fd, self.size)
         self.map = mmap.mmap(self.fd, self.size)
         self.map[:] = self.image(bodies if filled else [])

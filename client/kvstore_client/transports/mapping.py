@@ -1,20 +1,17 @@
 """A node's segments, mapped into this process."""
 
-import ctypes
+import contextlib
 import fcntl
 import mmap
 import os
 import weakref
 from collections.abc import Sequence
 
+from kvstore_proto import libc
 from kvstore_proto.sizes import MIB
 from kvstore_proto.wire import SEGMENT
 
-_MADV_POPULATE_READ = 22
 _POPULATE_BYTES = 256 * MIB  # at a step: it holds up the process's other calls to mmap
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_long
 
 
 class Mapping:
@@ -25,16 +22,17 @@ class Mapping:
         weakref.finalize(self, _unmap, spans, os.getpid()).atexit = False
         for fd in fds:
             # A segment that could shrink would end us with SIGBUS.
-            if not fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+            if not fcntl.fcntl(fd, libc.F_GET_SEALS) & libc.F_SEAL_SHRINK:
                 raise ConnectionError("a segment is not sealed")
             size_bytes = os.fstat(fd).st_size
-            address = _call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
-            if address == -1:
-                raise OSError(ctypes.get_errno(), f"cannot map a segment: {os.strerror(ctypes.get_errno())}")
+            try:
+                address = libc.call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+            except OSError as error:
+                raise OSError(error.errno, f"cannot map a segment: {error.strerror}") from None
             spans.append((address, size_bytes))
             # Neither a forked child nor a core dump should keep a node's memory.
-            _call("madvise", address, size_bytes, mmap.MADV_DONTFORK)
-            _call("madvise", address, size_bytes, mmap.MADV_DONTDUMP)
+            _advise(address, size_bytes, mmap.MADV_DONTFORK)
+            _advise(address, size_bytes, mmap.MADV_DONTDUMP)
         self.packed = b"".join(SEGMENT.pack(*span) for span in spans)
         self._unpopulated = [
             (address + at, min(_POPULATE_BYTES, size_bytes - at))
@@ -46,15 +44,16 @@ class Mapping:
         """Fills in page tables ahead of the first transfer. False once all are filled. Linux before 5.14 ignores it."""
         if not self._unpopulated:
             return False
-        _call("madvise", *self._unpopulated.pop(), _MADV_POPULATE_READ)
+        _advise(*self._unpopulated.pop(), libc.MADV_POPULATE_READ)
         return True
 
 
-def _call(name: str, *arguments: int) -> int:
-    return int(getattr(_libc, name)(*map(ctypes.c_long, arguments)))
+def _advise(address: int, size_bytes: int, advice: int) -> None:
+    with contextlib.suppress(OSError):
+        libc.call("madvise", address, size_bytes, advice)
 
 
 def _unmap(spans: list[tuple[int, int]], owner_pid: int) -> None:
     if os.getpid() == owner_pid:  # In a child those addresses may hold something else.
         for span in spans:
-            _call("munmap", *span)
+            libc.call("munmap", *span)

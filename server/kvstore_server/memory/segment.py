@@ -1,4 +1,4 @@
-"""One donated memfd: made, bound to a NUMA node, locked and faulted in. Calls go through libc to release the GIL."""
+"""One donated memfd: made, bound to a NUMA node, locked and faulted in."""
 
 import contextlib
 import ctypes
@@ -11,16 +11,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kvstore_proto import libc
 from kvstore_server.memory.budget import Placement
 from kvstore_server.memory.procfs import read_text
 
-_MADV_POPULATE_WRITE = 23
 _MLOCK_ONFAULT = 1
 _MPOL_BIND = 2
 _SYS_MBIND = {"x86_64": 237, "aarch64": 235}  # libc has no wrapper.
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = _libc.read.restype = _libc.syscall.restype = ctypes.c_long
 
 
 @dataclass(frozen=True)
@@ -32,36 +29,29 @@ class Segment:
     huge_pages: bool
 
 
-def _call(name: str, *arguments: int) -> int:
-    result: int = getattr(_libc, name)(*map(ctypes.c_long, arguments))
-    if result == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
 def create(placement: Placement, transparent_huge_pages: bool) -> Segment:
     """Takes no small page yet. Huge pages are promised to it at once, or it fails."""
     numa_node, size_bytes, huge_page_bytes = placement
-    flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
+    flags = libc.MFD_CLOEXEC | libc.MFD_ALLOW_SEALING
     if huge_page_bytes:
-        flags |= os.MFD_HUGETLB | (huge_page_bytes.bit_length() - 1) << os.MFD_HUGE_SHIFT
-    fd = os.memfd_create("kvstore-segment", flags)
+        flags |= libc.MFD_HUGETLB | (huge_page_bytes.bit_length() - 1) << libc.MFD_HUGE_SHIFT
+    fd = libc.call("memfd_create", b"kvstore-segment", flags)
     try:
         os.ftruncate(fd, size_bytes)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-        address = _call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+        fcntl.fcntl(fd, libc.F_ADD_SEALS, libc.F_SEAL_SHRINK | libc.F_SEAL_GROW | libc.F_SEAL_SEAL)
+        address = libc.call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
     except OSError:
         os.close(fd)
         raise
     # A core dump would be huge and hold users' prompts.
     for advice in [mmap.MADV_DONTDUMP, *([mmap.MADV_HUGEPAGE] if transparent_huge_pages else [])]:
         with contextlib.suppress(OSError):
-            _call("madvise", address, size_bytes, advice)
+            libc.call("madvise", address, size_bytes, advice)
     return Segment(fd, address, size_bytes, numa_node, bool(huge_page_bytes))
 
 
 def release(segment: Segment) -> None:
-    _call("munmap", segment.address, segment.size_bytes)
+    libc.call("munmap", segment.address, segment.size_bytes)
     os.close(segment.fd)
 
 
@@ -72,25 +62,25 @@ def bind(segment: Segment) -> None:
     mask = (ctypes.c_uint64 * (segment.numa_node // 64 + 1))()
     mask[-1] = 1 << segment.numa_node % 64
     arguments = (segment.address, segment.size_bytes, _MPOL_BIND, ctypes.addressof(mask), len(mask) * 64 + 1, 0)
-    _call("syscall", _SYS_MBIND[platform.machine()], *arguments)
+    libc.call("syscall", _SYS_MBIND[platform.machine()], *arguments)
 
 
 def lock(segment: Segment) -> None:
     """Locks each page as it is faulted in, so a refusal comes before any is."""
-    _call("mlock2", segment.address, segment.size_bytes, _MLOCK_ONFAULT)
+    libc.call("mlock2", segment.address, segment.size_bytes, _MLOCK_ONFAULT)
 
 
 def fault_in(address: int, size_bytes: int) -> None:
     """Where a plain write would die of SIGBUS for want of a page, this raises."""
     try:
-        _call("madvise", address, size_bytes, _MADV_POPULATE_WRITE)
+        libc.call("madvise", address, size_bytes, libc.MADV_POPULATE_WRITE)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
         end = address + size_bytes
         with open("/dev/zero", "rb", buffering=0) as zeros:  # Linux before 5.14.
             while address < end:
-                address += _call("read", zeros.fileno(), address, end - address)
+                address += libc.call("read", zeros.fileno(), address, end - address)
 
 
 def read_landings(root: Path = Path("/")) -> dict[int, dict[int, int]]:
