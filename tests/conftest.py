@@ -33,7 +33,7 @@ def new_cluster(config):
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("KVSTORE_", "SGLANG_HICACHE_")):
+        if name.startswith(("KVSTORE_", "SGLANG_HICACHE_", "SGLANG_HUGEPAGE_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
     monkeypatch.setattr(logging.getLogger("kvstore"), "propagate", True)

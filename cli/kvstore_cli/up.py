@@ -37,7 +37,7 @@ def up(
             print(
                 f"Metadata service {meta.ready_line}\nNode {node.ready_line}\n\n"
                 "Add these flags to SGLang:\n\n"
-                "  --enable-hierarchical-cache --hicache-write-policy write_through \\\n"
+                "  --page-size 64 --enable-hierarchical-cache --hicache-write-policy write_through \\\n"
                 f"  --hicache-storage-backend kvstore --hicache-storage-backend-extra-config {extra_config}\n\n"
                 f"Watch it with `kvstore top --meta-service-url {meta.url}`. Ctrl-C stops it.",
                 flush=True,

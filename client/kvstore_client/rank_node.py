@@ -8,6 +8,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from pathlib import Path
 from typing import IO
@@ -23,28 +24,32 @@ log = logging.getLogger("kvstore")
 _NODE_MODULE = "kvstore_server.node.main"
 _SILENCE_LIMIT_S = 120  # A node reports progress every few seconds while it takes its memory.
 _STOP_LIMIT_S = 5
+_FIRST_RESTART_DELAY_S, _LONGEST_RESTART_DELAY_S = 1.0, 60.0
 
 _lock = threading.Lock()
 _node: "_RankNode | None" = None
 
 
-def ensure_rank_node(settings: BackendSettings, *, ranks_on_host: int, host_pool_bytes: int) -> None:
+def ensure_rank_node(
+    settings: BackendSettings, *, ranks_on_host: int, host_pool_bytes: int, later_pool_bytes: int = 0
+) -> None:
     """Returns once this process has a node that serves, or at once without a `dram_size`.
 
-    `host_pool_bytes` is one rank's host pool, which this rank has already taken. Raises the node's refusal.
+    `host_pool_bytes` are the host pools that this rank has taken, and `later_pool_bytes` those that every rank takes
+    after it has attached. Raises the node's refusal.
     """
     global _node
     if settings.dram_size is None:
         return
     wanted = _node_environment(settings)
     with _lock:
-        if _node is not None and _node.is_running():
+        if _node is not None and _node.is_supervised():
             if _node.settings != wanted:
                 log.warning("this rank's node keeps the settings that it started with: restart SGLang to change them")
             return
         ranks = max(ranks_on_host, 1)
-        siblings = Siblings(os.getppid() or os.getpid(), ranks, pools_to_come_bytes(ranks, host_pool_bytes))
-        _node = _RankNode(wanted, siblings)
+        to_come_bytes = pools_to_come_bytes(ranks, host_pool_bytes) + ranks * later_pool_bytes
+        _node = _RankNode(wanted, Siblings(os.getppid() or os.getpid(), ranks, to_come_bytes))
         _node.wait_until_ready()
 
 
@@ -84,21 +89,21 @@ def _node_environment(settings: BackendSettings) -> dict[str, str]:
 
 
 class _RankNode:
+    """Once the node has served, it is started again whenever it ends, until this process does."""
+
     def __init__(self, settings: dict[str, str], siblings: Siblings) -> None:
         self.settings = settings
         self._owner_pid = os.getpid()
         self._process: subprocess.Popen[str] | None = None
-        self._is_ready = False
+        self._has_served = False
+        self._is_stopped = threading.Event()
         self._outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None for ready, else why not.
         self._lines_heard = 0
-        # Other KVSTORE_ variables are meant for a daemon started by hand: every rank would want its metrics port.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(VARIABLE_PREFIX)}
-        environment = inherited | settings | siblings.as_environment()
-        threading.Thread(target=self._keep, args=(environment,), name="kvstore-rank-node", daemon=True).start()
+        threading.Thread(target=self._supervise, args=(siblings,), name="kvstore-rank-node", daemon=True).start()
         atexit.register(self._stop)
 
-    def is_running(self) -> bool:
-        return self._owner_pid == os.getpid() and self._process is not None and self._process.poll() is None
+    def is_supervised(self) -> bool:
+        return self._owner_pid == os.getpid() and not self._is_stopped.is_set()
 
     def wait_until_ready(self) -> None:
         while True:
@@ -114,12 +119,31 @@ class _RankNode:
             self._stop()
             raise KVStoreError(f"the node for this rank's dram_size did not start: {refusal}")
 
-    def _keep(self, environment: dict[str, str]) -> None:
-        """Starts the child and stays until it ends: the kernel signals it when the *thread* that started it ends."""
+    def _supervise(self, siblings: Siblings) -> None:
+        """One thread starts every child, since the kernel kills a child when the *thread* that started it ends."""
+        why_ended = self._run(siblings)
+        if not self._has_served:
+            self._outcome.put(why_ended)
+            return
+        delay_s = _FIRST_RESTART_DELAY_S
+        while not self._is_stopped.is_set():
+            log.warning("this rank's node is down, and starts again, empty, in %.0f s: %s", delay_s, why_ended)
+            if self._is_stopped.wait(delay_s):
+                return
+            started_at = time.monotonic()
+            # By now the other ranks have taken their pools, and the host's figures show it.
+            why_ended = self._run(siblings._replace(pools_to_come_bytes=0))
+            has_lasted = time.monotonic() - started_at > _LONGEST_RESTART_DELAY_S
+            delay_s = _FIRST_RESTART_DELAY_S if has_lasted else min(2 * delay_s, _LONGEST_RESTART_DELAY_S)
+
+    def _run(self, siblings: Siblings) -> str:
+        """Runs a node until it ends, and returns why it did."""
+        # Other KVSTORE_ variables are meant for a daemon started by hand: every rank would want its metrics port.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(VARIABLE_PREFIX)}
         try:
             self._process = subprocess.Popen(
                 ending_with_us(_NODE_MODULE),
-                env=environment,
+                env=inherited | self.settings | siblings.as_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -128,25 +152,23 @@ class _RankNode:
                 start_new_session=True,  # Ctrl-C is for the engine, which may still write while it drains.
             )
         except OSError as error:
-            self._outcome.put(str(error))
-            return
+            return str(error)
         with self._process as process:
             assert process.stdout is not None
-            last_words = self._relay(process.stdout)
-        if not self._is_ready:
-            self._outcome.put(last_words or f"it ended with status {process.returncode}")
-        elif process.returncode:
-            log.warning("this rank's node ended with status %d, and its pages are lost", process.returncode)
+            refusal = self._relay(process.stdout)
+        return refusal or f"it ended with status {process.returncode}"
 
     def _relay(self, output: IO[str]) -> str:
         """Copies the child's lines to our standard error until it ends, and returns its refusal if it made one."""
         refusal: deque[str] = deque(maxlen=20)
+        is_ready = False
         for line in output:
             self._lines_heard += 1
-            if line.startswith("ready ") and not self._is_ready:
-                self._is_ready = True
+            is_ready = is_ready or line.startswith("ready ")
+            if is_ready and not self._has_served:
+                self._has_served = True
                 self._outcome.put(None)
-            if not self._is_ready and (refusal or line.startswith("kvstore-node: ")):
+            if not is_ready and (refusal or line.startswith("kvstore-node: ")):
                 refusal.append(line.removeprefix("kvstore-node: "))
                 continue
             with contextlib.suppress(OSError, ValueError):  # With our stderr closed, the pipe must still be drained.
@@ -155,9 +177,12 @@ class _RankNode:
 
     def _stop(self) -> None:
         atexit.unregister(self._stop)
-        if self._process is not None and self.is_running():
-            self._process.terminate()
+        if not self.is_supervised():
+            return
+        self._is_stopped.set()
+        if process := self._process:
+            process.terminate()
             try:
-                self._process.wait(_STOP_LIMIT_S)
+                process.wait(_STOP_LIMIT_S)
             except subprocess.TimeoutExpired:
-                self._process.kill()
+                process.kill()

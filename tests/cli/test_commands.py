@@ -19,6 +19,7 @@ def test_up_prints_flags_that_work_and_ctrl_c_stops_both(cluster):
     up = cluster.spawn(["env", "--default-signal=INT", Path(sys.executable).parent / "kvstore", "up", *flags])
     wait_until(lambda: "Ctrl-C" in up.log(), 60)
     assert json.loads(re.search(r"extra-config '(.*)'", up.log())[1]) == {"meta_service_url": cluster.url}
+    assert "--page-size 64" in up.log()
     assert all(put(cluster.client(), ["k"]))
     daemons = psutil.Process(up.pid).children()
     up.popen.send_signal(signal.SIGINT)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvstore_proto.settings import Percent
+from kvstore_proto.settings import NodeSettings, Percent
 from kvstore_proto.sizes import GIB, MIB
 from kvstore_server.memory.budget import Claim, Placement, Request, make_budget, small_page_bytes
 from kvstore_server.memory.cgroups import Cgroup
@@ -89,6 +89,25 @@ def test_reserved_huge_pages_are_taken_first_and_come_on_top_of_available_memory
     ]
     assert make_budget(reserved, Request(MIB)).place() == [Placement(0, MIB, 0)]
     assert make_budget(reserved, Request(23 * GIB, huge_pages=False)).place() is None
+
+
+@pytest.mark.parametrize(
+    ("size", "mode", "usable_page_sizes"),
+    [("1GB", "", {2 * MIB}), (" 2mb", "required", {GIB}), ("1GB", "off", {GIB, 2 * MIB}), ("", "", {GIB, 2 * MIB})],
+)
+def test_huge_pages_that_sglang_asks_for_are_left_to_it(tmp_path, monkeypatch, size, mode, usable_page_sizes):
+    monkeypatch.setenv("SGLANG_HUGEPAGE_SIZE", size)
+    monkeypatch.setenv("SGLANG_HUGEPAGE_MODE", mode)
+    reserved = snapshot(tmp_path, [Node(free=40 * GIB, huge_pages={GIB: 20, 2 * MIB: 512})])
+    placements = make_budget(reserved, Request.of(NodeSettings(dram_size=23 * GIB))).place()
+    assert {placement.huge_page_bytes for placement in placements} == {0, *usable_page_sizes}
+
+
+def test_pools_to_come_cost_small_pages_only_if_sglangs_huge_pages_cannot_hold_them(tmp_path):
+    reserved = snapshot(tmp_path, [Node(free=40 * GIB, huge_pages={GIB: 20})])
+    for pools_bytes, kept_bytes in [(20 * GIB, 0), (21 * GIB, 21 * GIB)]:
+        request = Request(GIB, pools_to_come_bytes=pools_bytes, engine_page_bytes=GIB)
+        assert make_budget(reserved, request).engine_bytes == kept_bytes
 
 
 def test_a_pod_with_only_huge_pages_takes_the_last_one_whole(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 from pathlib import Path
 
 import psutil
@@ -88,12 +89,13 @@ def test_m4_the_inherited_policy_and_affinity_are_kept_and_the_landing_reported(
     assert [segment["numa_node"] for segment in cluster.stats()["nodes"][0]["segments"]] == [numa_node]
 
 
-def rank(cluster, dram_size):
+def rank(cluster, dram_size, **more):
     settings = {
         "meta_service_url": cluster.url,
         "dram_size": dram_size,
         "socket_dir": str(cluster.folder),
         "pin": "off",
+        **more,
     }
     return cluster.script(
         f"""
@@ -119,6 +121,34 @@ def test_a_rank_runs_one_node_that_ends_with_it(cluster):
     process.kill()
     cluster.await_stats(lambda stats: len(stats["nodes"]) == 1)
     wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.parametrize("end", ["kill", "terminate"])
+def test_a_ranks_node_is_started_again_each_time_that_it_ends(cluster, end):
+    process, client = rank(cluster.start(), "16MB"), cluster.client()
+    wait_until(lambda: "attached" in process.log())
+    for delay_s in (1, 2):
+        (child,) = psutil.Process(process.pid).children()
+        getattr(child, end)()
+        wait_until(lambda delay_s=delay_s: f"starts again, empty, in {delay_s} s" in process.log())
+        keys = chain(delay_s, 4)
+        wait_until(lambda keys=keys: all(put(client, keys)))
+        assert all(get(client, keys))
+
+
+def test_a_ranks_node_that_cannot_start_again_says_why_and_keeps_trying(cluster):
+    port = cluster.reserve_port()
+    process = rank(cluster.start(), "16MB", data_url=f"tcp://127.0.0.1:{port}")
+    wait_until(lambda: "attached" in process.log())
+    (child,) = psutil.Process(process.pid).children()
+    with process.frozen():
+        child.kill()
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE and child.num_threads() == 1)
+        squatter = socket.create_server(("127.0.0.1", port))
+    with squatter:
+        wait_until(lambda: re.search("starts again, empty, in 2 s: cannot listen on", process.log()))
+    client = cluster.client()
+    wait_until(lambda: all(put(client, ["k"])))
 
 
 def test_a_ranks_refusal_counts_its_siblings(cluster):

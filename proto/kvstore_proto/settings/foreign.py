@@ -1,4 +1,8 @@
-"""Keys that other systems put in the files we read."""
+"""Keys that other systems put in the files and the environment that we read."""
+
+import os
+
+from kvstore_proto.sizes import GIB, MIB
 
 MEMCACHE_CONFIG_VARIABLE = "SGLANG_HICACHE_MEMCACHE_CONFIG_PATH"
 
@@ -50,3 +54,10 @@ MOONCAKE_KEYS = {
 
 def belongs_to_sglang(key: str) -> bool:
     return key in _SGLANG_KEYS or key.startswith("prefetch_")
+
+
+def sglang_huge_page_bytes() -> int:
+    """The size of the huge pages that an SGLang with this environment wants for its host pools; 0 for none."""
+    if os.environ.get("SGLANG_HUGEPAGE_MODE", "").strip().lower() == "off":
+        return 0
+    return {"2MB": 2 * MIB, "1GB": GIB}.get(os.environ.get("SGLANG_HUGEPAGE_SIZE", "").strip().upper(), 0)

@@ -180,7 +180,9 @@ class DonorSettings(_TransportSettings):
         description="Lock the memory in RAM. auto warns if it cannot, required refuses, off never tries.",
     )
     huge_pages: values.AutoOrOff = Field(
-        default="auto", description="auto uses the huge pages that the host has reserved; off leaves them."
+        default="auto",
+        description="auto uses the huge pages that the host has reserved, except those of SGLANG_HUGEPAGE_SIZE;"
+        " off leaves them all.",
     )
     data_url: values.UrlOfAnyPort | None = Field(
         default=None,

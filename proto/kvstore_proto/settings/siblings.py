@@ -9,7 +9,7 @@ _VARIABLE = "_KVSTORE_SIBLINGS"
 class Siblings(NamedTuple):
     engine: int  # The same for every rank of one engine, and never 0.
     ranks: int  # On this host, this one included.
-    pools_to_come_bytes: int  # Host pools that the others have yet to take.
+    pools_to_come_bytes: int  # Host pools that the ranks have yet to take.
 
     def as_environment(self) -> dict[str, str]:
         return {_VARIABLE: ",".join(map(str, self))}

@@ -38,6 +38,8 @@ def sums(budget: Budget) -> list[str]:
         terms.append(f"page tables for {request.clients} clients {format_size(tables)}")
     if budget.huge_bytes:
         terms.append(f"plus free huge pages {format_size(budget.huge_bytes)}")
+    if left_bytes := host.huge_page_room_bytes.get(request.engine_page_bytes):
+        terms.append(f"not counting {format_size(left_bytes)} of huge pages left to SGLang (SGLANG_HUGEPAGE_SIZE)")
     if _numa_is_the_limit(budget):
         nodes = ",".join(map(str, budget.numa_bytes))
         terms.append(f"allowed NUMA nodes ({nodes}) leave {format_size(sum(budget.numa_bytes.values()))}")

@@ -1,10 +1,11 @@
 """How much of a host may be donated, and where it goes. Pure: a function of a snapshot and a request."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from kvstore_proto.settings import NodeSettings, Percent
+from kvstore_proto.settings.foreign import sglang_huge_page_bytes
 from kvstore_proto.sizes import GIB, MIB
 from kvstore_server.memory.host import Host
 
@@ -33,6 +34,7 @@ class Request:
     donors: int = 1  # Nodes yet to make this same request, this one included.
     clients: int = _USUAL_RANKS_ON_HOST  # Each needs page tables of its own to map the donation.
     huge_pages: bool = True
+    engine_page_bytes: int = 0  # Huge pages of this size were reserved for the engines' host pools.
 
     @classmethod
     def of(cls, settings: NodeSettings, ranks_on_host: int | None = None) -> "Request":
@@ -42,6 +44,7 @@ class Request:
             settings.engine_reserve,
             clients=ranks_on_host or min(settings.world_size or _USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST),
             huge_pages=settings.huge_pages == "auto",
+            engine_page_bytes=sglang_huge_page_bytes(),
         )
 
 
@@ -123,6 +126,8 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
         reserve = min(max(_DEFAULT_RESERVE.of(host.capacity_bytes), _MIN_RESERVE_BYTES), _MAX_RESERVE_BYTES)
     else:
         reserve = _in_bytes(request.memory_reserve, host)
+    if request.pools_to_come_bytes <= host.huge_page_room_bytes.get(request.engine_page_bytes, 0):
+        request = replace(request, pools_to_come_bytes=0)  # They will take no small page.
     engines = request.pools_to_come_bytes
     if request.engine_reserve is not None:
         engines += _in_bytes(request.engine_reserve, host)
@@ -142,7 +147,7 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
             numa[node.id] = less_page_tables(node.memory.available_bytes - node.memory.dirty_bytes - kept)
 
     container = min((leaves for leaves, _ in rooms[1:]), default=None)
-    huge = _free_huge_pages(host) if request.huge_pages else ()
+    huge = _free_huge_pages(host, request.engine_page_bytes) if request.huge_pages else ()
     return Budget(host, request, available, container, pending, reserve, engines, shared, numa, huge)
 
 
@@ -150,9 +155,11 @@ def small_page_bytes(placements: Sequence[Placement]) -> int:
     return sum(placement.size_bytes for placement in placements if not placement.huge_page_bytes)
 
 
-def _free_huge_pages(host: Host) -> tuple[Placement, ...]:
+def _free_huge_pages(host: Host, engine_page_bytes: int) -> tuple[Placement, ...]:
     free = []
     for page_bytes, room_bytes in sorted(host.huge_page_room_bytes.items(), reverse=True):
+        if page_bytes == engine_page_bytes:
+            continue
         rooms = {node.id: node.free_huge_pages.get(page_bytes, 0) * page_bytes for node in host.allowed_nodes}
         free += [Placement(node, size, page_bytes) for node, size in _spread(room_bytes, rooms, page_bytes).items()]
     return tuple(free)
