@@ -3,6 +3,7 @@
 from typing import Any
 
 from kvstore_cli.text import differences, percent, plain
+from kvstore_proto.names import VERSION_TRAIT
 
 _ENOUGH_PAGES = 100
 _NOTABLE_SHARE = 0.1
@@ -27,9 +28,10 @@ def advise(stats: dict[str, Any]) -> str | None:
         if lately["misses"][reason] >= _NOTABLE_SHARE * asked:
             return f"{percent(lately['misses'][reason], asked)} of the pages asked for {_BY_REASON[reason]}"
         for event in reversed(stats["events"]):
-            is_sibling = event["kind"] == "namespace_new" and event["differs"] and "label" not in event["differs"]
+            differs = event["differs"] if event["kind"] == "namespace_new" else {}
+            is_sibling = differs and differs.keys().isdisjoint({"label", VERSION_TRAIT})
             if is_sibling and lately["misses"]["never_written"] >= asked / 2:
-                return f"Engines serving {plain(event['label'])} do not share pages: {differences(event['differs'])}."
+                return f"Engines serving {plain(event['label'])} do not share pages: {differences(differs)}."
         rates = {point["memory_factor"]: point["hit_rate"] for point in stats["curve"]}
         for factor, words in {2: "Twice", 4: "Four times"}.items():
             if rates and stats["evicted_pages"] and rates[factor] - rates[1] >= _NOTABLE_GAIN:

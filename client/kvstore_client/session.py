@@ -29,8 +29,10 @@ _COMPLAIN_EVERY_S = 600.0
 class Session:
     """Results are one byte a page, 1 or 0. Only `clear`, and a batch that is wrong in itself, raise."""
 
-    def __init__(self, settings: ClientSettings, engine: str, rank: int) -> None:
+    def __init__(self, settings: ClientSettings, engine: str, rank: int, leads: bool | None = None) -> None:
+        """Of the ranks that look up the same request, the one that `leads` counts it. By default that is rank 0."""
         self._settings, self._engine, self._rank = settings, engine, rank
+        self._leads = rank == 0 if leads is None else leads
         self._complained_at: dict[str, float] = {}
         self._is_closed = False
         if "log_level" in settings.model_fields_set:
@@ -60,11 +62,11 @@ class Session:
                 located = self._locations.ask(lookup, digest_keys(keys))
                 down = located[0].roster.down_numbers()
                 found = [presence(without(location.holders, down)) for location in located]
-                if down and self._rank == 0:
+                if down and self._leads:
                     hidden = leading(presence(located[0].holders)) - leading(found[0])
                     usage.count("hidden_pages", hidden, name)
                 return found
-        if self._rank == 0:
+        if self._leads:
             usage.count("unanswered_pages", len(keys), name)
         return [bytes(len(keys))] * (len(parts) + len(sparse_parts))
 
@@ -95,6 +97,10 @@ class Session:
             attachment.usage.time("put", started_at)
         attachment.usage.count("failed_put_pages", max((job.done.count(0) for job in jobs), default=0), name)
         return [bytes(job.done) for job in jobs]
+
+    def announce(self, namespace: Namespace | None) -> None:
+        """Names the namespace in use, so that the service can tell which versions nobody serves any more."""
+        self._current().usage.served_version = namespace.encoded if namespace and namespace.is_version else b""
 
     def clear(self, namespace: Namespace, who: str) -> None:
         clear = pb.Clear(namespace=namespace.encoded, who=who.encode(errors="replace").decode())

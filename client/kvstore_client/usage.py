@@ -12,6 +12,7 @@ _BUCKETS = 32
 class Usage:
     def __init__(self, engine: str, rank: int, world_size: int | None) -> None:
         self._who = pb.Usage(engine=engine.encode(errors="replace").decode(), rank=rank, world_size=world_size)
+        self.served_version = b""
         self._lock = threading.Lock()
         self._counts: Counter[tuple[str, bytes, int]] = Counter()
         self._latencies: dict[str, tuple[list[int], float]] = {}
@@ -34,6 +35,7 @@ class Usage:
             latencies, self._latencies = self._latencies, {}
         usage = pb.Usage()
         usage.CopyFrom(self._who)
+        usage.served_version = self.served_version
         for (name, namespace, node), value in counts.items():
             usage.counts.add(name=name, namespace=namespace, node=node, value=value)
         for stage, (buckets, total_s) in latencies.items():

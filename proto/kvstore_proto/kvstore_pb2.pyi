@@ -223,18 +223,20 @@ class Clear(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., who: _Optional[str] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("engine", "rank", "world_size", "counts", "latencies")
+    __slots__ = ("engine", "rank", "world_size", "counts", "latencies", "served_version")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     LATENCIES_FIELD_NUMBER: _ClassVar[int]
+    SERVED_VERSION_FIELD_NUMBER: _ClassVar[int]
     engine: str
     rank: int
     world_size: int
     counts: _containers.RepeatedCompositeFieldContainer[Count]
     latencies: _containers.RepeatedCompositeFieldContainer[Latency]
-    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ...) -> None: ...
+    served_version: bytes
+    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ...) -> None: ...
 
 class Count(_message.Message):
     __slots__ = ("name", "namespace", "node", "value")

@@ -9,6 +9,7 @@ MAX_LANE_PAGES = 16384  # in one request to a node; the client splits a longer b
 MAX_LABEL_CHARS = 512
 MAX_NAME_BYTES = 8192  # a namespace or a part, encoded
 MAX_NAMESPACES = 4096
+MAX_RETIRED_VERSIONS = 64  # on top of those; past it the oldest is evicted
 MAX_CLEARED_NAMESPACES = 16384
 MAX_NAMESPACE_PARTS = 4096
 MAX_NODES = 4096

@@ -11,6 +11,8 @@ from xxhash import xxh3_128_hexdigest
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_LABEL_CHARS, MAX_NAME_BYTES, MAX_NAMESPACE_PARTS
 
+VERSION_TRAIT = "weight_version"
+
 
 @dataclass(frozen=True)
 class Namespace:
@@ -22,6 +24,11 @@ class Namespace:
     label: str
     traits: Mapping[str, str] = field(default_factory=dict)
     page_tokens: int = 0  # for hit rates in tokens; 0 when unknown
+
+    @property
+    def is_version(self) -> bool:
+        """Whether it is one of a series, each of which is of no use once its clients have moved to the next."""
+        return VERSION_TRAIT in self.traits
 
     @cached_property
     def encoded(self) -> bytes:

@@ -1,6 +1,7 @@
 """Several ranks, each with its own part of every page."""
 
 import ctypes
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
 from kvstore_proto.holders import leading
+from kvstore_proto.names import VERSION_TRAIT
 from kvstore_proto.settings import ClientSettings
+from kvstore_server.meta.versions import RETIRED_AFTER_S
 from tests.support import wait_until
 from tests.support.pages import KIB, chain
 
@@ -70,6 +73,18 @@ def test_a_page_that_lacks_one_ranks_part_is_a_miss_that_why_explains(cluster, r
     stats = cluster.stats()
     assert (stats["hit_pages"], stats["misses"]["incomplete"]) == (2, 2)
     assert "page 3, which lacks a part (kv of rank 2 of 4)" in cluster.command("why", *keys).stdout
+
+
+def test_the_version_that_ranks_have_left_makes_room_for_the_one_that_they_announce(cluster):
+    rank = Rank(cluster.start("4MB", eviction_policy="lru"), 0)
+    served, left = (Namespace("policy", {VERSION_TRAIT: name}) for name in ("served", "left"))
+    batch = rank._batch(chain("chat", 100))._replace(part=Part())
+    rank.session.announce(served)
+    assert all(all(rank.session.write(version, [batch])[0]) for version in (served, left))
+    time.sleep(RETIRED_AFTER_S + 1)
+    assert all(rank.session.write(MODEL, [batch])[0])
+    found = [leading(rank.session.lookup(version, batch.keys, [Part()])[0]) for version in (served, left)]
+    assert found[0] == 100 and found[1] < 60
 
 
 def test_e2_under_pressure_no_page_is_left_with_only_some_ranks_parts(cluster, ranks):

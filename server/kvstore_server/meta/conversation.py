@@ -104,7 +104,7 @@ class Conversation:
             leader.send_drops()  # Ahead of the writer, so that it finds the room free.
             self._reply(leader, request, pb.Reply(placed=placed))
         elif kind == "usage":
-            store.ledger.usage(request.usage, now)
+            store.usage(request.usage, now)
         elif kind == "list_nodes":
             self._reply(leader, request, pb.Reply(done=pb.Done()))
         elif kind == "inspect":

@@ -1,4 +1,4 @@
-"""Makes room: anywhere, on some nodes, or in one namespace. The policy says in which order."""
+"""Makes room: anywhere, on some nodes, or in one namespace. Retired versions go first, then the policy's victims."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection
@@ -10,6 +10,7 @@ from kvstore_server.meta.policy import Policy
 from kvstore_server.meta.reasons import Reason
 from kvstore_server.meta.span import Span
 from kvstore_server.meta.tree import Tree
+from kvstore_server.meta.versions import Versions
 
 _SAMPLED_SPANS = 64
 
@@ -18,14 +19,15 @@ Shortfall = Callable[[], int]
 
 
 class Evictor:
-    def __init__(self, directory: Directory, policy: Policy) -> None:
+    def __init__(self, directory: Directory, policy: Policy, versions: Versions) -> None:
         self.evicted_at: float | None = None
         self._directory = directory
         self._policy = policy
+        self._versions = versions
 
     def step_ahead(self, size_bytes: int, now: float) -> bool:
         """Evicts from one leaf before any writer needs the room. False if nothing should go."""
-        leaf = self._policy.victim()
+        leaf = self._victim()
         if leaf is None or leaf is self._directory.newest:
             return False
         self._evict(leaf, size_bytes, now)
@@ -35,7 +37,7 @@ class Evictor:
         everywhere = len(members) == len(self._directory.members.by_number)
         numbers = set() if everywhere else {member.number for member in members}
         size_bytes = shortfall()
-        while size_bytes > 0 and (span := self._policy.victim()):
+        while size_bytes > 0 and (span := self._victim()):
             if not everywhere and numbers.isdisjoint(span.node_numbers):
                 fullest = max(members, key=lambda member: member.used_bytes)
                 if not fullest.used_bytes:
@@ -47,10 +49,25 @@ class Evictor:
         while (size_bytes := shortfall()) > 0 and tree.spans:
             self._evict_with_descendants(self._coldest_sampled(tree.spans), size_bytes, shortfall, now)
 
+    def step_retired(self, now: float) -> bool:
+        """Evicts a leaf of the oldest retired version if too many hold pages. False if nothing should go."""
+        leaf = self._retired_leaf() if self._versions.are_too_many() else None
+        if leaf:
+            self._directory.cut_tail(leaf, 0, Reason.EVICTED, now)
+        return leaf is not None
+
+    def _victim(self) -> Span | None:
+        return self._retired_leaf() or self._policy.victim()
+
+    def _retired_leaf(self) -> Span | None:
+        tree = self._versions.oldest_with_pages()
+        return leaf_under(next(reversed(tree.spans))) if tree else None
+
     def _coldest_sampled(self, spans: "OrderedDict[Span, None]") -> Span:
         sample = list(islice(spans, _SAMPLED_SPANS))
         # A span that ties with its ancestor goes first.
-        sample.sort(key=lambda span: (self._policy.worth(span.run), not span.is_leaf))
+        retired, worth = self._versions.retired, self._policy.worth
+        sample.sort(key=lambda span: (span.tree.namespace.encoded not in retired, worth(span.run), not span.is_leaf))
         # The colder half stays in front, to be compared with the next ones.
         for span in sample[_SAMPLED_SPANS // 2 :]:
             spans.move_to_end(span)

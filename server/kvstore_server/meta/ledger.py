@@ -144,8 +144,14 @@ class Ledger:
         differs = differences(tree.namespace, nearest) if nearest and is_related else {}
         self._note(now, "namespace_new", label=tree.namespace.label, differs=differs)
 
-    def namespace_dropped(self, namespace: bytes) -> None:
-        self.tallies.by_namespace.pop(namespace, None)
+    def namespace_dropped(self, namespace: Namespace) -> None:
+        """A version leaves its figures to the newest namespace of its model, so that the model's counters only rise."""
+        trees = list(self._trees.values()) if namespace.is_version else []
+        model = namespace.label, namespace.page_tokens
+        heirs = [tree.namespace for tree in trees if (tree.namespace.label, tree.namespace.page_tokens) == model]
+        if heirs:
+            self.tallies.move(namespace.encoded, heirs[-1].encoded)
+        self.tallies.by_namespace.pop(namespace.encoded, None)
 
     def cleared(self, namespace: bytes | None, who: str, now: float) -> None:
         trees = [tree for name, tree in self._trees.items() if namespace in (name, None)]

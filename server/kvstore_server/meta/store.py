@@ -29,6 +29,7 @@ from kvstore_server.meta.policy import Policy, Visit
 from kvstore_server.meta.reasons import Reason
 from kvstore_server.meta.span import Span
 from kvstore_server.meta.tree import Match, Tree, holders_of
+from kvstore_server.meta.versions import Versions
 
 SILENT_AFTER_S = 1.5  # its pages are passed over, and it gets no writes
 LOST_AFTER_S = 30.0  # its pages are unlisted; it reports them again if it returns
@@ -57,7 +58,8 @@ class Store:
         self.curve = Curve(policy)
         self._policy = policy
         self._room = room
-        self._evictor = Evictor(self.directory, policy)
+        self._versions = Versions(self.trees)
+        self._evictor = Evictor(self.directory, policy, self._versions)
         self._placement = Placement(self.members, self._evictor)
         self._sweep = Sweep(self.directory)
         self._capacity_bytes = 0
@@ -119,6 +121,10 @@ class Store:
                     pieces.append(held_by(ALREADY_STORED, stop - start))
             holders.append(b"".join(pieces))
         return pb.Placed(epoch=tree.epoch, holders=holders, ticket=ticket)
+
+    def usage(self, usage: pb.Usage, now: float) -> None:
+        self._versions.serve(usage.served_version, now)
+        self.ledger.usage(usage, now)
 
     def raise_epochs(self, epochs: Epochs, now: float) -> None:
         """Empties each namespace whose epoch this raises. The caller has stored the epochs, and tells the nodes."""
@@ -202,6 +208,9 @@ class Store:
                 self.members.note_absent(member, True)
                 self.ledger.node_event("node_silent", member, now)
         self._placement.expire(now)
+        self._versions.tick(now)
+        for encoded in [name for name in self._versions.retired if not self.trees[name].spans]:
+            self._drop_tree(encoded)
         for tree in self.trees.values() if self._room.quota_bytes else ():
             self._enforce_quota(tree, 0, now)
         self.ledger.tick(self.directory.pages, now)
@@ -211,6 +220,8 @@ class Store:
         if self.chores:
             if next(self.chores[0], self) is self:
                 self.chores.popleft()
+            return True
+        if self._evictor.step_retired(now):
             return True
         used_bytes = self.directory.used_bytes
         has_sizes = used_bytes and self._capacity_bytes
@@ -278,12 +289,16 @@ class Store:
         if tree := self.trees.get(encoded):
             return tree
         namespace = Namespace.decode(encoded)
-        if len(self.trees) >= MAX_NAMESPACES:
+        if len(self.trees) - len(self._versions.retired) >= MAX_NAMESPACES:
             empty = next((name for name, tree in self.trees.items() if not tree.spans), None)
             if empty is None:
                 raise RefusedError(f"{MAX_NAMESPACES} namespaces hold pages, which is the most. Clear one.")
-            del self.trees[empty]
-            self.ledger.namespace_dropped(empty)
+            self._drop_tree(empty)
         tree = self.trees[encoded] = Tree(namespace, self.epochs.of(encoded))
         self.ledger.namespace_seen(tree, now)
+        self._versions.serve(encoded, now)
         return tree
+
+    def _drop_tree(self, encoded: bytes) -> None:
+        self._versions.forget(encoded)
+        self.ledger.namespace_dropped(self.trees.pop(encoded).namespace)

@@ -27,6 +27,11 @@ class Tallies:
             for name, count in counts.items():
                 tally[name] += count
 
+    def move(self, source: bytes, target: bytes) -> None:
+        for counts in (self.by_namespace, *(interval.counts for interval in (*self._coarse, *self._fine))):
+            if source in counts:
+                counts[target].update(counts.pop(source))
+
     def tick(self, now: float) -> None:
         if now < self._fine[-1].start + _FINE_S:
             return
