@@ -32,7 +32,7 @@ def tokenize(server: SGLangApi, request: dict[str, Any]) -> list[int]:
 def page_keys(tokens: Sequence[int], namespace: Namespace, extra_key: str | None, cache_salt: str | None) -> list[str]:
     """Of the full pages. Each is the hash of the one before and of its own tokens."""
     # EAGLE's draft reads one token ahead, so SGLang keys its pages by pairs of tokens.
-    in_pairs = namespace.traits.get("speculative_algorithm", "").upper().startswith(("EAGLE", "NEXTN"))
+    in_pairs = namespace.traits.get("speculative_algorithm", "").upper().startswith(("EAGLE", "NEXTN", "FROZEN_KV_MTP"))
     units = list(pairwise(tokens)) if in_pairs else [(token,) for token in tokens]
     keys, digest, size = [], _seed(extra_key, cache_salt), namespace.page_tokens
     for start in range(0, len(units) - size + 1, size):

@@ -1,8 +1,17 @@
 """Namespaces, parts and the v2 calls, with SGLang's real pools and a real cluster."""
 
+import argparse
+import json
+import re
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
 import pytest
 
-from kvstore_proto.errors import SettingsError
+from kvstore_proto.errors import KVStoreError, SettingsError
+from kvstore_proto.sizes import parse_size
+from tests.support import wait_until
 from tests.support.pages import chain
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(300)]
@@ -35,7 +44,9 @@ def test_w1_no_hit_under_anything_that_changes_the_bytes(rig, calls, attach):
 def test_w1_each_rank_reads_its_own_shard(rig, calls, attach, axis):
     def rank(number):
         place = {f"{axis}_rank": number, f"{axis}_size": 2}
-        return attach(rig.mha(), **place | ({"tp_rank": number, "tp_size": 2} if axis == "attn_cp" else {}))
+        if axis == "attn_cp":
+            place |= {"tp_rank": number, "tp_size": 2, "flags": {"enable_dsa_cache_layer_split": True}}
+        return attach(rig.mha(), **place)
 
     writers, readers = [rank(0), rank(1)], [rank(0), rank(1)]
     for writer, reader in zip(writers, readers):
@@ -53,6 +64,36 @@ def test_a_replicated_pool_is_stored_once_and_read_at_any_tp_size(rig, calls, at
     page = rig.page_bytes(writer.pools["kv"], 0)
     assert rig.page_bytes(reader.pools["kv"], 0) == page
     assert figures_of(shared_cluster, "mla")["used_bytes"] == 6 * len(page)
+
+
+@pytest.mark.parametrize("kind", ["mha", "mla"])
+def test_cp_ranks_store_their_kv_once_and_share_it_with_servers_without_cp(rig, calls, attach, shared_cluster, kind):
+    def rank(tp_rank, cp_size):
+        place = {"tp_rank": tp_rank, "tp_size": 2 * cp_size, "attn_cp_rank": tp_rank // 2, "attn_cp_size": cp_size}
+        backend = attach(rig.BUILDERS[kind](), f"cp {kind}", is_mla_model=kind == "mla", **place)
+        rig.torch.manual_seed(tp_rank % 2 if kind == "mha" else 0)
+        return backend
+
+    writers = []
+    for tp_rank in range(8):
+        writers.append(rank(tp_rank, cp_size=4))
+        rig.fill_random(writers[-1].pools["kv"])
+        assert all(calls.write(writers[-1], KEYS)) and not writers[-1].requires_rank_local_backup
+    for tp_rank in range(2):
+        reader = rank(tp_rank, cp_size=1)
+        assert reader.batch_exists(KEYS) == 6 and all(calls.read(reader, KEYS))
+        page = rig.page_bytes(reader.pools["kv"], 3)
+        assert page == rig.page_bytes(writers[6 + tp_rank].pools["kv"], 3)
+    assert figures_of(shared_cluster, f"cp {kind}")["used_bytes"] == 6 * len(page) * (2 if kind == "mha" else 1)
+
+
+def test_recurrent_state_stays_with_its_cp_rank(rig, calls, attach):
+    first, second = (
+        attach(rig.BUILDERS["kda"](), is_mla_model=True, tp_rank=rank, tp_size=2, attn_cp_rank=rank, attn_cp_size=2)
+        for rank in range(2)
+    )
+    assert all(calls.write(first, KEYS)) and all(calls.write(first, KEYS[:1], "mamba"))
+    assert all(calls.read(second, KEYS)) and not any(calls.read(second, KEYS[:1], "mamba"))
 
 
 def test_servers_of_different_tp_sizes_share_through_tp_lcm_size(rig, calls, attach):
@@ -136,6 +177,43 @@ def test_a_lookup_of_200_000_keys_at_page_size_1(rig, calls, attach):
     assert backend.batch_exists(keys) == 196_000
 
 
+def test_page_size_1_draws_one_warning_from_a_server(rig, attach, caplog):
+    attach(rig.mha()).close()
+    assert "page size is 1" not in caplog.text
+    attach(rig.mha(page_size=1), tp_rank=1, tp_size=2).close()
+    for _ in ("HiCache", "decode offload"):
+        attach(rig.mha(page_size=1), tp_size=2)
+    assert caplog.text.count("page size is 1") == 1 and "--page-size 64" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["mha", "kda", "dsa", "deepseek_v4"])
+def test_a_ranks_budget_counts_every_pool(rig, attach, kind):
+    pools = rig.BUILDERS[kind]()
+    with pytest.raises(KVStoreError, match="host pools that other ranks have yet to take") as refusal:
+        attach(pools, settings={"dram_size": "100000GB"}, flags={"tp_size": 64})
+    counted_bytes = parse_size(re.search(r"yet to take ([\d.]+ \w+)", str(refusal.value))[1])
+    pool_bytes = sum(tensor.nbytes for pool in pools.values() for tensor in rig.tensors(pool))
+    assert counted_bytes == pytest.approx(63 * pool_bytes, rel=0.05)
+
+
+def test_the_first_rank_of_every_dp_group_counts_its_unanswered_pages(rig, calls, cluster, monkeypatch):
+    from kvstore_client.sglang import engine
+
+    cluster.start("8MB")
+    with ExitStack() as stack:
+        backends = []
+        for rank in range(4):
+            monkeypatch.setattr(engine, "global_rank", lambda rank=rank: rank)
+            place = {"tp_rank": rank % 2, "tp_size": 2, "dp_rank": rank // 2}
+            attached = calls.attached(cluster.url, rig.mha(), "model", {"lookup_timeout_s": 0.2}, **place)
+            backends.append(stack.enter_context(attached))
+        wait_until(lambda: all(calls.write(backends[0], ["so that the service knows the namespace"])))
+        with cluster.meta.frozen():
+            assert [backend.batch_exists(KEYS) for backend in backends] == [0] * 4
+        stats = cluster.await_stats(lambda stats: stats["misses"]["unreachable"] >= 12)
+    assert stats["misses"]["unreachable"] == cluster.stats()["misses"]["unreachable"] == 2 * len(KEYS)
+
+
 def test_get_stats_gives_each_sample_once(rig, calls, attach):
     backend = attach(rig.mha())
     calls.write(backend, KEYS), calls.read(backend, KEYS[:2])
@@ -157,3 +235,18 @@ def test_a_hook_that_has_moved_gives_the_dynamic_flags(rig, caplog, monkeypatch)
     monkeypatch.setattr(plugin, "ADD_FLAGS", "sglang.srt.server_args.ServerArgs.moved")
     plugin.register()
     assert "--hicache-storage-backend dynamic" in caplog.text and "KVStoreBackend" in caplog.text
+
+
+def test_the_manuals_flags_for_dynamo_parse_before_plugins_load(rig):
+    from sglang.srt.server_args import ServerArgs
+
+    from kvstore_client.sglang.plugin import AS_DYNAMIC, PREFIX_KEYS
+
+    parser = argparse.ArgumentParser(exit_on_error=False)
+    ServerArgs.add_cli_args(parser)
+    with pytest.raises(argparse.ArgumentError, match="invalid choice: 'kvstore'"):
+        parser.parse_args(["--model-path", "model", "--hicache-storage-backend", "kvstore"])
+    manual = (Path(__file__).parents[2] / "docs/models.md").read_text().replace("\\\n", "")
+    parsed = parser.parse_args(shlex.split(re.search("\npython -m dynamo.sglang(.*?)```", manual, re.S)[1]))
+    assert parsed.hicache_storage_backend == "dynamic"
+    assert json.loads(parsed.hicache_storage_backend_extra_config).items() >= (AS_DYNAMIC | {PREFIX_KEYS: True}).items()

@@ -18,7 +18,7 @@ def attached(url, pools, model, settings=None, flags=None, **config):
     extra_config = {"meta_service_url": url, "lookup_timeout_s": 10, "weights_tag": "test", **AS_DYNAMIC}
     fields = {"is_mla_model": False, "enable_storage_metrics": True, "is_page_first_layout": True, "model_name": model}
     config = HiCacheStorageConfig(**ONE_RANK | fields | config, extra_config=extra_config | (settings or {}))
-    with get_context().override_server_args(served_model_name=model, device="cpu", **(flags or {})):
+    with get_context().override_server_args(**{"served_model_name": model, "device": "cpu"} | (flags or {})):
         backend = StorageBackendFactory.create_backend("dynamic", config, pools["kv"])
         try:
             backend.register_mem_pool_host(pools["kv"])

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from kvstore_client.sglang.fingerprint import fingerprint
 from kvstore_proto.errors import RefusedError
 from tests.sglang_rig import PYTHON
 from tests.sglang_rig.server import (
@@ -62,6 +63,24 @@ def test_each_server_reads_what_only_the_other_has_seen(servers):
     check_sharing(*reversed(servers))
     for server in servers:
         assert "kvstore stores the kv pool: zero-copy" in server.log()
+
+
+def test_a_plain_server_has_the_traits_that_it_had_in_the_first_release(cluster, servers):
+    check_sharing(*servers)
+    (traits,) = [entry["traits"] for entry in cluster.stats()["namespaces"] if entry["label"] == "tiny"]
+    assert traits == {
+        "weights": fingerprint(model_path("tiny-mha")),
+        "sglang": "1.0.1",
+        "device": "cpu",
+        "dtype": "float32",
+        "kv_format": "dtype_float32",
+        "layout": "page_first",
+        "page_size": "64",
+        "tp_shards": "1",
+        "pp_size": "1",
+        "cp_size": "1",
+    }
+    assert "kvstore does not know whether" not in servers[0].log()
 
 
 def test_the_check_fails_when_pages_are_corrupted_past_the_checksum(servers):
@@ -153,6 +172,8 @@ def test_detach_and_attach_at_run_time(cluster, servers):
     with pytest.raises(RefusedError):
         attach(meta_service_url=f"tcp://127.0.0.1:{cluster.reserve_port()}", attach_timeout_s=0.5)
     assert re.search(r"no metadata service answers at 127.0.0.1:\d+.*kvstore up", reader.log())
+    with pytest.raises(RefusedError, match="cannot donate"):  # This comes after SGLang's own rollback has ended.
+        attach(meta_service_url=cluster.url, dram_size="100000GB", socket_dir=str(cluster.folder))
     attach(meta_service_url=cluster.url, lookup_timeout_s=5)
     check_sharing(writer, reader)
 

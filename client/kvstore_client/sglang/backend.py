@@ -1,9 +1,10 @@
 """`KVStoreBackend`: SGLang's storage calls, turned into a namespace, parts and (address, size) pieces."""
 
+import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolTransfer, PoolTransferResult
@@ -12,14 +13,20 @@ from sglang.srt.observability.metrics_collector import StorageMetrics
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.rank_node import ensure_rank_node
 from kvstore_client.session import Session
-from kvstore_client.sglang import engine, weight_updates
+from kvstore_client.sglang import adapters, engine, scheduler
+from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
 from kvstore_client.sglang.samples import Samples
+from kvstore_client.sglang.sharding import Rank
+from kvstore_client.sglang.weight_updates import DISCARDED, FAILED, UNNAMED
+from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import BackendSettings, load
 
 KV = "kv"
 _DECODE_PROBE = "__storage_hit_query__"  # the request id that a PD decode server gives to all of its own lookups
+_ROLE_SWITCH = "sglang.srt.disaggregation.role_switch"
+_HYBRID_CONTROLLER = "sglang.srt.mem_cache.hybrid_cache.hybrid_cache_controller"
 
 log = logging.getLogger(__name__)
 
@@ -42,31 +49,59 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         # SGLang reads this once we are built. Without it every page would take a second copy.
         extra_config["interface_v1"] = 1
         self._rank = engine.rank_of(storage_config)
-        # SGLang elects the writer of replicated pages by TP rank alone, which would leave other CP ranks' unwritten.
-        self.requires_rank_local_backup = self._rank.cp_size > 1 and self._rank.cp_within_tp
         self._pools: dict[str, _Stored] = {}
         self._namespace: Namespace | None = None  # None while the weights are in doubt
+        self._why_off: str | None = None
         self._reads, self._writes = Samples(), Samples()
         self._nameless_lookups = itertools.count()
         self._engine = self._settings.engine_name or engine.server_name()
-        self._session = Session(self._settings, engine=self._engine, rank=engine.global_rank())
+        self._session = Session(self._settings, self._engine, engine.global_rank(), self._rank.leads)
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
         engine.check_version(mem_pool_host)
         self.mem_pool_host = mem_pool_host
         self._register(KV, mem_pool_host)
-        pool_bytes = mem_pool_host.size * mem_pool_host.size_per_token
-        ensure_rank_node(self._settings, ranks_on_host=engine.ranks_on_host(), host_pool_bytes=pool_bytes)
-        if not weight_updates.watch():
+        rank = self._rank_for(mem_pool_host)
+        # SGLang elects the writer of replicated pages by TP rank alone, which would leave other CP ranks' unwritten.
+        self.requires_rank_local_backup = rank.cp_size > 1 and rank.cp_within_tp
+        if not scheduler.watch():
             log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
-        weight_updates.served.listeners.append(self._follow_weights)
+        if calling := engine.caller(scheduler.MODULE):
+            scheduler.current.meet(calling["self"])
+        is_replicated = engine.is_replicated(self._config, mem_pool_host)
+        tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
+        traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.follow()}
+        self._launched = naming.at_launch(self._config, self._settings, mem_pool_host, traits)
+        self._is_first = not scheduler.served.listeners
+        if mem_pool_host.page_size == 1 and self._is_first and self._rank.leads and engine.global_rank() == 0:
+            log.warning(
+                "SGLang's page size is 1, so kvstore keeps, looks up and checks every token as a page of its own. That"
+                " takes 64 times the memory and work in the metadata service, and SGLang copies a prompt's keys again"
+                " for every 128 tokens that it stores. Start SGLang with --page-size 64."
+            )
+        scheduler.served.listeners.append(self._follow_weights)
         self._follow_weights()
+        if not hasattr(HiCacheStorage, "on_host_pools_registered"):  # 0.5.10
+            self.on_host_pools_registered()
 
     def register_mem_host_pool_v2(self, host_pool: Any, host_pool_name: Any) -> None:
-        if host_pool is not self.mem_pool_host:
-            self._register(str(host_pool_name), host_pool)
-        else:
+        if host_pool is self.mem_pool_host:
             self._pools[str(host_pool_name)] = self._pools[KV]
+            return
+        with _detaching_on_error():
+            self._register(str(host_pool_name), host_pool)
+
+    def on_host_pools_registered(self) -> None:
+        pool_bytes = sum(host.size_bytes for host in {stored.host for stored in self._pools.values()})
+        # Beside HiCache's pools, decode offload makes another of the anchor's size, and attaches it next.
+        has_later_pool = self._is_first and engine.offloads_decode() and engine.flag("enable_hierarchical_cache")
+        with _detaching_on_error():
+            ensure_rank_node(
+                self._settings,
+                ranks_on_host=engine.ranks_on_host(),
+                host_pool_bytes=pool_bytes,
+                later_pool_bytes=self._pools[KV].host.size_bytes if has_later_pool else 0,
+            )
 
     def batch_exists(self, keys: list[str], extra_info: Any = None) -> int:
         # A logical anchor says nothing of a page by itself.
@@ -100,14 +135,15 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         """Empties this model's namespace. Every rank is asked, and one is enough."""
         if not self._rank.leads:
             return
-        if engine.in_role_switch():
+        if engine.caller(_ROLE_SWITCH):
             log.info("kvstore keeps its pages through this PD role switch: other servers share them.")
         else:
-            self._session.clear(self._namespace or self._describe(), who=f"SGLang {self._engine}")
+            namespace = naming.now_serving(self._launched, scheduler.served, self._settings)
+            self._session.clear(namespace, who=f"SGLang {self._engine}")
 
     def close(self) -> None:
-        if self._follow_weights in weight_updates.served.listeners:
-            weight_updates.served.listeners.remove(self._follow_weights)
+        if self._follow_weights in scheduler.served.listeners:
+            scheduler.served.listeners.remove(self._follow_weights)
         self._session.close()
 
     def _copying_call(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -116,34 +152,44 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
     get = set = exists = batch_get = batch_set = _copying_call
 
     def _register(self, name: str, pool: Any) -> None:
-        replicated = engine.is_replicated(self._config, pool)
-        slices = 1 if replicated else self._head_slices(pool)
-        host = open_pool(name, pool, slices, needs_a_part=name == KV and self._rank.pp_size > 1)
-        parts = self._rank.parts(name, host.shape, is_anchor=name == KV, replicated=replicated, head_slices=slices)
-        self._pools[name] = _Stored(host, parts[: host.slices], replicated and self._rank.copies > 1)
+        rank, replicated = self._rank_for(pool), engine.is_replicated(self._config, pool)
+        slices = 1 if replicated else self._head_slices(pool, rank)
+        host = open_pool(name, pool, slices, needs_a_part=name == KV and rank.pp_size > 1)
+        parts = rank.parts(name, host.shape, is_anchor=name == KV, replicated=replicated, head_slices=slices)
+        shared = rank.cp_size < self._rank.cp_size or (replicated and rank.copies > 1)
+        self._pools[name] = _Stored(host, parts[: host.slices], shared)
         log.info("kvstore stores the %s pool: %s", name, host.shape)
 
-    def _head_slices(self, pool: Any) -> int:
+    def _rank_for(self, pool: Any) -> Rank:
+        """CP ranks that hold the same bytes name them as a server without CP does, and so store them once."""
+        is_replicated = self._rank.cp_size > 1 and engine.is_replicated_over_cp(self._config, pool)
+        return self._rank.without_cp() if is_replicated else self._rank
+
+    def _head_slices(self, pool: Any, rank: Rank) -> int:
         """Servers of different TP sizes share pages by cutting them as a server of size `tp_lcm_size` would."""
-        slices: int = (self._config.tp_lcm_size or self._rank.tp_size) // self._rank.tp_size
-        if slices > 1 and (pool.layout != "page_head" or self._rank.cp_size > 1):
-            log.warning("tp_lcm_size has no effect: it needs --hicache-mem-layout page_head and no CP.")
+        slices: int = (self._config.tp_lcm_size or rank.tp_size) // rank.tp_size
+        if slices > 1 and (pool.layout != "page_head" or rank.cp_size > 1):
+            log.warning("tp_lcm_size has no effect: it needs --hicache-mem-layout page_head, and KV not sharded by CP.")
             return 1
         return slices
 
-    def _describe(self) -> Namespace:
-        anchor = self._pools[KV]
-        replicated = engine.is_replicated(self._config, self.mem_pool_host)
-        tp_shards = 1 if replicated else self._rank.tp_size * max(1, anchor.host.slices)
-        return engine.namespace(self._config, self._settings, anchor.host.pool, tp_shards, weight_updates.served.path)
-
     def _follow_weights(self) -> None:
-        self._namespace = None
-        if weight_updates.served.doubt:
-            log.error("kvstore is OFF for this server: %s.", weight_updates.served.doubt)
-        else:
-            self._namespace = namespace = self._describe()
+        weights, namespace = scheduler.served, None
+        why_off = weights.doubt
+        if weights.in_memory and why_off not in (FAILED, DISCARDED) and not self._settings.run_tag:
+            why_off = (
+                "its weights were changed in memory, where they cannot be told from other engines'. An update from"
+                " disk, or a restart, turns storage on again. To share pages within a training run, set run_tag"
+            )
+        elif why_off is None:
+            namespace = naming.now_serving(self._launched, weights, self._settings)
+        self._session.announce(namespace)
+        if why_off and why_off != self._why_off:
+            is_routine = self._settings.run_tag and why_off not in (FAILED, UNNAMED)
+            log.log(logging.INFO if is_routine else logging.ERROR, "kvstore is OFF for this server: %s.", why_off)
+        elif namespace and namespace != self._namespace:
             log.info("kvstore namespace %r: %s", namespace.label, dict(namespace.traits))
+        self._namespace, self._why_off = namespace, why_off
 
     def _lookup(self, keys: list[str], transfers: Sequence[Any], extra_info: Any) -> Hit:
         """One call, however many pools. Here a transfer's own keys are placeholders, of which only the count counts."""
@@ -218,6 +264,17 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             return False
         anchor = self._pools[KV]
         return self._pools[str(transfer.name)] is anchor if anchor.parts else bool(transfer.hit_policy == ALL_PAGES)
+
+
+@contextlib.contextmanager
+def _detaching_on_error() -> Iterator[None]:
+    """SGLang undoes a failed attach only up to the anchor pool, and would refuse the next attach as a second one."""
+    try:
+        yield
+    except KVStoreError:
+        if calling := engine.caller(_HYBRID_CONTROLLER):
+            calling["self"].detach_storage_backend()
+        raise
 
 
 def _prefix(extra_info: Any) -> Sequence[str]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from kvstore_client.sglang.addresses import AddressError, Piece, checked, tensors_of
 from kvstore_proto.errors import SettingsError
 
 # What SGLang's pools raise for a call that their layout does not support.
@@ -21,12 +22,6 @@ class Runs(NamedTuple):
     staging: Any = None  # the tensor behind the addresses, where that is not the pool itself
 
 
-class _Piece(NamedTuple):
-    first_address: int
-    stride_bytes: int
-    size_bytes: int
-
-
 class HostPool:
     """A pool that holds no bytes on this rank, such as DeepSeek-V4's logical anchor; and the base of the others."""
 
@@ -36,8 +31,12 @@ class HostPool:
     def __init__(self, pool: Any) -> None:
         self.pool = pool
         self.slots_per_page = int(getattr(pool, "storage_page_span", None) or pool.page_size)
-        self.page_count = pool.size // self.slots_per_page
+        self.page_count: int = pool.size // self.slots_per_page
         self.piece_sizes: list[int] = []
+
+    @property
+    def size_bytes(self) -> int:
+        return self.page_count * self.slices * sum(self.piece_sizes)
 
     @property
     def shape(self) -> str:
@@ -84,10 +83,13 @@ class AddressedPool(HostPool):
         super().__init__(pool)
         last = self.page_count - 1
         first, second, far = (self._probe(locate, page) for page in (0, min(1, last), last))
-        pieces = [_Piece(address, after - address, size) for (address, size), (after, _) in zip(first, second)]
+        pieces = [Piece(address, after - address, size) for (address, size), (after, _) in zip(first, second)]
         if far != [(piece.first_address + last * piece.stride_bytes, piece.size_bytes) for piece in pieces]:
             raise NotImplementedError("its pages are not evenly spaced")
-        pieces += _omitted_scales(pool, pieces)
+        whole = checked(pieces, tensors_of(pool), self.page_count)
+        if slices > 1 and whole != pieces:
+            raise AddressError("its slices of heads leave bytes out")
+        pieces = whole
         count = len(pieces) // slices
         self.slices = slices if pieces else 0
         self.piece_sizes = [piece.size_bytes for piece in pieces[:count]]
@@ -150,6 +152,17 @@ class MarkedPool(HostPool):
 
 def open_pool(name: str, pool: Any, head_slices: int = 1, needs_a_part: bool = False) -> HostPool:
     """The quickest route that the pool allows."""
+    try:
+        return _open(name, pool, head_slices, needs_a_part)
+    except AddressError as error:
+        raise SettingsError(
+            f"kvstore cannot store the {name!r} pool ({type(pool).__name__}) in the {pool.layout} layout: SGLang's"
+            f" addresses for its pages are wrong ({error}), so a read would corrupt them."
+            " Use another --hicache-mem-layout, or another version of SGLang."
+        ) from None
+
+
+def _open(name: str, pool: Any, head_slices: int, needs_a_part: bool) -> HostPool:
     if head_slices > 1:
         if pool.head_num % head_slices:
             raise SettingsError(
@@ -171,14 +184,6 @@ def open_pool(name: str, pool: Any, head_slices: int = 1, needs_a_part: bool = F
             f"kvstore cannot store the {name!r} pool ({type(pool).__name__}) in the {pool.layout} layout: it gives"
             f" neither addresses ({no_addresses}) nor flat pages ({no_pages}). Use --hicache-mem-layout page_first."
         ) from None
-
-
-def _omitted_scales(pool: Any, pieces: list[_Piece]) -> list[_Piece]:
-    """The NPU's ModelSlim MXFP8 pool keeps K's scales, a row a page, but leaves them out of a page's addresses."""
-    scales = getattr(pool, "k_scale_host", None)
-    if scales is None or any(piece.first_address == scales.data_ptr() for piece in pieces):
-        return []
-    return [_Piece(scales.data_ptr(), scales.stride(0) * scales.element_size(), scales[0].nbytes)]
 
 
 def _flat(values: Sequence[Any]) -> Iterator[int]:

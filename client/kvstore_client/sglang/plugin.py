@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from kvstore_client.sglang import weight_updates
+from kvstore_client.sglang import scheduler
 
 NAME = "kvstore"
 AS_DYNAMIC = {"backend_name": NAME, "module_path": "kvstore_client.sglang", "class_name": "KVStoreBackend"}
@@ -34,11 +34,11 @@ def register() -> None:
     """SGLang calls this in each of its processes."""
     _hook(ADD_FLAGS, _admit_name, "parser")
     # A hook imports its target. A scheduler has these loaded already; any other process would pay 2 s for nothing.
-    if weight_updates.SCHEDULER in sys.modules:
+    if scheduler.MODULE in sys.modules:
         _hook(ATTACH, _attach_as_dynamic, "storage_backend", "storage_backend_extra_config")
         _hook(CONFIGURE, _pass_prefix_keys, "storage_backend", PREFIX_KEYS)
         # From the start, since kvstore may be attached after an update.
-        weight_updates.watch()
+        scheduler.watch()
 
 
 def _hook(target: str, hook: Callable[..., Any], *parameters: str) -> None:

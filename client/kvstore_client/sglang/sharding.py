@@ -23,8 +23,12 @@ class Rank:
 
     @property
     def copies(self) -> int:
-        """How many ranks hold the same bytes of a replicated pool."""
+        """The width of attention: how many ranks of a CP rank hold the same bytes of a replicated pool."""
         return self.tp_size // self.cp_size if self.cp_within_tp else self.tp_size
+
+    def without_cp(self) -> "Rank":
+        """The rank of a server with no CP that holds the same heads."""
+        return Rank(self.tp_rank % self.copies, self.copies, self.pp_rank, self.pp_size)
 
     def parts(self, pool: str, shape: str, *, is_anchor: bool, replicated: bool, head_slices: int = 1) -> list[Part]:
         """This rank's parts of a pool: one, or one for each slice of its heads."""

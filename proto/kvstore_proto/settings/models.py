@@ -260,6 +260,11 @@ class BackendSettings(ClientSettings, DonorSettings):
     weights_tag: values.Text | None = Field(
         default=None, description="Names the weights. Engines share pages only under the same tag."
     )
+    run_tag: values.Text | None = Field(
+        default=None,
+        description="Names a training run. After an update in memory, engines share pages under this tag and the"
+        " trainer's weight_version. Default: such an update turns storage off.",
+    )
     extra_backend_tag: values.Text | None = Field(
         default=None, description="Keeps deployments apart. Engines share pages only under the same tag."
     )

@@ -87,6 +87,10 @@ def register_hooks():
         from sglang_cpu_shim import hybrid
 
         hybrid.register_hooks()
+    if os.environ.get("SGLANG_RIG_LORA") and "sglang.srt.managers.scheduler" in sys.modules:
+        from sglang_cpu_shim import lora
+
+        lora.never_pin()
     if os.environ.get("SGLANG_RIG_DAMAGE_SWITCH") and "sglang.srt.managers.scheduler" in sys.modules:
         from sglang_cpu_shim.damage import damage_pages
 
