@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from kvstore_cli import admin
-from kvstore_cli.text import plain
+from kvstore_cli.text import namespace_name
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.names import Namespace
+from kvstore_proto.names import VERSION_TRAIT, Namespace
 from kvstore_proto.settings import Settings
 
 
@@ -15,7 +15,7 @@ class Known(NamedTuple):
     pages: int
 
     def __str__(self) -> str:
-        return f"{plain(self.namespace.label)} ({self.id})"
+        return namespace_name(self.namespace.label, self.id, self.namespace.traits.get(VERSION_TRAIT))
 
 
 def known_namespaces(settings: Settings, name: str | None = None) -> list[Known]:

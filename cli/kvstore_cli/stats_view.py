@@ -4,7 +4,8 @@ from collections import Counter
 from typing import Any
 
 from kvstore_cli.advice import advise
-from kvstore_cli.text import bar, counted, differences, duration, percent, plain, table
+from kvstore_cli.text import bar, counted, differences, duration, namespace_name, percent, plain, table
+from kvstore_proto.names import VERSION_TRAIT
 from kvstore_proto.sizes import format_size
 from kvstore_server.meta.engines import TROUBLES
 
@@ -79,7 +80,7 @@ def _curve(stats: Figures) -> list[str]:
 def _namespaces(stats: Figures) -> list[str]:
     rows = [
         [
-            f"{namespace['label']} ({namespace['id']})",
+            namespace_name(namespace["label"], namespace["id"], namespace["traits"].get(VERSION_TRAIT)),
             f"{namespace['pages']:,}",
             format_size(namespace["used_bytes"]),
             f"{namespace['lookup_pages']:,}",

@@ -16,6 +16,10 @@ def plain(label: object) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(label))
 
 
+def namespace_name(label: str, short_id: str, version: str | None) -> str:
+    return plain(f"{label} ({short_id})" if version is None else f"{label} version {version} ({short_id})")
+
+
 def percent(part: float, whole: float) -> str:
     return f"{100 * part / whole:.1f}%" if whole else "-"
 

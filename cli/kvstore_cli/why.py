@@ -12,10 +12,11 @@ from kvstore_cli import admin
 from kvstore_cli.namespaces import known_namespaces
 from kvstore_cli.options import Config, Json, MetaUrl, TokenFile, cluster_settings
 from kvstore_cli.prompts import page_keys, parse_tokens, tokenize
-from kvstore_cli.text import counted, differences, duration, plain
+from kvstore_cli.text import counted, differences, duration, namespace_name, plain
 from kvstore_cli.verify_http import SGLangApi
 from kvstore_proto.digests import digest_keys
 from kvstore_proto.errors import RefusedError, SettingsError
+from kvstore_proto.names import VERSION_TRAIT
 
 Answer = dict[str, Any]
 
@@ -94,9 +95,8 @@ def _was_ever_there(answer: Answer) -> bool:
 def _describe(answer: Answer) -> list[str]:
     stored, stop = answer["stored_pages"], answer["stop"]
     in_tokens = f" ({counted(stored * answer['page_tokens'], 'token')})" if answer["page_tokens"] else ""
-    lines = [
-        f"{plain(answer['label'])} ({answer['id']}): {stored:,} of {counted(answer['pages'], 'page')} stored{in_tokens}"
-    ]
+    name = namespace_name(answer["label"], answer["id"], answer.get(VERSION_TRAIT))
+    lines = [f"{name}: {stored:,} of {counted(answer['pages'], 'page')} stored{in_tokens}"]
     lines += [f"  {counted(pages, 'page')} on {plain(node)}" for node, pages in answer["nodes"].items()]
     if stop is None:
         return [*lines, "  All of it would hit."]

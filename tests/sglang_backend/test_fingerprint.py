@@ -64,3 +64,11 @@ def test_the_samples_of_a_huge_file_are_bounded(tmp_path):
 def test_no_weights_give_none(tmp_path):
     assert fingerprint(tmp_path) is None
     assert fingerprint(tmp_path / "absent.gguf") is None
+
+
+def test_it_is_what_the_first_release_gave(tmp_path):
+    """Any other value would empty every cluster at its upgrade."""
+    folder, file = write_checkpoint(tmp_path / "folder"), tmp_path / "model.gguf"
+    (folder / "params.json").write_text("{}")
+    file.write_bytes(random.Random(0).randbytes(100_000))
+    assert [fingerprint(folder), fingerprint(file)] == ["fbb837c3e9da0290", "a29180088f034e6d"]

@@ -20,7 +20,8 @@ ROLLED_BACK = "Failed to update weights: no such file. Rolled back to original w
 class Engine:
     """Answers for a scheduler, and keeps what a backend would see after each step."""
 
-    has_undone = others_agree = has_drained = True
+    is_still_on_disk = others_fail_too = others_agree = has_drained = is_whole = True
+    version = "at launch"
 
     def __init__(self):
         self.weights, self.seen = ServedWeights(self), []
@@ -34,13 +35,18 @@ class Engine:
         )
 
     def weight_version(self):
-        return "at launch"
+        return self.version
 
-    def read_checkpoint(self, path):
+    def read_checkpoint(self, path, previous, is_known):
+        if not self.is_whole:
+            return f"checkpoint {path} over {previous}" if is_known else None
         return f"checkpoint {path}"
 
-    def is_as_before(self, failed_path, checkpoint):
-        return self.has_undone
+    def is_on_disk(self, checkpoint):
+        return self.is_still_on_disk
+
+    def fails_everywhere(self, path):
+        return self.others_fail_too
 
     def ranks_agree(self, outcome):
         return self.others_agree
@@ -53,13 +59,16 @@ class Engine:
 
     def send(self, kind, failure=None, **fields):
         reply = SimpleNamespace(success=not failure, message=failure or "")
+        self.request = type(kind, (), fields)()
 
         def handle():
+            if not failure:
+                self.version = fields.get("weight_version") or fields.get("new_version") or self.version
             if fields.get("flush_cache") and not failure:
                 self.weights.flushed()
             return reply
 
-        assert self.weights.serve(type(kind, (), fields)(), handle) is reply
+        assert self.weights.serve(self.request, handle) is reply
         return self.state
 
     def flush(self, failure=None):
@@ -141,11 +150,10 @@ def test_storage_stays_off_until_the_weights_have_a_name_that_no_others_had(engi
 
 
 def test_a_name_given_ahead_of_an_update_moves_nothing(engine):
-    assert engine.name("1") == "launched"
+    assert engine.name("0") == "launched"
     engine.update("1")
     assert engine.name("2") == "version 1"
-    assert engine.update(None) == UNNAMED
-    assert engine.update("2") == "version 2"
+    assert engine.update("2") == UNNAMED
 
 
 def test_an_update_through_ipc_is_whole_in_one_request(engine):
@@ -169,6 +177,23 @@ def test_a_refused_update_changes_nothing(engine):
     assert engine.from_disk("Online weight updates are not supported while") == "launched"
     engine.update("1")
     assert engine.bucket("2", "update_weights_from_tensor must run between begin") == "version 1"
+    assert engine.from_disk("Failed to get weights iterator: no such folder.") == "version 1"
+
+
+def test_a_load_that_may_have_worked_elsewhere_is_a_failure_and_later_stages_do_not_flush(engine):
+    engine.others_fail_too = False
+    assert engine.from_disk(ROLLED_BACK) == FAILED and not engine.request.flush_cache
+
+
+def test_an_error_of_ours_turns_storage_off_and_spares_the_engine(engine):
+    engine.read_checkpoint = lambda *_: 1 / 0
+    assert engine.from_disk() == FAILED
+
+
+def test_part_of_a_checkpoint_over_weights_that_no_file_has_needs_a_version(engine):
+    engine.update("1")
+    engine.is_whole = False
+    assert [engine.from_disk(), engine.name("2")] == [UNNAMED, "version 2"]
 
 
 @pytest.mark.parametrize("failure", ["Failed to update weights: x. Rollback failed: y.", "new words"])
@@ -181,7 +206,7 @@ def test_a_rollback_to_other_weights_than_were_served_is_a_failure(engine):
     engine.update("1")
     assert engine.from_disk(ROLLED_BACK) == FAILED
     engine.from_disk()
-    engine.has_undone = False
+    engine.is_still_on_disk = False
     assert engine.from_disk(ROLLED_BACK) == FAILED
 
 

@@ -67,3 +67,7 @@ def test_ascends_fp8_latent_with_bf16_rope(rig, calls, attach):
     check_a_read_changes_one_page_whole(
         rig, calls, attach, lambda: rig.mla_kv_split("page_first_kv_split", fp8_latent=True)
     )
+
+
+def test_the_two_spare_pages_of_an_indexer_at_page_size_1_are_no_fault(rig, calls, attach):
+    assert all(calls.write(attach(rig.dsa(page_size=1)), chain("k", 3), "indexer"))

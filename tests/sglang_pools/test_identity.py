@@ -108,7 +108,6 @@ def test_flags_of_every_group_can_be_read(rig):
         ({"SGLANG_PP_LAYER_PARTITION": "20,20,20"}, "SGLANG_PP_LAYER_PARTITION", "10,20,30"),
         ({}, "mamba_ssm_dtype", "float16"),
         ({}, "enable_fp4_indexer", True),
-        ({}, "moe_runner_backend", "marlin"),
         ({}, "enable_deterministic_inference", True),
         (DETERMINISTIC | {"attention_backend": "fa3"}, "attention_backend", "flashinfer"),
         (FP8 | {"attention_backend": "fa3"}, "attention_backend", "torch_native"),
@@ -137,6 +136,19 @@ def test_a_switch_that_changes_bytes_keeps_engines_apart_and_why_names_it(share,
 )
 def test_a_switch_that_changes_no_byte_splits_nothing(share, switch):
     assert share({}, switch)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("moe_runner_backend", "marlin"), ("load_format", "mistral"), ("load_format", "safetensors")]
+)
+def test_some_values_count_only_if_sglang_did_not_choose_them(share, monkeypatch, tmp_path, name, value):
+    from sglang.srt import runtime_context
+
+    (tmp_path / "params.json").write_text("{}")
+    model = {"model_path": str(tmp_path)}
+    assert share(model, model | {name: value})  # The rig's flags stand as SGLang's own choices.
+    monkeypatch.setattr(runtime_context, "get_server_args", lambda: SimpleNamespace(**{name: value}))
+    assert not share(model, model | {name: value})
 
 
 def test_two_spellings_of_one_value_share(share):

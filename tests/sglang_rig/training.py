@@ -3,6 +3,7 @@
 import base64
 import json
 import pickle
+import shutil
 
 import torch
 from safetensors.torch import load_file, save
@@ -29,6 +30,15 @@ def save_adapter(folder, seed):
     folder.mkdir(exist_ok=True)
     (folder / "adapter_config.json").write_text(json.dumps(config))
     (folder / "adapter_model.safetensors").write_bytes(save(weights))
+    return folder
+
+
+def save_part(folder, model, change):
+    """The model's checkpoint with `change(name, tensor)` for each tensor, and without those for which it is None."""
+    tensors = {name: change(name, t) for name, t in load_file(model_path(model) / "model.safetensors").items()}
+    folder.mkdir()
+    shutil.copy(model_path(model) / "config.json", folder)
+    (folder / "model.safetensors").write_bytes(save({name: t for name, t in tensors.items() if t is not None}))
     return folder
 
 

@@ -140,7 +140,8 @@ def test_engines_of_a_run_share_pages_under_the_version_that_the_trainer_names(c
             tokens, answer = ask(server, prompt)
             assert tokens == expected_tokens and is_same(answer, right)
     why = cluster.command("why", "--tokens", json.dumps(prompt)).stdout
-    assert why.count("All of it would hit") == 3
+    assert why.count("All of it would hit") == 3 and "tiny version 1 (" in why
+    assert "tiny version 2 (" in cluster.command("stats").stdout
 
     update(first, NEW, "2")
     post(cold, "/update_weights_from_disk", model_path=str(model_path(NEW)))
@@ -148,14 +149,19 @@ def test_engines_of_a_run_share_pages_under_the_version_that_the_trainer_names(c
         tokens, answer = ask(first, prompt)
         assert tokens == 0 and is_same(answer, ask(cold, prompt)[1])
     assert "got no new weight_version" in first.log()
+    post(first, "/hicache/storage-backend/clear")  # That of its last version, and not the checkpoint's.
+    assert cluster.command("why", "--tokens", json.dumps(prompt)).stdout.count("All of it would hit") == 2
+    assert ask(second, prompt)[0] == 0
     post(first, "/update_weight_version", new_version="3")
+    with pytest.raises(RefusedError):
+        post(first, "/update_weights_from_disk", model_path="/no/such/checkpoint")
     check_sharing(first, first)
 
 
 def test_storage_stays_on_through_updates_that_sglang_refuses(training, restored):
     first, second, _ = restored
     refused = {
-        "/update_weights_from_disk": {"model_path": "/no/such/checkpoint"},
+        "/update_weights_from_disk": {"model_path": "/no/such\0checkpoint"},
         "/update_weights_from_tensor": training.buckets(NEW)[0],  # with no /begin_weight_update
         "/end_weight_update": {},
     }
@@ -178,7 +184,20 @@ def test_new_weights_under_the_old_configuration_are_not_that_checkpoint(cluster
     assert " under config " in cluster.stats()["namespaces"][-1]["traits"]["weights"]
 
 
-def test_under_pp_storage_comes_back_with_the_flush_after_an_update(cluster):
+def test_part_of_a_checkpoint_is_known_with_the_weights_under_it(cluster, training, restored):
+    first, second, _ = restored
+    part = training.save_part(cluster.folder / "part", NEW, lambda name, tensor: tensor if ".1.mlp." in name else None)
+    post(second, "/update_weights_from_disk", model_path=str(model_path(NEW)))
+    for server in (first, second):
+        post(server, "/update_weights_from_disk", model_path=str(part))
+    prompt, _ = check_sharing(first, first)
+    assert ask(second, prompt)[0] == 0
+    for path in (model_path(OLD), part):
+        post(second, "/update_weights_from_disk", model_path=str(path))
+    check_sharing(first, second)
+
+
+def test_under_pp_storage_comes_back_with_the_flush_after_an_update_that_every_stage_took(cluster, training):
     with serving(Server(OLD, "--pp-size", "2", *attached(cluster), folder=cluster.folder)) as (server,):
         prompt, old = check_sharing(server, server)
         post(server, "/update_weights_from_disk", model_path=str(model_path(NEW)), flush_cache=False)
@@ -190,6 +209,16 @@ def test_under_pp_storage_comes_back_with_the_flush_after_an_update(cluster):
         with pytest.raises(RefusedError):
             post(server, "/update_weights_from_disk", model_path="/no/such/checkpoint")
         assert read_from_storage(server, write_new_prompt(server)[0]).cached_tokens["storage"] == CACHED_TOKENS
+
+        # Only the first stage has layer 0, so only the second can load this.
+        bad = training.save_part(cluster.folder / "bad", OLD, lambda name, t: t[:1] if ".0.mlp." in name else t)
+        with pytest.raises(RefusedError):
+            post(server, "/update_weights_from_disk", model_path=str(bad))
+        parts = cluster.stats()["parts"]
+        write_new_prompt(server), write_new_prompt(server)
+        assert cluster.stats()["parts"] == parts
+        post(server, "/update_weights_from_disk", model_path=str(model_path(OLD)))
+        assert server.generate(prompt).cached_tokens["storage"] == CACHED_TOKENS
 
 
 @pytest.mark.exhaustive

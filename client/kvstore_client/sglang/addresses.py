@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+_MOST_SPARE_PAGES = 2  # DSA's indexer has one, or two at page size 1.
+
 
 class AddressError(Exception):
     """Says what is wrong with a pool's addresses."""
@@ -56,7 +58,7 @@ def _problem(pieces: Sequence[Piece], tensor: Any, pages: int) -> str | None:
     if _overlap(pieces, pages):
         return "pages overlap"
     page_bytes = sum(piece.size_bytes for piece in pieces)
-    if tensor.nbytes not in (pages * page_bytes, (pages + 1) * page_bytes):  # DSA's indexer has a spare page.
+    if tensor.nbytes not in [(pages + spare) * page_bytes for spare in range(_MOST_SPARE_PAGES + 1)]:
         return f"they cover {pages * page_bytes} of its {tensor.nbytes} bytes"
     return None
 

@@ -51,6 +51,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._rank = engine.rank_of(storage_config)
         self._pools: dict[str, _Stored] = {}
         self._namespace: Namespace | None = None  # None while the weights are in doubt
+        self._last_namespace: Namespace | None = None
         self._why_off: str | None = None
         self._reads, self._writes = Samples(), Samples()
         self._nameless_lookups = itertools.count()
@@ -67,7 +68,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         if not scheduler.watch():
             log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
         if calling := engine.caller(scheduler.MODULE):
-            scheduler.current.meet(calling["self"])
+            scheduler.current.attach(calling["self"])
         is_replicated = engine.is_replicated(self._config, mem_pool_host)
         tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
         traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.follow()}
@@ -132,14 +133,13 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         return StorageMetrics(read_pages, written_pages, read_speeds, write_speeds)
 
     def clear(self) -> None:
-        """Empties this model's namespace. Every rank is asked, and one is enough."""
+        """Empties the namespace that this engine uses, or used last. Every rank is asked, and one is enough."""
         if not self._rank.leads:
             return
         if engine.caller(_ROLE_SWITCH):
             log.info("kvstore keeps its pages through this PD role switch: other servers share them.")
-        else:
-            namespace = naming.now_serving(self._launched, scheduler.served, self._settings)
-            self._session.clear(namespace, who=f"SGLang {self._engine}")
+        elif self._last_namespace:
+            self._session.clear(self._last_namespace, who=f"SGLang {self._engine}")
 
     def close(self) -> None:
         if self._follow_weights in scheduler.served.listeners:
@@ -182,7 +182,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
                 " disk, or a restart, turns storage on again. To share pages within a training run, set run_tag"
             )
         elif why_off is None:
-            namespace = naming.now_serving(self._launched, weights, self._settings)
+            self._last_namespace = namespace = naming.now_serving(self._launched, weights, self._settings)
         self._session.announce(namespace)
         if why_off and why_off != self._why_off:
             is_routine = self._settings.run_tag and why_off not in (FAILED, UNNAMED)

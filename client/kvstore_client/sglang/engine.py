@@ -39,6 +39,15 @@ def flag(name: str) -> Any:
     return get_context().config_leaf(name)
 
 
+def is_given(name: str) -> bool:
+    """Whether a flag has the value that the operator gave it. SGLang 0.5.10 keeps no record of that."""
+    if not _HAS_CONTEXT:
+        return True
+    from sglang.srt.runtime_context import get_server_args
+
+    return bool(getattr(get_server_args(), name, None) == flag(name))
+
+
 def variable(name: str) -> Any:
     """An environment variable as SGLang parses it. It reads those outside its registry as text or as booleans."""
     if hasattr(envs, name):

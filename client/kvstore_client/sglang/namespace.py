@@ -4,7 +4,6 @@ A new trait must stay out of the namespace of an engine that does not use it, or
 """
 
 import logging
-import os
 import pkgutil
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ import torch
 from kvstore_client.parts import Namespace
 from kvstore_client.sglang import engine, scheduler, switches
 from kvstore_client.sglang.engine import flag
-from kvstore_client.sglang.fingerprint import config_digest, content_digest, fingerprint
+from kvstore_client.sglang.launch_files import LaunchFiles, unread_path
 from kvstore_client.sglang.weight_updates import ServedWeights
 from kvstore_proto.names import VERSION_TRAIT
 from kvstore_proto.settings import BackendSettings
@@ -40,42 +39,14 @@ _ROCM_INDEXER_CHOICES = {
 log = logging.getLogger(__name__)
 
 
-def read_files() -> dict[str, str]:
-    """What stands for each file that the launch flags name, by trait."""
-    is_dummy = flag("load_format") == "dummy"
-    files = {"weights": "dummy" if is_dummy else checkpoint(flag("model_path"), flag("revision"))}
-    files["config"] = config_digest(_locate(flag("model_path"), flag("revision"))) or ""
-    if draft_path := engine.has_draft() and flag("speculative_draft_model_path"):
-        files["draft_weights"] = checkpoint(draft_path, flag("speculative_draft_model_revision"))
-    if scales_path := flag("quantization_param_path"):
-        files["kv_scales"] = content_digest(Path(scales_path)) or scales_path
-    return files | switches.files()
-
-
-def checkpoint(path: str, revision: str | None) -> str:
-    """Its fingerprint or, if it cannot be read, its name."""
-    found = fingerprint(_locate(path, revision))
-    return found or f"{path}@{revision or 'main'}"
-
-
-def reloaded_checkpoint(path: str, launch_config: str | None) -> str:
-    """An update from disk keeps the configuration that the engine was launched with, whatever the new one says."""
-    identity, config = checkpoint(path, flag("revision")), config_digest(_locate(path, flag("revision")))
-    return identity if not launch_config or config == launch_config else f"{identity} under config {launch_config}"
-
-
-def is_fingerprint(identity: str) -> bool:
-    return "@" not in identity
-
-
 def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[str, Any]) -> Namespace:
     """`traits` are those that only the backend knows."""
-    files, index_topk = scheduler.current.launch_files or read_files(), scheduler.current.index_topk()
+    files, index_topk = scheduler.current.files or LaunchFiles(), scheduler.current.index_topk()
     served_name = str(flag("served_model_name") or flag("model_path"))
     kv_format = (config.model_name or "").removeprefix(served_name).strip("-") or str(anchor.dtype)
     traits = {
         **traits,
-        **{name: files.get(name) for name in (*_CHECKPOINTS, "kv_scales")},
+        **files.traits,
         "weights_tag": settings.weights_tag,
         "extra_backend_tag": settings.extra_backend_tag,
         "sglang": sglang.__version__,
@@ -90,7 +61,9 @@ def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[
     }
     kv_is_fp8 = "float8" in kv_format or "fp8" in str(flag("kv_cache_dtype"))
     traits = {name: str(value) for name, value in traits.items() if value not in _UNSET}
-    traits |= switches.traits(files, kv_is_fp8=kv_is_fp8, index_topk=index_topk)
+    traits |= switches.traits(
+        files.of_switches, kv_is_fp8=kv_is_fp8, has_mistral_files=files.has_mistral_files, index_topk=index_topk
+    )
     if newer := sorted(switches.unclassified()):
         log.warning(
             "kvstore does not know whether these switches of SGLang %s change the KV: %s. If one does, give the engines"
@@ -110,17 +83,17 @@ def now_serving(launched: Namespace, weights: ServedWeights, settings: BackendSe
         # The trainer's names stand for the weights, whichever checkpoint an engine started from.
         del traits["weights"]
         traits.pop("load_format", None)
-        traits["config"] = (scheduler.current.launch_files or {}).get("config", "")
+        traits["config"] = str(scheduler.current.files and scheduler.current.files.config)
         traits |= {"run_tag": switches.shown(settings.run_tag), VERSION_TRAIT: switches.shown(weights.version)}
     elif weights.checkpoint:
         # SGLang loads a draft from the same path.
         traits |= dict.fromkeys(traits.keys() & _CHECKPOINTS, weights.checkpoint)
     for name in traits.keys() & _CHECKPOINTS:
-        if not is_fingerprint(traits[name]) and settings.weights_tag is None:
+        if (path := unread_path(traits[name])) and settings.weights_tag is None:
             log.warning(
                 "kvstore cannot read the weights at %r, so it knows them by that name alone."
                 " Set weights_tag, and change it whenever they change, or old pages will be served for new weights.",
-                traits[name].rpartition("@")[0],
+                path,
             )
     return replace(launched, traits=traits)
 
@@ -142,19 +115,3 @@ def _holds(function: str) -> bool:
         return bool(pkgutil.resolve_name(function)())
     except (ImportError, AttributeError):  # This version has no such choice.
         return False
-
-
-def _locate(name: str, revision: str | None) -> Path:
-    """A checkpoint's folder, given its path or its name on the hub."""
-    if os.path.exists(name):
-        return Path(name)
-    from huggingface_hub import try_to_load_from_cache
-
-    for cache_dir in (flag("download_dir"), None):
-        try:
-            config = try_to_load_from_cache(name, "config.json", cache_dir=cache_dir, revision=revision)
-        except ValueError:  # not the name of a repository
-            break
-        if isinstance(config, str):
-            return Path(config).parent
-    return Path(name)

@@ -10,9 +10,12 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kvstore_client.sglang.weight_updates import ServedWeights
+
+if TYPE_CHECKING:
+    from kvstore_client.sglang.launch_files import LaunchFiles
 
 MODULE = "sglang.srt.managers.scheduler"
 _DRAIN_TIMEOUT_S = 5.0
@@ -23,14 +26,19 @@ class Scheduler:
 
     def __init__(self) -> None:
         self.instance: Any = None
-        self.launch_files: dict[str, str] | None = None
+        self.files: LaunchFiles | None = None  # None in an engine that cannot attach a backend
+        self._gather: Callable[[object], list[object]] | None = None
 
     def meet(self, instance: Any) -> None:
-        """Reads the files that the scheduler has just loaded. They may be overwritten before kvstore is attached."""
-        from kvstore_client.sglang import namespace
+        from kvstore_client.sglang.launch_files import LaunchFiles
 
-        self.instance = instance
-        self.launch_files = self.launch_files or namespace.read_files()
+        self.instance, self.files = instance, self.files or LaunchFiles()
+
+    def attach(self, instance: Any) -> None:
+        self.meet(instance)
+        # A collective is safe only if every rank is sure to join it. An attach at run time can reach just some.
+        if not hasattr(instance, "_request_dispatcher"):
+            self._gather = getattr(sys.modules[MODULE], "control_request_all_gather_object", None)  # from 1.0
 
     def index_topk(self) -> int | None:
         """How many tokens the model's indexer picks. None if it has no indexer."""
@@ -41,28 +49,31 @@ class Scheduler:
         version: str | None = _flag("weight_version")
         return version
 
-    def read_checkpoint(self, path: str) -> str:
-        from kvstore_client.sglang import namespace
+    def read_checkpoint(self, path: str, previous: str | None, is_known: bool) -> str | None:
+        if self.files is None:
+            return None
+        return self.files.after_loading(path, (previous or self.files.traits["weights"]) if is_known else None)
 
-        return namespace.reloaded_checkpoint(path, (self.launch_files or {}).get("config"))
+    def is_on_disk(self, checkpoint: str | None) -> bool:
+        on_disk = self.read_checkpoint(_flag("model_path"), None, is_known=False)
+        return self.files is not None and on_disk == (checkpoint or self.files.traits["weights"])
 
-    def is_as_before(self, failed_path: str, checkpoint: str | None) -> bool:
-        from kvstore_client.sglang import engine, namespace
+    def fails_everywhere(self, path: str) -> bool:
+        from kvstore_client.sglang import engine, launch_files
 
-        # Another pipeline stage, or the target before its draft, can have loaded what failed here.
-        is_one_stage = _flag("pp_size") == 1
-        is_missing = not os.path.exists(failed_path) and not namespace.is_fingerprint(self.read_checkpoint(failed_path))
-        failed_everywhere = (
-            (is_one_stage or _flag("nnodes") == 1) if is_missing else is_one_stage and not engine.has_draft()
-        )
-        # SGLang undoes a load by reading the old path again, where there may be other weights by now.
-        loaded = checkpoint or (self.launch_files or {}).get("weights")
-        return failed_everywhere and self.read_checkpoint(_flag("model_path")) == loaded
+        is_checked = _flag("pp_size") == 1 and (_flag("tp_size") == 1 or self._gather is not None)
+        if os.path.exists(path) or launch_files.is_readable(path):
+            return is_checked and not engine.has_draft()  # The target is loaded before its draft can fail.
+        return is_checked or _flag("nnodes") == 1
 
     def ranks_agree(self, outcome: object) -> bool:
-        # Before 1.0, SGLang has no call for this.
-        gather = getattr(sys.modules.get(MODULE), "control_request_all_gather_object", None)
-        return gather is None or all(other == outcome for other in gather(outcome))
+        return self._gather is None or all(other == outcome for other in self._gather(outcome))
+
+    def stages_agree(self, state: object, is_together: bool) -> bool:
+        """Pipeline stages handle a request in turn, and can compare notes only in a flush that they make together."""
+        if self._gather is None or _flag("pp_size") == 1:
+            return True
+        return is_together and all(other == state for other in self.instance.pp_group.all_gather_object(state))
 
     def discards_weights(self, request: Any) -> bool:
         if hasattr(request, "action"):
@@ -115,7 +126,8 @@ def _dispatch(dispatch: Callable[..., Any], dispatcher: Any, request: Any, *args
 
 def _flush(flush: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
     """Under PP, or with a timeout, a flush happens after its request has been handled."""
-    if has_flushed := flush(*args, **kwargs):
+    has_flushed = flush(*args, **kwargs)
+    if has_flushed and current.stages_agree(served.state, is_together=kwargs.get("pp_all_idle", False)):
         served.flushed()
     return has_flushed
 
@@ -123,7 +135,7 @@ def _flush(flush: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
 def _start(start: Callable[..., None], instance: Any) -> None:
     start(instance)
     if getattr(instance, "enable_hierarchical_cache", False):
-        # This engine may never use kvstore. If it does, the attach tries again, and reports the error.
+        # The files may be overwritten before kvstore is attached. If it ever is, the attach reports any error.
         with contextlib.suppress(Exception):
             current.meet(instance)
 

@@ -24,6 +24,7 @@ class Rule(NamedTuple):
     condition: str
     unused: Sequence[Any] = ()
     only: Sequence[Any] | None = None
+    if_given: bool = False
     follows: str | None = None
     known_by: str | None = None
 
@@ -49,13 +50,16 @@ def files() -> dict[str, str]:
     }
 
 
-def traits(identities: Mapping[str, str], *, kv_is_fp8: bool, index_topk: int | None) -> dict[str, str]:
+def traits(
+    identities: Mapping[str, str], *, kv_is_fp8: bool, has_mistral_files: bool, index_topk: int | None
+) -> dict[str, str]:
     """`identities` are those from `files`. A switch that is left alone adds nothing."""
     is_deterministic = bool(engine.flag("enable_deterministic_inference"))
     holds = {
         "always": True,
         "with_draft": engine.has_draft(),
         "with_indexer": index_topk is not None,
+        "with_mistral_files": has_mistral_files,
         "with_fp8_kv": kv_is_fp8,
         "with_wider_kv": not kv_is_fp8,
         "deterministic": is_deterministic,
@@ -68,7 +72,8 @@ def traits(identities: Mapping[str, str], *, kv_is_fp8: bool, index_topk: int | 
     for rule in rules:
         value = _value(rule.name)
         unused = (None, _default(defaults, rule.name), followed[rule.follows], *rule.unused)
-        if value not in unused and (rule.only is None or value in rule.only):
+        matters = value not in unused and (rule.only is None or value in rule.only)
+        if matters and (not rule.if_given or engine.is_given(rule.name)):
             found[rule.name] = identities.get(rule.name) or shown(value)
     return found
 

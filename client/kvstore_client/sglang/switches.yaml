@@ -5,15 +5,16 @@
 # A switch under `matter` becomes a trait of the namespace when its condition holds and its value is not the default.
 #   unused:   other values that give the same bytes as the default
 #   only:     the only values that give other bytes
+#   if_given: it does not count where SGLang chose the value
 #   follows:  a setting whose value SGLang copies when this one is left out
 #   known_by: for a path. `content` reads all of it, `fingerprint` samples a checkpoint, `presence` ignores the value
 
 matter:
   always:
     dsv4_prefill_backend: {only: [flashmla_sparse_q8]}  # Runs DeepSeek-V4's prefill attention in fp8 instead of bf16.
-    fp4_gemm_runner_backend: {only: [marlin]}  # Keeps activations at 16 bits, where the others quantize them to FP4.
-    # Keeps activations at 16 bits, where the others quantize them.
-    moe_runner_backend: {only: [experimental_sgl_marlin, lora_marlin, marlin]}
+    # These keep activations at 16 bits, where the others quantize them.
+    fp4_gemm_runner_backend: {only: [marlin], if_given: true}
+    moe_runner_backend: {only: [experimental_sgl_marlin, lora_marlin, marlin], if_given: true}
     # These quantize the experts' activations in a way of their own.
     moe_a2a_backend: {only: [megamoe, flashinfer_megamoe, mooncake, nixl]}
     ep_dispatch_algorithm: {only: [fake]}  # Replaces the router's logits with random numbers.
@@ -21,7 +22,7 @@ matter:
     # A decode server gets no prompt KV, and offloads pages computed from garbage.
     disaggregation_transfer_backend: {only: [fake]}
     # These quantize the checkpoint, or load other weights than it has. Dummy weights show in the `weights` trait.
-    load_format: {only: [flash_rl, bitsandbytes, expert_pack, mistral, private, remote, remote_instance]}
+    load_format: {only: [flash_rl, bitsandbytes, expert_pack, private, remote_instance]}
     enable_deterministic_inference: {}  # The operator wants equal bits, so the switches under `rounding` count too.
     rl_on_policy_target: {}  # Gives media prompts plain text positions instead of M-RoPE ones.
     # A folder of separately quantized expert weights that replace the checkpoint's on the CPU.
@@ -169,9 +170,9 @@ matter:
     # Block-FP8 projections of up to 16 rows keep bf16 activations instead of quantizing them to fp8.
     SGLANG_ENABLE_FP8_SMALL_M_W8A16: {}
     SGLANG_NVFP4_ONLINE_DENSE_LINEAR: {}  # Also quantizes a MoE model's dense linears to NVFP4.
-    # Gives the scheme that Humming quantizes or requantizes weights to returns the parsed content).
+    # Gives the scheme that Humming quantizes or requantizes weights to. SGLang reads it if it is a file.
     SGLANG_HUMMING_ONLINE_QUANT_CONFIG: {}
-    # Gives the scheme that Humming quantizes activations to returns the parsed content).
+    # Gives the scheme that Humming quantizes activations to. SGLang reads it if it is a file.
     SGLANG_HUMMING_INPUT_QUANT_CONFIG: {}
     SGLANG_FLASHINFER_MEGAMOE_COMBINE_DTYPE: {}  # Quantizes expert outputs to mxfp8 or nvfp4 for the combine.
     # Scales NVFP4 expert activations per token instead of by the checkpoint's static scale.
@@ -284,7 +285,7 @@ matter:
   with_draft:  # A speculative draft stores KV.
     # As load_format, for the draft's weights.
     speculative_draft_load_format:
-      only: [dummy, flash_rl, bitsandbytes, expert_pack, mistral, private, remote, remote_instance]
+      only: [dummy, flash_rl, bitsandbytes, expert_pack, mistral, private, remote_instance]
     speculative_draft_model_quantization: {follows: quantization}  # It quantizes the draft's weights.
     decrypted_draft_config_file: {known_by: content}  # The file replaces the draft's config.json.
     model_loader_extra_config.draft_presharded_path: {known_by: fingerprint}  # Chooses the draft's weights.
@@ -324,6 +325,9 @@ matter:
     SGLANG_DSA_PREFILL_DENSE_ATTN_KV_LEN_THRESHOLD: {unused: [0], follows: index_topk}
     # Above the model's index_topk, prefill attends densely where it would be sparse.
     SGLANG_NSA_PREFILL_DENSE_ATTN_KV_LEN_THRESHOLD: {unused: [0], follows: index_topk}
+
+  with_mistral_files:  # The checkpoint has Mistral's own format, maybe beside the usual one.
+    load_format: {if_given: true}  # The two formats order K differently.
 
   with_fp8_kv:
     # These apply the checkpoint's KV scales differently from the other backends.

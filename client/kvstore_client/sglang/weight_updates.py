@@ -4,10 +4,11 @@ Storage is on only while that is known. Only the scheduler's thread comes here, 
 change of state takes effect before the first page of new weights can be queued for writing.
 """
 
+import logging
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 _FROM_DISK = "UpdateWeightFromDiskReqInput"
 _FROM_IPC = "UpdateWeightsFromIPCReqInput"  # All of its buckets travel within the one request.
@@ -22,7 +23,8 @@ _REFUSED = re.compile(
     r"\w+ must run between|a weight-update session is already open|no weight-update session is open"
     r"|this platform has no weight-update handler|Online weight updates are not supported|\[weight_cache\] \w+ is not"
 )
-_UNDONE = re.compile(r"Failed to get (model loader|weights iterator)|.* Rolled back to original weights\.$", re.S)
+_NOT_STARTED = ("Failed to get model loader", "Failed to get weights iterator")
+_ROLLED_BACK = "Rolled back to original weights."
 _NOT_FLUSHED = "Weights were updated, but the cache was not flushed"
 
 _REMEMBERED_VERSIONS = 65536
@@ -33,16 +35,28 @@ FAILED = "a weight update failed, maybe half way or on some ranks. Update the we
 DISCARDED = "its weights were released or reset. Update the weights"
 AWAITS_FLUSH = "its caches still hold pages of the old weights. POST /flush_cache"
 
+log = logging.getLogger(__name__)
+
+
+class _Outcome(NamedTuple):
+    is_refused: bool = False
+    has_failed: bool = False
+    checkpoint: str | None = None
+
 
 class Scheduler(Protocol):
     """What is asked of the SGLang around us."""
 
     def weight_version(self) -> str | None: ...
 
-    def read_checkpoint(self, path: str) -> str: ...
+    def read_checkpoint(self, path: str, previous: str | None, is_known: bool) -> str | None:
+        """What stands for the weights after a load over `previous`. None if some remain, and those are not known."""
 
-    def is_as_before(self, failed_path: str, checkpoint: str | None) -> bool:
-        """Whether a load that this rank undid has left every rank on that checkpoint, or with None on the first."""
+    def is_on_disk(self, checkpoint: str | None) -> bool:
+        """Whether the path last loaded still holds that checkpoint, or with None the first one."""
+
+    def fails_everywhere(self, path: str) -> bool:
+        """Whether a load that failed here has failed on every rank that `ranks_agree` does not ask."""
 
     def ranks_agree(self, outcome: object) -> bool:
         """Whether the ranks that handle this request together all have this outcome. Each of them must call it."""
@@ -78,23 +92,28 @@ class ServedWeights:
             return AWAITS_FLUSH
         return None
 
+    @property
+    def state(self) -> object:
+        """Equal on ranks that have had the same updates with the same outcomes."""
+        return self.checkpoint, self.in_memory, self.version, self._fault
+
     def serve(self, request: Any, handle: Callable[[], Any]) -> Any:
         """Has SGLang handle any request, and follows what that does to the weights."""
         kind = type(request).__name__
+        if kind == _FLUSH:
+            if getattr(reply := handle(), "success", False):
+                self.flushed()
+            return reply
         is_discarding = kind in _DISCARDS_WEIGHTS and self._scheduler.discards_weights(request)
-        if not (is_discarding or kind in (_NAME_VERSION, _FLUSH) or _CHANGES_WEIGHTS.fullmatch(kind)):
+        if not (is_discarding or kind == _NAME_VERSION or _CHANGES_WEIGHTS.fullmatch(kind)):
             return handle()
         version_before = self._scheduler.weight_version()
-        self._is_handling = kind != _FLUSH
+        self._is_handling = True
         try:
             reply = handle()
         finally:
             self._is_handling = False
 
-        if kind == _FLUSH:
-            if getattr(reply, "success", False):
-                self.flushed()
-            return reply
         if kind == _NAME_VERSION:
             self._offer_version(request.new_version)
         elif not is_discarding:
@@ -112,19 +131,19 @@ class ServedWeights:
             self._tell_listeners()
 
     def _updated(self, kind: str, request: Any, reply: Any, version_before: str | None) -> None:
-        message = str(getattr(reply, "message", ""))
-        has_flushed = bool(getattr(reply, "success", False))
-        has_loaded = has_flushed or message.startswith(_NOT_FLUSHED)
-        is_refused = not has_loaded and bool(_REFUSED.match(message))
-        if kind == _FROM_DISK and not has_loaded and _UNDONE.match(message):
-            is_refused = not self.in_memory and self._scheduler.is_as_before(request.model_path, self.checkpoint)
-        checkpoint = self._scheduler.read_checkpoint(request.model_path) if kind == _FROM_DISK and has_loaded else None
-        has_failed = not (has_loaded or is_refused) or (kind == _END and self._fault is not None)
+        try:
+            outcome = self._outcome(kind, request, reply)
+        except Exception:  # It reads files at a caller's path, and the engine must not die of that.
+            log.exception("kvstore cannot tell what a weight update did")
+            outcome = _Outcome(has_failed=True)
         # SGLang reports only its first rank's outcome, and a rank's KV depends on every other's weights.
-        must_agree = kind in (_FROM_DISK, _FROM_IPC, _END) and self.listeners
-        if must_agree and not self._scheduler.ranks_agree((is_refused, has_failed, checkpoint)):
-            is_refused, has_failed = False, True
-        if is_refused:
+        if kind in (_FROM_DISK, _FROM_IPC, _END) and not self._scheduler.ranks_agree(outcome):
+            outcome = _Outcome(has_failed=True)
+        if self.listeners and kind in (_FROM_DISK, _FROM_IPC) and (outcome.is_refused or outcome.has_failed):
+            # The request goes on to the later pipeline stages. One that takes the update must now wait for a flush
+            # that the stages make together, where they find that they differ.
+            request.flush_cache = False
+        if outcome.is_refused:
             return
 
         is_whole = kind in (_FROM_DISK, _FROM_IPC) and not self._is_updating
@@ -134,17 +153,35 @@ class ServedWeights:
         elif not self._is_updating:
             # Before 0.5.23 buckets come without a begin and an end, so no one can tell which is the last.
             self._leave_known_weights(version_before)
-            has_failed = True
-        self._fault = FAILED if has_failed else self._fault
+            self._fault = FAILED
+        self._fault = FAILED if outcome.has_failed else self._fault
         self._is_updating = kind == _BEGIN or (self._is_updating and kind != _END)
-        if is_whole and kind == _FROM_DISK and not has_failed:
-            self.checkpoint, self.in_memory = checkpoint, False
+        if is_whole and outcome.checkpoint:
+            self.checkpoint, self.in_memory = outcome.checkpoint, False
         self._offer_version(getattr(request, "weight_version", None))
-        if is_whole and has_flushed and request.flush_cache:
+        if is_whole and reply.success and request.flush_cache:
             self._awaits_flush = not self._scheduler.drain_writes()
 
+    def _outcome(self, kind: str, request: Any, reply: Any) -> _Outcome:
+        scheduler, message = self._scheduler, str(getattr(reply, "message", ""))
+        if getattr(reply, "success", False) or message.startswith(_NOT_FLUSHED):
+            if kind != _FROM_DISK:
+                return _Outcome(has_failed=kind == _END and self._fault is not None)
+            return _Outcome(
+                checkpoint=scheduler.read_checkpoint(request.model_path, self.checkpoint, not self.in_memory)
+            )
+        is_refused = bool(_REFUSED.match(message))
+        if kind == _FROM_DISK and not is_refused:
+            # SGLang rolls back by reading its old path again, where there may be other weights by now.
+            is_back = message.endswith(_ROLLED_BACK) and not self.in_memory and scheduler.is_on_disk(self.checkpoint)
+            is_refused = (is_back or message.startswith(_NOT_STARTED)) and scheduler.fails_everywhere(
+                request.model_path
+            )
+        return _Outcome(is_refused, has_failed=not is_refused)
+
     def _leave_known_weights(self, version_before: str | None) -> None:
-        if not self.in_memory:
+        # After a fault, SGLang's version may be that of an attempt which is now being repeated.
+        if not self._fault:
             self._used_versions.append(version_before)
         self.in_memory = self._awaits_flush = True
         self.version = self._offered_version = None

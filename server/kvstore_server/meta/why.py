@@ -6,7 +6,7 @@ from typing import Any
 
 from kvstore_proto.digests import count_digests, slice_digests
 from kvstore_proto.holders import NOBODY, presence, slice_holders, stretches
-from kvstore_proto.names import namespace_id
+from kvstore_proto.names import VERSION_TRAIT, namespace_id
 from kvstore_server.meta.completeness import usable_pages
 from kvstore_server.meta.ledger import differences
 from kvstore_server.meta.reasons import Reason
@@ -31,6 +31,7 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
     return {
         "id": namespace_id(tree.namespace.encoded)[:8],
         "label": tree.namespace.label,
+        VERSION_TRAIT: tree.namespace.traits.get(VERSION_TRAIT),
         "page_tokens": tree.namespace.page_tokens,
         "pages": pages,
         "stored_pages": hit_pages,
