@@ -23,6 +23,9 @@ fi
 
 PYTHONPATH=$rig/shim:$rig "$python" -m sglang_cpu_shim make_models "$home/models"
 
+# A PD pair needs a transfer engine. It stays out of the venv, so that no other server can find it.
+[ -d "$home/mooncake" ] || "$python" -m pip install -q --no-deps --target "$home/mooncake" mooncake-transfer-engine-non-cuda==0.3.13.post1
+
 if [ "${1:-}" = --older-versions ]; then
   for version in 0.5.23 0.5.10; do
     [ -d "$home/sglang-$version" ] || "$python" -m pip install -q --no-deps --target "$home/sglang-$version" "sglang==$version" orjson==3.13.0

@@ -36,6 +36,8 @@ DENSE = {
 DENSE_CONFIGS = {
     "tiny-mha": lambda: transformers.LlamaConfig(**DENSE),
     "tiny-mha-retrained": lambda: transformers.LlamaConfig(**DENSE),
+    # Unlike Llama, this one can run under DP attention and CP.
+    "tiny-qwen3": lambda: transformers.Qwen3Config(**DENSE, head_dim=32),
     "tiny-mla": lambda: transformers.DeepseekV2Config(
         **DENSE,
         first_k_dense_replace=2,

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from kvstore_cli.verify_http import SGLangApi
 from kvstore_proto.errors import KVStoreError
-from tests.sglang_rig import HOME, PYTHON, SHIM
+from tests.sglang_rig import HOME, MOONCAKE, PYTHON, SHIM
 
 START_TIMEOUT_S = 900
 ADMIN_KEY = "rig-admin-key"
@@ -34,6 +34,11 @@ FLAGS = """
 HYBRID_FLAGS = """
     --skip-tokenizer-init --max-total-tokens 8192 --max-running-requests 4 --max-mamba-cache-size 32
     --swa-full-tokens-ratio 0.8
+"""
+# The shim drafts one token at a time.
+SPECULATIVE_FLAGS = """
+    --speculative-num-steps 1 --speculative-eagle-topk 1 --speculative-num-draft-tokens 2
+    --speculative-ngram-max-bfs-breadth 1
 """
 
 
@@ -95,6 +100,15 @@ class Server(SGLangApi):
         if model in HYBRID_MODELS:
             self._env |= {"SGLANG_RIG_HYBRID": "1", "SGLANG_MAMBA_CONV_DTYPE": "float32"}
             self._command += HYBRID_FLAGS.split()
+        if "--speculative-algorithm" in flags:
+            self._env["SGLANG_RIG_SPECULATIVE"] = "1"
+            self._command += SPECULATIVE_FLAGS.split()
+        if "--attn-dp-size" in flags or "--attn-cp-size" in flags:
+            self._env["SGLANG_RIG_PARALLEL"] = "1"
+        if "--disaggregation-mode" in flags:
+            self._env["PYTHONPATH"] += f":{MOONCAKE}"
+            if "decode" in flags and "--disaggregation-decode-enable-radix-cache" not in flags:
+                self._command.remove("--enable-hierarchical-cache")  # SGLang refuses it where there is no tree.
         if version == "0.5.10":
             self._command += ["--hicache-io-backend", "direct"]
         self._command += flags

@@ -27,6 +27,10 @@ def prepare_imports():
     if "sgl_kernel" in sys.modules:
         return
     sys.modules["sgl_kernel"] = MissingKernels("sgl_kernel")
+    if os.environ.get("SGLANG_RIG_SPECULATIVE"):
+        from sglang_cpu_shim import speculative
+
+        speculative.add_kernels(sys.modules["sgl_kernel"])
     # torchvision's binary does not load beside a CPU torch, and its import needs these two names.
     for op in ("nms", "qnms"):
         if not hasattr(torch.ops.torchvision, op):
@@ -91,6 +95,14 @@ def register_hooks():
         from sglang_cpu_shim import lora
 
         lora.never_pin()
+    if os.environ.get("SGLANG_RIG_SPECULATIVE") and "sglang.srt.managers.scheduler" in sys.modules:
+        from sglang_cpu_shim import speculative
+
+        speculative.register_hooks()
+    if os.environ.get("SGLANG_RIG_PARALLEL") and "sglang.srt.managers.scheduler" in sys.modules:
+        from sglang_cpu_shim import parallel
+
+        parallel.register_hooks()
     if os.environ.get("SGLANG_RIG_DAMAGE_SWITCH") and "sglang.srt.managers.scheduler" in sys.modules:
         from sglang_cpu_shim.damage import damage_pages
 
