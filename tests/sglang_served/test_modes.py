@@ -100,12 +100,14 @@ def test_dp_attention_groups_share_with_each_other_and_with_a_plain_server(clust
 
 
 @pytest.mark.parametrize("model", ["tiny-mla", "tiny-qwen3"])
-def test_context_parallel_ranks_read_what_they_wrote(cluster, model):
+def test_context_parallel_ranks_store_one_copy_and_share_it_with_a_plain_server(cluster, model):
     flags = ("--tp-size", "2", "--attn-cp-size", "2", "--enable-prefill-cp", "--cp-strategy", "zigzag")
     with serving(server(cluster.start("256MB"), model, *flags), server(cluster, model)) as (split, plain):
-        prompt, cold = check_sharing(split, split)
-        check_counted_once(cluster, CACHED_TOKENS)
-        assert is_same(plain.generate(prompt), cold)  # The shim's attention across ranks is right.
+        check_sharing(split, plain)
+        prompt, cold = check_sharing(plain, split)
+        check_counted_once(cluster, 2 * CACHED_TOKENS)
+        stats = cluster.stats()
+        assert stats["parts"] == stats["pages"]
         check_damage_shows(split, prompt, cold, "kv")
 
 
