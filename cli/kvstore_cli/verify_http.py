@@ -56,6 +56,7 @@ class SGLangApi:
         if not url.startswith(("http://", "https://")):
             raise SettingsError(f"{url!r} is not the URL of an SGLang server. Write it as http://127.0.0.1:30000.")
         self.url = url.rstrip("/")
+        self.dp_rank: int | None = None  # the data-parallel rank that gets every prompt
         self._api_key = api_key
         self._admin_api_key = admin_api_key or api_key
 
@@ -126,6 +127,8 @@ class SGLangApi:
     def _open(self, route: str, body: object, method: str | None = None, admin: bool = False) -> Iterator[IO[bytes]]:
         key = self._admin_api_key if admin else self._api_key
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        if route == "/generate" and self.dp_rank is not None and isinstance(body, dict):
+            body = body | {"routed_dp_rank": self.dp_rank}
         data = None if body is None else json.dumps(body).encode()
         try:
             request = urllib.request.Request(self.url + route, data, headers, method=method)

@@ -40,6 +40,8 @@ def drive(
     server: SGLangApi, info: Mapping[str, Any], tolerance: float | None, progress: Callable[[str], None]
 ) -> list[Run]:
     """The cold, L1, L2 and L3 runs. Flushes the server."""
+    if (info.get("dp_size") or 1) * (info.get("attn_dp_size") or 1) > 1:
+        server.dp_rank = 0  # Each has an L1 and an L2 of its own.
     prompt = _random_prompt(_prefix_tokens(info) + TAIL_TOKENS)
     progress("cold, then L1")
     server.prefill(_random_prompt(len(prompt)))  # so that the cold run's time holds no first-call costs
@@ -97,8 +99,6 @@ def _random_prompt(tokens: int) -> list[int]:
 def _why_not_l1(info: Mapping[str, Any]) -> str:
     if info.get("disable_radix_cache"):
         return "The prefix cache is off. Remove --disable-radix-cache."
-    if (info.get("dp_size") or 1) * (info.get("attn_dp_size") or 1) > 1:
-        return "Each data-parallel rank has an L1 and an L2 of its own. To check them, run with one."
     if info.get("mamba_radix_cache_strategy") == "no_buffer":
         return "No recurrent state is kept at a page's end. Use --mamba-radix-cache-strategy extra_buffer."
     return "The prompt was evicted at once. Stop other traffic, or raise --max-total-tokens."
@@ -110,7 +110,7 @@ def _why_not_l2(info: Mapping[str, Any], answer: Answer) -> str:
     if info.get("hicache_host_memory_mode") == "buffer_only":
         return "With --hicache-host-memory-mode buffer_only there is no L2: kvstore serves all that leaves L1."
     if answer.cached_tokens["device"]:
-        return "The prompt stayed in L1. Use --radix-eviction-policy lru, and one data-parallel rank."
+        return "The prompt stayed in L1. Use --radix-eviction-policy lru."
     return "The prompt left L2 as soon as it left L1. Raise --hicache-ratio or --hicache-size."
 
 

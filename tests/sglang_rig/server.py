@@ -137,11 +137,18 @@ class Server(SGLangApi):
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
 
-    @contextmanager
     def damaging(self, pool):
         """Meanwhile, the pages of this pool that the server reads from kvstore are corrupted past the checksum."""
+        return self._switched_on(pool)
+
+    def holding_writes(self):
+        """Meanwhile, the server's writes to kvstore wait."""
+        return self._switched_on("hold writes")
+
+    @contextmanager
+    def _switched_on(self, fault):
         switch = self.folder / "damage"
-        switch.write_text(pool)
+        switch.write_text(fault)
         try:
             yield
         finally:

@@ -12,18 +12,22 @@ from contextlib import contextmanager
 import pytest
 
 from kvstore_cli.verify_http import SGLangApi
+from kvstore_client.sglang.fingerprint import fingerprint
 from tests.sglang_rig import MOONCAKE
 from tests.sglang_rig.server import ADMIN_KEY, Server, by_name, model_path, random_prompt, serving
 from tests.sglang_served.checks import (
     CACHED_TOKENS,
     check_damage_shows,
     check_sharing,
+    check_verify,
     is_same,
     read_from_storage,
 )
 from tests.support import needs, network, wait_until
+from tests.support.pages import KIB, put
 
-pytestmark = [pytest.mark.sglang, pytest.mark.exhaustive, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1800)]
+exhaustive = pytest.mark.exhaustive
 PAGE_TOKENS = 64
 PAGES = CACHED_TOKENS // PAGE_TOKENS
 
@@ -34,9 +38,6 @@ class Group(SGLangApi):
     def __init__(self, whole, dp_rank):
         super().__init__(whole.url, admin_api_key=ADMIN_KEY)
         self.dp_rank, self.damaging = dp_rank, whole.damaging
-
-    def _open(self, route, body, *args):
-        return super()._open(route, body | {"routed_dp_rank": self.dp_rank} if route == "/generate" else body, *args)
 
 
 class Pair(SGLangApi):
@@ -81,11 +82,48 @@ def stored_pages(cluster, tokens):
     return json.loads(answer)["namespaces"][0]["stored_pages"]
 
 
+def converse(cluster, pair):
+    """The next turn's prompt, once it is stored. Half of its pages are of tokens that prefill has never seen."""
+    question = random_prompt(CACHED_TOKENS // 2)
+    next_turn = question + continue_greedily(pair, question, CACHED_TOKENS // 2)["output_ids"]
+    wait_until(lambda: stored_pages(cluster, next_turn) == PAGES, 60)
+    return next_turn
+
+
+def check_offloaded_pages_are_evicted_from_the_tail(cluster, pair):
+    pair.flush()
+    cluster.command("clear", "--all", "--yes")
+    next_turn, flood = converse(cluster, pair), cluster.client("flood")
+
+    def pages():
+        return cluster.stats()["namespaces"][0]["pages"]
+
+    for page in range(1024):
+        put(flood, [str(page)], 64 * KIB)
+        if pages() < PAGES:
+            break
+    assert 0 < stored_pages(cluster, next_turn) == pages() < PAGES
+    flood.clear()
+
+
+def check_queued_offloads_keep_to_their_weights(cluster, pair, decode):
+    pair.flush()
+    with decode.holding_writes():
+        continue_greedily(pair, random_prompt(PAGE_TOKENS), 4 * PAGE_TOKENS)
+        decode.flush()
+        decode.call("/update_weights_from_disk", {"model_path": str(model_path("tiny-mha-retrained"))}, admin=True)
+    decode.flush()
+    assert decode.log().count("kvstore namespace") > decode.log().count("kvstore stores the kv pool")  # It is on again.
+    weights = fingerprint(model_path("tiny-mha-retrained"))
+    assert not [entry for entry in cluster.stats()["namespaces"] if entry["traits"].get("weights") == weights]
+
+
 def check_counted_once(cluster, tokens):
     stats = cluster.await_stats(lambda stats: stats["fetched_tokens"] >= tokens)
     assert (stats["hit_tokens"], stats["fetched_tokens"]) == (tokens, tokens)
 
 
+@exhaustive
 @pytest.mark.parametrize("model", ["tiny-mla", "tiny-qwen3"])
 def test_dp_attention_groups_share_with_each_other_and_with_a_plain_server(cluster, model):
     split = server(cluster.start("256MB"), model, "--tp-size", "2", "--attn-dp-size", "2")
@@ -97,8 +135,10 @@ def test_dp_attention_groups_share_with_each_other_and_with_a_plain_server(clust
             check_counted_once(cluster, reads * CACHED_TOKENS)
         assert all(re.search(rf"DP{rank} .*#cached-token: {CACHED_TOKENS}", split.log()) for rank in (0, 1))
         check_damage_shows(second, prompt, cold, "kv")
+        check_verify(split, "kv")
 
 
+@exhaustive
 @pytest.mark.parametrize("model", ["tiny-mla", "tiny-qwen3"])
 def test_context_parallel_ranks_store_one_copy_and_share_it_with_a_plain_server(cluster, model):
     flags = ("--tp-size", "2", "--attn-cp-size", "2", "--enable-prefill-cp", "--cp-strategy", "zigzag")
@@ -111,6 +151,7 @@ def test_context_parallel_ranks_store_one_copy_and_share_it_with_a_plain_server(
         check_damage_shows(split, prompt, cold, "kv")
 
 
+@exhaustive
 def test_ngram_speculation_shares_with_a_plain_server(cluster):
     ngram = server(cluster.start("256MB"), "tiny-mha", "--speculative-algorithm", "NGRAM")
     with serving(ngram, server(cluster, "tiny-mha")) as (_, plain):
@@ -122,7 +163,7 @@ def test_ngram_speculation_shares_with_a_plain_server(cluster):
         check_sharing(plain, ngram)
 
 
-@pytest.mark.parametrize("algorithm", ["EAGLE", "STANDALONE"])
+@pytest.mark.parametrize("algorithm", ["EAGLE", pytest.param("STANDALONE", marks=exhaustive)])
 def test_a_draft_models_pages_come_back_with_the_targets(cluster, algorithm):
     """The model drafts for itself, so its drafts are accepted for as long as their pages are right."""
     with serving(server(cluster.start("256MB"), "tiny-mha", *drafting(algorithm, "tiny-mha"))) as (alone,):
@@ -155,7 +196,7 @@ def test_a_sharded_draft_of_a_replicated_target_is_stored_by_every_rank(cluster)
         assert stored_pages(cluster, prompt) == PAGES
 
 
-@pytest.mark.parametrize("decode_has_tree", [False, True], ids=["no_tree", "tree"])
+@pytest.mark.parametrize("decode_has_tree", [False, pytest.param(True, marks=exhaustive)], ids=["no_tree", "tree"])
 def test_pages_that_decode_offloads_are_hits_for_prefill(request, cluster, decode_has_tree):
     """With a tree, the decode server attaches kvstore twice, and reads the prefix by itself."""
     needs(MOONCAKE.exists(), "run tests/sglang_rig/install.sh; apt-get install libibverbs1")
@@ -171,14 +212,12 @@ def test_pages_that_decode_offloads_are_hits_for_prefill(request, cluster, decod
     flags = ("--disaggregation-transfer-backend", "mooncake_tcp", "--disaggregation-bootstrap-port", str(port))
     decode_flags = ["--disaggregation-mode", "decode", "--disaggregation-decode-enable-offload-kvcache"]
     decode_flags += ["--disaggregation-decode-enable-radix-cache"] * decode_has_tree
-    prefill = server(cluster.start("256MB"), "tiny-mha", *flags, "--disaggregation-mode", "prefill")
+    prefill = server(
+        cluster.start("32MB", eviction_policy="lru"), "tiny-mha", *flags, "--disaggregation-mode", "prefill"
+    )
     with serving(prefill, server(cluster, "tiny-mha", *flags, *decode_flags)) as (_, decode):
         pair, readers = Pair(prefill, decode, port), [prefill, decode] if decode_has_tree else [prefill]
-        # Half of the next turn's pages are of generated tokens, which prefill has never seen.
-        question = random_prompt(CACHED_TOKENS // 2)
-        next_turn = question + continue_greedily(pair, question, CACHED_TOKENS // 2)["output_ids"]
-        wait_until(lambda: stored_pages(cluster, next_turn) == PAGES, 60)
-
+        next_turn = converse(cluster, pair)
         warm = read_from_storage(pair, next_turn)
         assert warm.cached_tokens == {"device": 0, "host": 0, "storage": CACHED_TOKENS}
         check_counted_once(cluster, len(readers) * CACHED_TOKENS)
@@ -190,3 +229,7 @@ def test_pages_that_decode_offloads_are_hits_for_prefill(request, cluster, decod
         prefill.call("/hicache/storage-backend/clear", {}, admin=True)
         cold = pair.generate(next_turn)
         assert not any(cold.cached_tokens.values()) and is_same(warm, cold)
+
+        check_offloaded_pages_are_evicted_from_the_tail(cluster, pair)
+        if not decode_has_tree:  # A tree's own held writes would keep SGLang from flushing.
+            check_queued_offloads_keep_to_their_weights(cluster, pair, decode)

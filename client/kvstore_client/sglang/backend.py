@@ -13,7 +13,7 @@ from sglang.srt.observability.metrics_collector import StorageMetrics
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.rank_node import ensure_rank_node
 from kvstore_client.session import Session
-from kvstore_client.sglang import adapters, engine, scheduler
+from kvstore_client.sglang import adapters, decode_offload, engine, scheduler
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
@@ -69,6 +69,8 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
         if calling := engine.caller(scheduler.MODULE):
             scheduler.current.attach(calling["self"])
+        if calling := engine.caller(decode_offload.MODULE):
+            scheduler.wrap(calling["self"], "_trigger_backup", decode_offload.write_with_parent)
         is_replicated = engine.is_replicated(self._config, mem_pool_host)
         tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
         traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.follow()}

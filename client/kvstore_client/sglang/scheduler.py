@@ -8,17 +8,16 @@ import contextlib
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from kvstore_client.sglang import decode_offload
 from kvstore_client.sglang.weight_updates import ServedWeights
 
 if TYPE_CHECKING:
     from kvstore_client.sglang.launch_files import LaunchFiles
 
 MODULE = "sglang.srt.managers.scheduler"
-_DRAIN_TIMEOUT_S = 5.0
 
 
 class Scheduler:
@@ -82,15 +81,8 @@ class Scheduler:
         return bool(is_released and not _flag("enable_weights_cpu_backup"))
 
     def drain_writes(self) -> bool:
-        """Decode offload has a queue of its own, which a flush neither empties nor waits for."""
         offload = getattr(self.instance, "decode_offload_manager", None)
-        deadline = time.monotonic() + _DRAIN_TIMEOUT_S
-        # Only this thread takes acknowledgements off their queue.
-        while offload and offload.cache_controller.ack_backup_queue.qsize() < len(offload.ongoing_backup):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.005)
-        return True
+        return offload is None or decode_offload.drain_writes(offload)
 
 
 current = Scheduler()

@@ -104,6 +104,7 @@ def register_hooks():
 
         parallel.register_hooks()
     if os.environ.get("SGLANG_RIG_DAMAGE_SWITCH") and "sglang.srt.managers.scheduler" in sys.modules:
-        from sglang_cpu_shim.damage import damage_pages
+        from sglang_cpu_shim.damage import damage_pages, hold_writes
 
         HookRegistry.register("kvstore_client.session.Session.read", damage_pages, HookType.AFTER)
+        HookRegistry.register("kvstore_client.session.Session.write", hold_writes, HookType.BEFORE)

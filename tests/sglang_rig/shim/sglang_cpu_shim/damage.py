@@ -1,7 +1,9 @@
-"""Corrupts pages after kvstore has checked them, to prove that the tests would notice wrong bytes."""
+"""Faults that a switch file turns on: pages corrupted after kvstore has checked them, and writes that wait."""
 
 import ctypes
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -14,3 +16,10 @@ def damage_pages(_results, _session, _namespace, batches):
         if batch.part.group == switch.read_text():
             for address, size in zip(batch.addresses, batch.sizes):
                 ctypes.memset(address, 0, size // 8)
+
+
+def hold_writes(*_):
+    """Precedes `Session.write`."""
+    with suppress(FileNotFoundError):
+        while Path(os.environ["SGLANG_RIG_DAMAGE_SWITCH"]).read_text() == "hold writes":
+            time.sleep(0.05)
