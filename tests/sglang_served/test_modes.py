@@ -187,6 +187,7 @@ def test_a_draft_models_pages_come_back_with_the_targets(cluster, algorithm):
             assert verifying_steps(prompt, CACHED_TOKENS) > steps
 
 
+@exhaustive
 def test_a_sharded_draft_of_a_replicated_target_is_stored_by_every_rank(cluster):
     flags = ("--tp-size", "2", *drafting("EAGLE", "tiny-mha"))
     with serving(server(cluster.start("256MB"), "tiny-mla", *flags)) as (alone,):
