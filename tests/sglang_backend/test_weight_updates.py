@@ -187,7 +187,7 @@ def test_a_load_that_may_have_worked_elsewhere_is_a_failure_and_later_stages_do_
 
 def test_an_error_of_ours_turns_storage_off_and_spares_the_engine(engine):
     engine.read_checkpoint = lambda *_: 1 / 0
-    assert engine.from_disk() == FAILED
+    assert engine.from_disk() == FAILED and engine.request.flush_cache
 
 
 def test_part_of_a_checkpoint_over_weights_that_no_file_has_needs_a_version(engine):
@@ -218,3 +218,11 @@ def test_an_update_that_another_rank_saw_differently_is_a_failure(engine):
 def test_weights_that_were_released_are_unknown_until_the_next_update(engine):
     assert [engine.send("ReleaseMemoryOccupationReqInput"), engine.name("1"), engine.flush()] == [DISCARDED] * 3
     assert engine.update("1") == "version 1"
+
+
+def test_ranks_that_differed_on_one_update_are_alike_after_the_next(engine):
+    other = Engine()
+    engine.from_disk(), other.from_disk("out of memory")
+    assert engine.weights.state != other.weights.state
+    engine.update("1"), other.update("1")
+    assert engine.weights.state == other.weights.state

@@ -203,3 +203,15 @@ def test_a_file_is_known_by_all_of_its_content_and_not_by_its_path(calls, engine
     assert all(calls.write(reading("here", 1), KEYS))
     assert reading("elsewhere", 1).batch_exists(KEYS) == 3
     assert reading("here", 2).batch_exists(KEYS) == 0
+
+
+def test_an_update_from_disk_leaves_engines_with_separate_drafts_apart(rig):
+    from kvstore_client.parts import Namespace
+    from kvstore_client.sglang.namespace import now_serving
+
+    def updated(**traits):
+        weights = SimpleNamespace(version=None, checkpoint="new")
+        return now_serving(Namespace("model", traits), weights, SimpleNamespace(weights_tag=None)).traits
+
+    assert updated(weights="old", draft_weights="one") != updated(weights="old", draft_weights="another")
+    assert updated(weights="old", draft_weights="old") == {"weights": "new", "draft_weights": "new"}

@@ -180,8 +180,9 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         why_off = weights.doubt
         if weights.in_memory and why_off not in (FAILED, DISCARDED) and not self._settings.run_tag:
             why_off = (
-                "its weights were changed in memory, where they cannot be told from other engines'. An update from"
-                " disk, or a restart, turns storage on again. To share pages within a training run, set run_tag"
+                "its weights were changed in memory, where they cannot be told from other engines'. A restart turns"
+                " storage on again, as does an update from a checkpoint that has every tensor of the first one. To"
+                " share pages within a training run, set run_tag"
             )
         elif why_off is None:
             self._last_namespace = namespace = naming.now_serving(self._launched, weights, self._settings)

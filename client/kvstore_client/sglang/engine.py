@@ -75,6 +75,13 @@ def offloads_decode() -> bool:
     return flag("disaggregation_mode") == "decode" and bool(flag("disaggregation_decode_enable_offload_kvcache"))
 
 
+def dp_groups_take_requests_apart() -> bool:
+    """Whether each DP group handles a control request in a step of its own. From 1.0."""
+    from sglang.srt.runtime_context import is_control_broadcast_local
+
+    return bool(is_control_broadcast_local())
+
+
 def rank_of(config: Any) -> Rank:
     cp_rank, cp_size = getattr(config, "attn_cp_rank", 0), getattr(config, "attn_cp_size", 1)
     within_tp = not is_dp_attention_enabled()

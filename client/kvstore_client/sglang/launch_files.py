@@ -30,7 +30,8 @@ class LaunchFiles:
         """
         folder, identity = _locate(path, flag("revision")), _checkpoint(path, flag("revision"))
         # SGLang keeps the tensors that the checkpoint lacks, and the configuration that it was launched with.
-        if not self._tensors <= contents(folder):
+        may_lack_tensors = not self._tensors and self.traits["weights"] != "dummy"
+        if may_lack_tensors or not self._tensors <= contents(folder):
             if previous is None:
                 return None
             identity += f" over {hashlib.sha256(os.fsencode(previous)).hexdigest()[:16]}"

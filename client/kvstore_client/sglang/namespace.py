@@ -86,8 +86,11 @@ def now_serving(launched: Namespace, weights: ServedWeights, settings: BackendSe
         traits["config"] = str(scheduler.current.files and scheduler.current.files.config)
         traits |= {"run_tag": switches.shown(settings.run_tag), VERSION_TRAIT: switches.shown(weights.version)}
     elif weights.checkpoint:
-        # SGLang loads a draft from the same path.
-        traits |= dict.fromkeys(traits.keys() & _CHECKPOINTS, weights.checkpoint)
+        if draft := traits.get("draft_weights"):
+            # SGLang loads the draft from the same path, and a separate one keeps the tensors that only it has.
+            is_separate = draft != traits["weights"]
+            traits["draft_weights"] = f"{draft} under {weights.checkpoint}" if is_separate else weights.checkpoint
+        traits["weights"] = weights.checkpoint
     for name in traits.keys() & _CHECKPOINTS:
         if (path := unread_path(traits[name])) and settings.weights_tag is None:
             log.warning(

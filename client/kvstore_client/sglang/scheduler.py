@@ -34,10 +34,16 @@ class Scheduler:
         self.instance, self.files = instance, self.files or LaunchFiles()
 
     def attach(self, instance: Any) -> None:
+        from kvstore_client.sglang import engine
+
         self.meet(instance)
+        module = sys.modules[MODULE]
+        is_at_launch = hasattr(module, "TypeBasedDispatcher") and not engine.caller(
+            module.TypeBasedDispatcher.__module__
+        )
         # A collective is safe only if every rank is sure to join it. An attach at run time can reach just some.
-        if not hasattr(instance, "_request_dispatcher"):
-            self._gather = getattr(sys.modules[MODULE], "control_request_all_gather_object", None)  # from 1.0
+        if is_at_launch:
+            self._gather = getattr(module, "control_request_all_gather_object", None)  # from 1.0
 
     def index_topk(self) -> int | None:
         """How many tokens the model's indexer picks. None if it has no indexer."""
@@ -60,7 +66,8 @@ class Scheduler:
     def fails_everywhere(self, path: str) -> bool:
         from kvstore_client.sglang import engine, launch_files
 
-        is_checked = _flag("pp_size") == 1 and (_flag("tp_size") == 1 or self._gather is not None)
+        gathers_all = self._gather is not None and not engine.dp_groups_take_requests_apart()
+        is_checked = _flag("pp_size") == 1 and (_flag("tp_size") == 1 or gathers_all)
         if os.path.exists(path) or launch_files.is_readable(path):
             return is_checked and not engine.has_draft()  # The target is loaded before its draft can fail.
         return is_checked or _flag("nnodes") == 1

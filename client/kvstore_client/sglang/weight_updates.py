@@ -95,7 +95,7 @@ class ServedWeights:
     @property
     def state(self) -> object:
         """Equal on ranks that have had the same updates with the same outcomes."""
-        return self.checkpoint, self.in_memory, self.version, self._fault
+        return None if self.in_memory else self.checkpoint, self.in_memory, self.version, self._fault
 
     def serve(self, request: Any, handle: Callable[[], Any]) -> Any:
         """Has SGLang handle any request, and follows what that does to the weights."""
@@ -139,7 +139,8 @@ class ServedWeights:
         # SGLang reports only its first rank's outcome, and a rank's KV depends on every other's weights.
         if kind in (_FROM_DISK, _FROM_IPC, _END) and not self._scheduler.ranks_agree(outcome):
             outcome = _Outcome(has_failed=True)
-        if self.listeners and kind in (_FROM_DISK, _FROM_IPC) and (outcome.is_refused or outcome.has_failed):
+        is_undone = outcome.is_refused or outcome.has_failed
+        if self.listeners and kind in (_FROM_DISK, _FROM_IPC) and is_undone and not reply.success:
             # The request goes on to the later pipeline stages. One that takes the update must now wait for a flush
             # that the stages make together, where they find that they differ.
             request.flush_cache = False
