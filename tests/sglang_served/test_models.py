@@ -11,6 +11,7 @@ from tests.sglang_served.checks import (
     check_verify,
     is_same,
     read_from_storage,
+    server,
     write_new_prompt,
 )
 from tests.support import needs
@@ -21,11 +22,6 @@ exhaustive = pytest.mark.exhaustive
 
 def case(model, flags="", pools=("kv",), in_ci=False):
     return pytest.param(model, flags.split(), pools, id=f"{model} {flags}".strip(), marks=() if in_ci else exhaustive)
-
-
-def server(cluster, model, *flags, attach=by_name, version=None, **settings):
-    attachment = attach(meta_service_url=cluster.url, lookup_timeout_s=5, **settings)
-    return Server(model, *flags, *attachment, folder=cluster.folder, version=version)
 
 
 @pytest.mark.parametrize(

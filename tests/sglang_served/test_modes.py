@@ -14,7 +14,7 @@ import pytest
 from kvstore_cli.verify_http import SGLangApi
 from kvstore_client.sglang.fingerprint import fingerprint
 from tests.sglang_rig import MOONCAKE
-from tests.sglang_rig.server import ADMIN_KEY, Server, by_name, model_path, random_prompt, serving
+from tests.sglang_rig.server import ADMIN_KEY, model_path, random_prompt, serving
 from tests.sglang_served.checks import (
     CACHED_TOKENS,
     check_damage_shows,
@@ -22,6 +22,7 @@ from tests.sglang_served.checks import (
     check_verify,
     is_same,
     read_from_storage,
+    server,
 )
 from tests.support import needs, network, wait_until
 from tests.support.pages import KIB, put
@@ -61,10 +62,6 @@ class Pair(SGLangApi):
             with super()._open(route, body, method, admin) as reply:
                 yield reply
             prefilled.result()
-
-
-def server(cluster, model, *flags):
-    return Server(model, *flags, *by_name(meta_service_url=cluster.url, lookup_timeout_s=5), folder=cluster.folder)
 
 
 def drafting(algorithm, draft):
