@@ -29,6 +29,8 @@ class Versions:
         self._served_at.pop(encoded, None)
 
     def are_too_many(self) -> bool:
+        if len(self.retired) <= MAX_RETIRED_VERSIONS:  # This is asked after every request.
+            return False
         return sum(bool(self._trees[name].spans) for name in self.retired) > MAX_RETIRED_VERSIONS
 
     def oldest_with_pages(self) -> Tree | None:
