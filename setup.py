@@ -4,12 +4,12 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-KERNEL = "proto/kvstore_proto/kernel"
+KERNEL = "proto/kvstore_proto/native"
 
 setup(
     ext_modules=[
         Extension(
-            "kvstore_proto.kernel._kernel",
+            "kvstore_proto.native._native",
             sources=sorted(glob(f"{KERNEL}/*.c")),
             depends=sorted(glob(f"{KERNEL}/*.h")),
             define_macros=[("Py_LIMITED_API", "0x030A0000")],

@@ -9,7 +9,7 @@ import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from kvstore_cli.trace_file import read_trace
+from kvstore_cli.replay.trace_file import read_trace
 from kvstore_client import Client
 from tests.support import workloads
 from tests.support.cluster import Cluster

@@ -17,12 +17,12 @@ import numpy
 import psutil
 import uvloop
 
-from kvstore_proto import control, wire
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.digests import NO_DIGEST, slice_digests
-from kvstore_proto.holders import ALREADY_STORED, NOBODY, stretches
-from kvstore_proto.names import Namespace, Part
-from kvstore_server.node.meta_link import HEARTBEAT_S
+from kvstore_proto.net import control, wire
+from kvstore_proto.pages.digests import NO_DIGEST, slice_digests
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, stretches
+from kvstore_proto.pages.names import Namespace, Part
+from kvstore_server.node.meta_session import HEARTBEAT_S
 from tests.support import raw
 from tests.support.cluster import Cluster
 

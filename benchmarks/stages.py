@@ -7,7 +7,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from kvstore_client.usage import Usage
+from kvstore_client.core.telemetry import Usage
 from tests.support.cluster import Cluster
 from tests.support.pages import KIB, chain
 

@@ -11,17 +11,17 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from kvstore_cli import admin
-from kvstore_cli.daemons import private_cluster
-from kvstore_cli.options import Config, Json, TokenFile, ask_leave, cluster_settings
-from kvstore_cli.text import table
+from kvstore_cli.common import admin
+from kvstore_cli.common.daemons import private_cluster
+from kvstore_cli.common.options import Config, Json, TokenFile, ask_leave, cluster_settings
+from kvstore_cli.common.text import table
 from kvstore_client import Client
-from kvstore_client.transports.links import is_on_this_host
+from kvstore_client.transports.connection import is_on_this_host
 from kvstore_proto.errors import KVStoreError, SettingsError
 from kvstore_proto.limits import MAX_PART_BYTES
+from kvstore_proto.net.wire import footprint
 from kvstore_proto.settings import ClientSettings
-from kvstore_proto.sizes import MIB, format_size, parse_size
-from kvstore_proto.wire import footprint
+from kvstore_proto.settings.sizes import MIB, format_size, parse_size
 
 _BATCH_PAGES = 128
 _MAX_PAGES = 1 << 16  # of one size, so that tiny pages do not take minutes

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from kvstore_cli import admin
-from kvstore_cli.namespaces import known_namespaces
-from kvstore_cli.options import Config, Json, MetaUrl, TokenFile, ask_leave, cluster_settings
-from kvstore_cli.text import counted
+from kvstore_cli.common import admin
+from kvstore_cli.common.namespaces import known_namespaces
+from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, ask_leave, cluster_settings
+from kvstore_cli.common.text import counted
 from kvstore_proto.errors import SettingsError
 
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import typer
 
-from kvstore_cli import admin
-from kvstore_cli.daemons import private_cluster
-from kvstore_cli.options import Json
-from kvstore_cli.text import percent, table
+from kvstore_cli.common import admin
+from kvstore_cli.common.daemons import private_cluster
+from kvstore_cli.common.options import Json
+from kvstore_cli.common.text import percent, table
 from kvstore_client import Client
 from kvstore_proto.settings import ClientSettings
-from kvstore_proto.sizes import KIB, format_size
+from kvstore_proto.settings.sizes import KIB, format_size
 
 _PAGE_BYTES = 256 * KIB
 _SYSTEM_PAGES, _CONVERSATIONS, _TURNS, _TURN_PAGES = 16, 8, 6, 12

@@ -13,14 +13,14 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Before it loads. Its lines wo
 
 from kvstore_cli.bench import bench
 from kvstore_cli.clear import clear
-from kvstore_cli.daemons import ExitedError
+from kvstore_cli.common.daemons import ExitedError
+from kvstore_cli.common.text import plain
 from kvstore_cli.demo import demo
-from kvstore_cli.doctor import doctor
-from kvstore_cli.replay import replay
-from kvstore_cli.stats import stats, top
-from kvstore_cli.text import plain
+from kvstore_cli.doctor.command import doctor
+from kvstore_cli.replay.command import replay
+from kvstore_cli.stats.command import stats, top
 from kvstore_cli.up import up
-from kvstore_cli.verify import verify
+from kvstore_cli.verify.command import verify
 from kvstore_cli.why import why
 from kvstore_proto.errors import KVStoreError, SettingsError
 

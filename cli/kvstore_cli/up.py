@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from kvstore_cli.daemons import running
-from kvstore_cli.options import MetaUrl
+from kvstore_cli.common.daemons import running
+from kvstore_cli.common.options import MetaUrl
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import NodeSettings, load
 

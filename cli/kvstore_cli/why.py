@@ -8,15 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from kvstore_cli import admin
-from kvstore_cli.namespaces import known_namespaces
-from kvstore_cli.options import Config, Json, MetaUrl, TokenFile, cluster_settings
-from kvstore_cli.prompts import page_keys, parse_tokens, tokenize
-from kvstore_cli.text import counted, differences, duration, namespace_name, plain
-from kvstore_cli.verify_http import SGLangApi
-from kvstore_proto.digests import digest_keys
+from kvstore_cli.common import admin
+from kvstore_cli.common.namespaces import known_namespaces
+from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
+from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain
+from kvstore_cli.sglang.http import SGLangApi
+from kvstore_cli.sglang.page_keys import page_keys, parse_tokens, tokenize
 from kvstore_proto.errors import RefusedError, SettingsError
-from kvstore_proto.names import VERSION_TRAIT
+from kvstore_proto.pages.digests import digest_keys
+from kvstore_proto.pages.names import VERSION_TRAIT
 
 Answer = dict[str, Any]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
-from kvstore_proto import kernel
-from kvstore_proto.holders import leading
+from kvstore_proto import native as kernel
+from kvstore_proto.pages.holders import leading
 from kvstore_proto.settings import ClientSettings, load
 
 _WHOLE_PAGE = Part()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kvstore_proto.names import Namespace, Part
+from kvstore_proto.pages.names import Namespace, Part
 
 __all__ = ["Batch", "Namespace", "Part"]
 

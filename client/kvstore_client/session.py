@@ -7,17 +7,18 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 
-from kvstore_client import reading, writing
-from kvstore_client.attachment import Attachment
-from kvstore_client.jobs import Job, jobs_for, size_bytes_of
-from kvstore_client.locations import Locations
+from kvstore_client.cluster.cluster import Attachment
+from kvstore_client.core import get as reading
+from kvstore_client.core import put as writing
+from kvstore_client.core.batch import Job, jobs_for, size_bytes_of
+from kvstore_client.core.locations import Locations
+from kvstore_client.core.telemetry import Usage
 from kvstore_client.parts import Batch, Namespace, Part
-from kvstore_client.transfer import Transfer
-from kvstore_client.usage import Usage
+from kvstore_client.transports.transfer import Transfer
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.digests import digest_keys
 from kvstore_proto.errors import KVStoreError, RefusedError
-from kvstore_proto.holders import leading, presence, without
+from kvstore_proto.pages.digests import digest_keys
+from kvstore_proto.pages.holders import leading, presence, without
 from kvstore_proto.settings import ClientSettings
 
 log = logging.getLogger("kvstore")

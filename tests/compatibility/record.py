@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from kvstore_client import Client
-from kvstore_proto import wire
+from kvstore_proto.net import wire
 from kvstore_proto.settings import Address
 from tests.support.cluster import Cluster
 from tests.support.pages import get, put

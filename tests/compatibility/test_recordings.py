@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from kvstore_client.parts import Part
-from kvstore_proto import control, sockets, wire
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.digests import digest_keys
-from kvstore_proto.names import Namespace
+from kvstore_proto.net import control, sockets, wire
+from kvstore_proto.pages.digests import digest_keys
+from kvstore_proto.pages.names import Namespace
 from kvstore_proto.settings import Address
 from tests.compatibility.record import KEYS, PAGE_BYTES
 from tests.support import raw

@@ -8,10 +8,10 @@ import pytest
 
 from kvstore_client.parts import Namespace, Part
 from kvstore_client.session import Session
+from tests.support import CHECKOUT
 from tests.support.cluster import run_program
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 LINES = [
     line for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S) for line in block.replace("\\\n", "").splitlines()
@@ -58,8 +58,10 @@ def test_links(page):
 
 def test_troubleshooting_quotes_real_messages():
     source = "".join(
-        path.read_text() for folder in ("proto", "server", "client", "cli") for path in ROOT.glob(f"{folder}/**/*.py")
+        path.read_text()
+        for folder in ("proto", "server", "client", "cli")
+        for path in CHECKOUT.glob(f"{folder}/**/*.py")
     )
-    cells = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    cells = re.findall(r"^\| (`.*?`) \|", (CHECKOUT / "docs/troubleshooting.md").read_text(), re.M)
     assert len(cells) > 15
     assert [quote for cell in cells for quote in re.findall("`(.*?)`", cell) if quote not in source] == []

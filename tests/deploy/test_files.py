@@ -11,13 +11,12 @@ import pytest
 import yaml
 
 from kvstore_proto.settings import BackendSettings, load
-from tests.support import needs
+from tests.support import CHECKOUT, needs
 from tests.support.cluster import run_program
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
-MANIFESTS = sorted(ROOT.glob("configs/kubernetes/*.yaml"))
-UNITS = sorted(ROOT.glob("configs/systemd/*.service"))
+MANIFESTS = sorted(CHECKOUT.glob("configs/kubernetes/*.yaml"))
+UNITS = sorted(CHECKOUT.glob("configs/systemd/*.service"))
 IMAGES_VARIABLES = {"KVSTORE_STATE_DIR": "/var/lib/kvstore", "KVSTORE_SOCKET_DIR": "/run/kvstore"}
 
 
@@ -34,7 +33,7 @@ def test_kubernetes_manifests_fit_the_schema():
 
 
 def test_containers_commands_are_valid_and_need_the_token():
-    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
+    services = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
     commands = [each["command"] for each in [*containers(), *services] if each.get("image") == "kvstore"]
     assert len(commands) == 5
     for command in commands:

@@ -4,17 +4,16 @@ import contextlib
 import json
 import re
 import shutil
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 import yaml
 
-from tests.support import needs, wait_until
+from tests.support import CHECKOUT, needs, wait_until
 from tests.support.cluster import http_get
 from tests.support.pages import chain, get, put
 
-FOLDER = Path(__file__).parents[2] / "configs/monitoring"
+FOLDER = CHECKOUT / "configs/monitoring"
 ALERTS = {
     rule["alert"]: rule["expr"] for rule in yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"][0]["rules"]
 }

@@ -13,8 +13,9 @@ import time
 from collections import Counter, defaultdict
 
 from kvstore_client import Client, KVStoreError
-from kvstore_proto import kernel, wire
-from kvstore_proto.names import Namespace
+from kvstore_proto import native as kernel
+from kvstore_proto.net import wire
+from kvstore_proto.pages.names import Namespace
 from tests.support import raw, wait_until
 from tests.support.cluster import Cluster
 from tests.support.pages import KIB, chain, get, mixed_size, put

@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from kvstore_proto import sockets, wire
+from kvstore_proto.net import sockets, wire
 from tests.support import raw, wait_until
 from tests.support.pages import KIB, MIB, chain, get, put
 from tests.support.relay import relayed_node

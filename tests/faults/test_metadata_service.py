@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from kvstore_client import Client, KVStoreError
-from kvstore_proto import control
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import UnavailableError
+from kvstore_proto.net import control
 from kvstore_proto.settings import Address
 from tests.support import raw, wait_until
 from tests.support.pages import chain, get, put

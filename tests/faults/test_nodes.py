@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kvstore_client import KVStoreError
-from kvstore_proto.digests import digest_keys
+from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.settings import Address
 from tests.support import raw, wait_until
 from tests.support.pages import KIB, MIB, chain, get, put

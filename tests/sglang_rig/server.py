@@ -17,7 +17,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from kvstore_cli.verify_http import SGLangApi
+from kvstore_cli.sglang.http import SGLangApi
 from kvstore_proto.errors import KVStoreError
 from tests.sglang_rig import HOME, MOONCAKE, PYTHON, SHIM
 

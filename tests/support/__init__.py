@@ -2,8 +2,11 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
+
+CHECKOUT = Path(__file__).parents[2]
 
 
 def wait_until(condition, timeout_s=30):

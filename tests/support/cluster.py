@@ -17,12 +17,12 @@ from pathlib import Path
 
 import psutil
 
-from kvstore_cli import admin
+from kvstore_cli.common import admin
 from kvstore_client import Client
-from kvstore_proto.children import ending_with_us
 from kvstore_proto.errors import UnavailableError
+from kvstore_proto.host.children import ending_with_us
 from kvstore_proto.settings import ClientSettings
-from tests.support import needs, wait_until
+from tests.support import CHECKOUT, needs, wait_until
 
 _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -194,7 +194,7 @@ class Cluster(contextlib.ExitStack):
     def script(self, code, prefix=(), env=None):
         """Another process, in which `client` is a Client of this cluster and `pages` is tests.support.pages."""
         head = f"from tests.support import pages; from kvstore_client import Client; url = {self.url!r}\n"
-        environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), **(env or {})}
+        environment = {**os.environ, "PYTHONPATH": str(CHECKOUT), **(env or {})}
         return self.spawn([*prefix, sys.executable, "-u", "-c", head + code], environment)
 
     def run_script(self, code, **options):

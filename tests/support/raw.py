@@ -5,11 +5,12 @@ import socket
 import time
 from array import array
 
-from kvstore_cli import admin
-from kvstore_client.transports import links
-from kvstore_proto import control, kernel, wire
-from kvstore_proto.digests import digest_keys
-from kvstore_proto.names import Namespace, Part
+from kvstore_cli.common import admin
+from kvstore_client.transports import connection as links
+from kvstore_proto import native as kernel
+from kvstore_proto.net import control, wire
+from kvstore_proto.pages.digests import digest_keys
+from kvstore_proto.pages.names import Namespace, Part
 from kvstore_proto.settings import Address, ClientSettings
 from tests.support.pages import size_of
 

@@ -5,7 +5,7 @@ import itertools
 import random
 from collections import OrderedDict
 
-from kvstore_proto.digests import digest_keys
+from kvstore_proto.pages.digests import digest_keys
 from kvstore_server.meta.simulation import Simulation
 
 

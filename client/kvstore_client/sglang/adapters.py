@@ -16,8 +16,9 @@ from typing import Any
 
 import torch
 
-from kvstore_client.sglang import engine, scheduler
-from kvstore_client.sglang.fingerprint import content_digest
+from kvstore_client.engine.fingerprint import content_digest
+from kvstore_client.sglang import compat as engine
+from kvstore_client.sglang import scheduler
 
 _ID_CHARS = 32  # SGLang's own ids have as many.
 # The rest of PEFT's configuration is a record of the training, with paths and names in it.

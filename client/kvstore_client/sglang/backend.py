@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, NoReturn
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolTransfer, PoolTransferResult
 from sglang.srt.observability.metrics_collector import StorageMetrics
 
+from kvstore_client.engine.embedded_node import ensure_rank_node
 from kvstore_client.parts import Batch, Namespace, Part
-from kvstore_client.rank_node import ensure_rank_node
 from kvstore_client.session import Session
-from kvstore_client.sglang import adapters, decode_offload, engine, scheduler
+from kvstore_client.sglang import adapters, decode_offload, scheduler
+from kvstore_client.sglang import compat as engine
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool

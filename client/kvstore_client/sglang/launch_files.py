@@ -4,9 +4,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from kvstore_client.sglang import engine, switches
-from kvstore_client.sglang.engine import flag
-from kvstore_client.sglang.fingerprint import config_digest, content_digest, contents, fingerprint
+from kvstore_client.engine.fingerprint import config_digest, content_digest, contents, fingerprint
+from kvstore_client.sglang import compat as engine
+from kvstore_client.sglang import switches
+from kvstore_client.sglang.compat import flag
 
 
 class LaunchFiles:

@@ -13,11 +13,12 @@ import sglang
 import torch
 
 from kvstore_client.parts import Namespace
-from kvstore_client.sglang import engine, scheduler, switches
-from kvstore_client.sglang.engine import flag
+from kvstore_client.sglang import compat as engine
+from kvstore_client.sglang import scheduler, switches
+from kvstore_client.sglang.compat import flag
 from kvstore_client.sglang.launch_files import LaunchFiles, unread_path
 from kvstore_client.sglang.weight_updates import ServedWeights
-from kvstore_proto.names import VERSION_TRAIT
+from kvstore_proto.pages.names import VERSION_TRAIT
 from kvstore_proto.settings import BackendSettings
 
 _PRECISION_FLAGS = (

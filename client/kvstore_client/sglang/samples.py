@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from kvstore_client.parts import Batch
-from kvstore_proto.sizes import GIB
+from kvstore_proto.settings.sizes import GIB
 
 MAX_SAMPLES = 1024  # nobody takes them unless SGLang's metrics are on
 

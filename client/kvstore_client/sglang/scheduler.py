@@ -34,7 +34,7 @@ class Scheduler:
         self.instance, self.files = instance, self.files or LaunchFiles()
 
     def attach(self, instance: Any) -> None:
-        from kvstore_client.sglang import engine
+        from kvstore_client.sglang import compat as engine
 
         self.meet(instance)
         module = sys.modules[MODULE]
@@ -64,7 +64,8 @@ class Scheduler:
         return self.files is not None and on_disk == (checkpoint or self.files.traits["weights"])
 
     def fails_everywhere(self, path: str) -> bool:
-        from kvstore_client.sglang import engine, launch_files
+        from kvstore_client.sglang import compat as engine
+        from kvstore_client.sglang import launch_files
 
         gathers_all = self._gather is not None and not engine.dp_groups_take_requests_apart()
         is_checked = _flag("pp_size") == 1 and (_flag("tp_size") == 1 or gathers_all)
@@ -140,6 +141,6 @@ def _start(start: Callable[..., None], instance: Any) -> None:
 
 
 def _flag(name: str) -> Any:
-    from kvstore_client.sglang import engine
+    from kvstore_client.sglang import compat as engine
 
     return engine.flag(name)

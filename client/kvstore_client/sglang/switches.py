@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from kvstore_client.sglang import engine
-from kvstore_client.sglang.fingerprint import content_digest, fingerprint
+from kvstore_client.engine.fingerprint import content_digest, fingerprint
+from kvstore_client.sglang import compat as engine
 
 _MAX_SHOWN_CHARS = 64
 

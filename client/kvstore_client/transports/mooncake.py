@@ -10,11 +10,13 @@ from array import array
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from kvstore_client.transports.links import Link
-from kvstore_proto import kernel, transfer_engine, wire
+from kvstore_client.transports.connection import Link
+from kvstore_proto import native as kernel
 from kvstore_proto.errors import KVStoreError, RefusedError
-from kvstore_proto.sizes import GIB, MIB
-from kvstore_proto.wire import ENTRY, EXTENT, Status
+from kvstore_proto.net import mooncake as transfer_engine
+from kvstore_proto.net import wire
+from kvstore_proto.net.wire import ENTRY, EXTENT, Status
+from kvstore_proto.settings.sizes import GIB, MIB
 
 MAX_STAGING_BYTES = 2 * GIB  # in use, idle and set aside together; past it TCP takes over
 _MIN_BUFFER_BYTES = 16 * MIB

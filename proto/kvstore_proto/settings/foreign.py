@@ -2,7 +2,7 @@
 
 import os
 
-from kvstore_proto.sizes import GIB, MIB
+from kvstore_proto.settings.sizes import GIB, MIB
 
 MEMCACHE_CONFIG_VARIABLE = "SGLANG_HICACHE_MEMCACHE_CONFIG_PATH"
 

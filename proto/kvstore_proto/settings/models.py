@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.settings import values
 from kvstore_proto.settings.address import Address
-from kvstore_proto.sizes import GIB
+from kvstore_proto.settings.sizes import GIB
 
 _MAX_TOKEN_BYTES = 4096
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kvstore_proto.errors import SettingsError
-from kvstore_proto.sizes import MIB, format_size
+from kvstore_proto.settings.sizes import MIB, format_size
 
 _MAX_FILE_BYTES = MIB
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"

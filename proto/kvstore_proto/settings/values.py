@@ -13,7 +13,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, SecretStr
 
 from kvstore_proto.settings.address import Address
-from kvstore_proto.sizes import KIB, parse_size, size_setting
+from kvstore_proto.settings.sizes import KIB, parse_size, size_setting
 
 MIN_DONATION_BYTES = 64 * KIB
 _MAX_TEXT_LENGTH = 256

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kvstore_proto.sizes import GIB, KIB, MIB, format_size, size_setting
+from kvstore_proto.settings.sizes import GIB, KIB, MIB, format_size, size_setting
 from kvstore_server.memory.budget import Budget, Claim, Placement, make_budget, small_page_bytes
 from kvstore_server.memory.host import Host
 

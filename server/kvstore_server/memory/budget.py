@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from kvstore_proto.settings import NodeSettings, Percent
 from kvstore_proto.settings.foreign import sglang_huge_page_bytes
-from kvstore_proto.sizes import GIB, MIB
+from kvstore_proto.settings.sizes import GIB, MIB
 from kvstore_server.memory.host import Host
 
 _PAGE_TABLE_ENTRY_BYTES = 8

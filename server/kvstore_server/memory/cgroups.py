@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from kvstore_proto.sizes import size_setting
+from kvstore_proto.settings.sizes import size_setting
 from kvstore_server.memory.procfs import read_counters, read_number, read_text
 
 _V1_UNLIMITED_BYTES = 2**62

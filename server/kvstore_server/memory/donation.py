@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from kvstore_proto.errors import KVStoreError
+from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.settings import NodeSettings
-from kvstore_proto.settings.siblings import Siblings
-from kvstore_proto.sizes import format_size
-from kvstore_server.memory import advice, ledger, segment
+from kvstore_proto.settings.sizes import format_size
+from kvstore_server.memory import advice, segment
+from kvstore_server.memory import claims as ledger
 from kvstore_server.memory.budget import Budget, Claim, Placement, Request, make_budget, small_page_bytes
 from kvstore_server.memory.host import UNKNOWN_NODE, read_host
 from kvstore_server.memory.prefault import Prefault

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
-from kvstore_proto.sizes import KIB, MIB
+from kvstore_proto.settings.sizes import KIB, MIB
 from kvstore_server.memory.cgroups import Cgroup, read_huge_page_room, read_memory_limits
 from kvstore_server.memory.procfs import parse_ids, read_counters, read_number, read_text
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from kvstore_proto.sizes import MIB, format_size
+from kvstore_proto.settings.sizes import MIB, format_size
 from kvstore_server.memory.host import Host
 from kvstore_server.memory.segment import Segment, fault_in
 

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from kvstore_proto import libc
+from kvstore_proto.host import libc
 from kvstore_server.memory.budget import Placement
 from kvstore_server.memory.procfs import read_text
 

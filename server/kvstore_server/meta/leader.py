@@ -7,13 +7,13 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.epochs import Epochs
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.limits import MAX_LABEL_CHARS
-from kvstore_proto.names import Namespace
-from kvstore_proto.sizes import format_size
-from kvstore_server.meta.members import Member
-from kvstore_server.meta.store import Store
+from kvstore_proto.pages.epochs import Epochs
+from kvstore_proto.pages.names import Namespace
+from kvstore_proto.settings.sizes import format_size
+from kvstore_server.meta.core.store import Store
+from kvstore_server.meta.directory.nodes import Member
 
 log = logging.getLogger("kvstore")
 

@@ -14,15 +14,15 @@ import uvloop
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.limits import MAX_META_CONNECTIONS
 from kvstore_proto.settings import Address, MetaSettings
-from kvstore_server.command import run_daemon
-from kvstore_server.health import Route, serve_routes
-from kvstore_server.listening import affordable_connections, listen
-from kvstore_server.meta.election import Election
-from kvstore_server.meta.front_door import FrontDoor
-from kvstore_server.meta.grpc_carrier import GrpcCarrier
-from kvstore_server.meta.metrics import exposition
+from kvstore_server.daemon.command import run_daemon
+from kvstore_server.daemon.http import Route, serve_routes
+from kvstore_server.daemon.listening import affordable_connections, listen
+from kvstore_server.meta.admin.prometheus import exposition
+from kvstore_server.meta.ha.election import Election
+from kvstore_server.meta.ha.epoch_store import EpochFile
+from kvstore_server.meta.rpc.grpc import GrpcCarrier
+from kvstore_server.meta.rpc.listener import FrontDoor
 from kvstore_server.meta.service import Service
-from kvstore_server.meta.state import EpochFile
 
 log = logging.getLogger("kvstore")
 

@@ -3,12 +3,12 @@
 import math
 import time
 
-from kvstore_proto.epochs import Epochs
+from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import MetaSettings
+from kvstore_server.meta.admin.trace_recorder import Recorder
+from kvstore_server.meta.core.store import Room, Store
+from kvstore_server.meta.eviction.registry import make_policy
 from kvstore_server.meta.leader import Leader, SaveEpochs
-from kvstore_server.meta.policies import make_policy
-from kvstore_server.meta.recorder import Recorder
-from kvstore_server.meta.store import Room, Store
 
 
 class Service:

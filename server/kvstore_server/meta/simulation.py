@@ -5,13 +5,13 @@ from array import array
 from collections.abc import Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.digests import DIGEST_BYTES, NO_DIGEST, count_digests, slice_digests
-from kvstore_proto.epochs import Epochs
-from kvstore_proto.holders import ALREADY_STORED, NOBODY, leading, presence, stretches
-from kvstore_proto.names import Namespace, Part
-from kvstore_proto.wire import GRANULE_BYTES
-from kvstore_server.meta.policies import make_policy
-from kvstore_server.meta.store import Room, Store
+from kvstore_proto.net.wire import GRANULE_BYTES
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, slice_digests
+from kvstore_proto.pages.epochs import Epochs
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, leading, presence, stretches
+from kvstore_proto.pages.names import Namespace, Part
+from kvstore_server.meta.core.store import Room, Store
+from kvstore_server.meta.eviction.registry import make_policy
 
 _NAMESPACE = Namespace("replay").encoded
 _PART = Part().encoded

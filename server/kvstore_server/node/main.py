@@ -12,17 +12,19 @@ import time
 from collections.abc import Callable
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto import sockets, this_host, transfer_engine
+from kvstore_proto.host import identity as this_host
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
+from kvstore_proto.net import mooncake as transfer_engine
+from kvstore_proto.net import sockets
 from kvstore_proto.settings import Address, NodeSettings
-from kvstore_proto.sizes import format_size
-from kvstore_server.command import run_daemon
-from kvstore_server.health import serve_routes
-from kvstore_server.listening import affordable_connections, listen
+from kvstore_proto.settings.sizes import format_size
+from kvstore_server.daemon.command import run_daemon
+from kvstore_server.daemon.http import serve_routes
+from kvstore_server.daemon.listening import affordable_connections, listen
 from kvstore_server.memory import Donation, donate
-from kvstore_server.node.connection import Identity
-from kvstore_server.node.doors import Doors, unix_listener
 from kvstore_server.node.node import Node
+from kvstore_server.node.rpc.connection import Identity
+from kvstore_server.node.rpc.listener import Doors, unix_listener
 
 log = logging.getLogger("kvstore")
 

@@ -7,15 +7,16 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from kvstore_proto import kernel, sockets, wire
+from kvstore_proto import native as kernel
+from kvstore_proto.net import sockets, wire
+from kvstore_proto.net.wire import Status
 from kvstore_proto.settings import NodeSettings
-from kvstore_proto.wire import Status
 from kvstore_server.memory import Segment
-from kvstore_server.node import records
-from kvstore_server.node.meta_link import MetaLink
-from kvstore_server.node.records import Shelf
-from kvstore_server.node.requests import Pages
-from kvstore_server.node.table import Table
+from kvstore_server.node.core import records
+from kvstore_server.node.core.records import Shelf
+from kvstore_server.node.core.requests import Pages
+from kvstore_server.node.core.table import Table
+from kvstore_server.node.meta_session import MetaLink
 
 log = logging.getLogger("kvstore")
 

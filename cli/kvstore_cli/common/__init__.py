@@ -1,0 +1,1 @@
+"""What several commands share: options, text, and calls to the service."""

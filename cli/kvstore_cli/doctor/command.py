@@ -1,0 +1,98 @@
+"""`kvstore doctor`: what this host can donate, and whether the cluster can be reached from it."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kvstore_cli.common.options import Json
+from kvstore_cli.doctor.cluster import examine_cluster
+from kvstore_cli.doctor.host import Engines, examine_host
+from kvstore_proto.errors import SettingsError
+from kvstore_proto.settings import ClientSettings, NodeSettings, load
+from kvstore_proto.settings.sizes import MIB, parse_size
+from kvstore_server.memory.claims import read_claims
+from kvstore_server.memory.host import read_host
+from kvstore_server.memory.procfs import read_text
+
+_SGLANG_GB = 10**9  # Its flags count in powers of ten.
+
+
+def doctor(
+    ranks: Annotated[int | None, typer.Option(min=1, max=4096, help="SGLang ranks on this host, all engines.")] = None,
+    hicache_size: Annotated[
+        float | None, typer.Option(help="As given to SGLang: one rank's host pool, in units of 10^9 bytes.")
+    ] = None,
+    hicache_ratio: Annotated[float | None, typer.Option(help="As given to SGLang. Needs --device-pool-size.")] = None,
+    device_pool_size: Annotated[
+        str | None, typer.Option(help="One rank's KV cache on its device, as SGLang logs it, such as 40GB.")
+    ] = None,
+    engine_reserve: Annotated[
+        str | None, typer.Option(help="Memory to leave for engines, in place of the host pool's size.")
+    ] = None,
+    dram_size: Annotated[str | None, typer.Option(help="Check that one node can donate this much.")] = None,
+    meta_service_url: Annotated[str | None, typer.Option(help="Check this cluster too.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A kvstore-node's settings file to check.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Work out how much memory this host can donate, and check that a cluster can be reached from it.
+
+    Changes nothing. Exits 1 if it finds an error; warnings leave the status at 0.
+    """
+    pool_bytes = _host_pool_bytes(hicache_size, hicache_ratio, device_pool_size)
+    if pool_bytes is not None and ranks is None:
+        raise SettingsError("each rank has a host pool of that size: add --ranks, the number of ranks on this host")
+    if pool_bytes is not None and engine_reserve is not None:
+        raise SettingsError("--engine-reserve is what the host pool's size is used to work out: give one of them")
+    flags = {"dram_size": dram_size, "engine_reserve": engine_reserve, "meta_service_url": meta_service_url}
+    settings = load(NodeSettings, config, flags)
+
+    host = examine_host(read_host(), read_claims(), settings, Engines(ranks, pool_bytes, _sglang_is_running()))
+    cluster = examine_cluster(_as_client(settings)) if "meta_service_url" in settings.model_fields_set else None
+    problems = host.problems + (cluster.problems if cluster else [])
+
+    if as_json:
+        report = {"host": host.as_json(), "cluster": cluster and cluster.as_json()}
+        print(json.dumps(report | {"problems": [asdict(problem) for problem in problems]}))
+    else:
+        sections = [
+            host.as_lines(),
+            cluster.as_lines() if cluster else ["Cluster: not checked. Give --meta-service-url to check one."],
+            [f"{problem.severity}: {problem.message}" for problem in problems] or ["No problems found."],
+        ]
+        print("\n\n".join("\n".join(lines) for lines in sections))
+    if any(problem.severity == "error" for problem in problems):
+        raise typer.Exit(1)
+
+
+def _host_pool_bytes(size_gb: float | None, ratio: float | None, device_pool_size: str | None) -> int | None:
+    for flag, number in {"--hicache-size": size_gb, "--hicache-ratio": ratio}.items():
+        if number is not None and not 0 <= number < 10**6:
+            raise SettingsError(f"{flag} is {number:g}: give the number that SGLang gets, such as 2 or 30")
+    if size_gb:  # As in SGLang, a size overrides the ratio, and 0 is no size.
+        return math.ceil(size_gb * _SGLANG_GB)
+    if size_gb is None and ratio is None and device_pool_size is None:
+        return None
+    if ratio is None or device_pool_size is None:
+        raise SettingsError("give --hicache-size above 0, or both --hicache-ratio and --device-pool-size")
+    try:
+        device_bytes = parse_size(device_pool_size)
+    except SettingsError as error:
+        raise SettingsError(f"--device-pool-size: {error}") from None
+    if device_bytes < MIB:
+        raise SettingsError(f"--device-pool-size is {device_bytes} bytes: add a unit, such as 40GB")
+    return math.ceil(ratio * device_bytes)
+
+
+def _as_client(settings: NodeSettings) -> ClientSettings:
+    """Only what was given: a node's default socket_dir would hide where other nodes say that theirs is."""
+    given = settings.model_fields_set & ClientSettings.model_fields.keys()
+    return ClientSettings(**{key: getattr(settings, key) for key in given})
+
+
+def _sglang_is_running() -> bool:
+    # A rank names itself sglang::scheduler, which the kernel cuts to 15 characters.
+    return any(read_text(name).startswith("sglang::sched") for name in Path("/proc").glob("[0-9]*/comm"))

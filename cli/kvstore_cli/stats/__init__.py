@@ -1,0 +1,1 @@
+"""`kvstore stats` and `kvstore top`."""

@@ -1,0 +1,50 @@
+"""One sentence of advice, where the figures support one."""
+
+from typing import Any
+
+from kvstore_cli.common.text import differences, percent, plain
+from kvstore_proto.pages.names import VERSION_TRAIT
+
+_ENOUGH_PAGES = 100
+_NOTABLE_SHARE = 0.1
+_NOTABLE_GAIN = 0.03
+_BY_REASON = {
+    "unreachable": "were on nodes that did not answer: run kvstore doctor on the engines' hosts.",
+    "node_lost": "were lost with a node: a kvstore-node of its own outlives engine restarts, and a rank's does not.",
+    "cleared": "had been cleared: kvstore stats --since 1h shows by whom.",
+    "incomplete": "lacked one rank's or one pool's part: look for failed puts by engine.",
+    "corrupt": "failed their checksum: check the memory and the network of the nodes.",
+}
+
+
+def advise(stats: dict[str, Any]) -> str | None:
+    """The most pressing first."""
+    if not stats["nodes"]:
+        return "No node is serving: start kvstore-node, or put dram_size in SGLang's extra config."
+    lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats
+    asked = lately["lookup_pages"]
+    if asked >= _ENOUGH_PAGES:
+        reason = max(_BY_REASON, key=lately["misses"].__getitem__)
+        if lately["misses"][reason] >= _NOTABLE_SHARE * asked:
+            return f"{percent(lately['misses'][reason], asked)} of the pages asked for {_BY_REASON[reason]}"
+        for event in reversed(stats["events"]):
+            differs = event["differs"] if event["kind"] == "namespace_new" else {}
+            is_sibling = differs and differs.keys().isdisjoint({"label", VERSION_TRAIT})
+            if is_sibling and lately["misses"]["never_written"] >= asked / 2:
+                return f"Engines serving {plain(event['label'])} do not share pages: {differences(differs)}."
+        rates = {point["memory_factor"]: point["hit_rate"] for point in stats["curve"]}
+        for factor, words in {2: "Twice", 4: "Four times"}.items():
+            if rates and stats["evicted_pages"] and rates[factor] - rates[1] >= _NOTABLE_GAIN:
+                return f"{words} the memory would raise the hit rate from {rates[1]:.0%} to about {rates[factor]:.0%}."
+        if stats["ranks"] and lately["found_not_fetched_pages"] >= max(lately["hit_pages"] / 2, _ENOUGH_PAGES):
+            return (
+                "Most pages found were not fetched: lower prefetch_threshold, give SGLang a larger host pool,"
+                " or use --hicache-storage-prefetch-policy wait_complete."
+            )
+        if not stats["written_pages"] and not stats["pages"]:
+            return "Engines ask and write nothing: give SGLang --hicache-write-policy write_through."
+    if stats["world_size"] and 0 < stats["ranks"] < stats["world_size"]:
+        return f"Only {stats['ranks']} of the {stats['world_size']} ranks expected have come: see the others' logs."
+    if stats["written_pages"] >= 10 * _ENOUGH_PAGES and stats["never_asked_pages"] >= 0.95 * stats["written_pages"]:
+        return "Almost nothing written has been asked for: prompts do not repeat, or SGLang's own caches serve them."
+    return None

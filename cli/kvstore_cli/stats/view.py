@@ -1,0 +1,168 @@
+"""The service's figures as lines of text, for `kvstore stats` and `kvstore top`."""
+
+from collections import Counter
+from typing import Any
+
+from kvstore_cli.common.text import bar, counted, differences, duration, namespace_name, percent, plain, table
+from kvstore_cli.stats.advice import advise
+from kvstore_proto.pages.names import VERSION_TRAIT
+from kvstore_proto.settings.sizes import format_size
+from kvstore_server.meta.stats.clients import TROUBLES
+
+Figures = dict[str, Any]
+
+_MAX_ROWS = 16
+
+
+def describe(stats: Figures, with_changes: bool) -> list[str]:
+    sections = [
+        _summary(stats),
+        _misses(stats),
+        _curve(stats),
+        _namespaces(stats),
+        _nodes(stats),
+        _engines(stats),
+        _latency(stats),
+        _changes(stats) if with_changes else [],
+        [f"Advice: {advice}"] if (advice := advise(stats)) else [],
+    ]
+    return [line for section in sections if section for line in [*section, ""]][:-1]
+
+
+def _summary(stats: Figures) -> list[str]:
+    lately, used_bytes, capacity_bytes = stats["lately"], stats["used_bytes"], stats["capacity_bytes"]
+    ranks = counted(stats["ranks"], "rank") + (f" of {stats['world_size']} expected" if stats["world_size"] else "")
+    hits = f"{_rate(stats)} of {counted(stats['lookup_pages'], 'page')}"
+    if stats["lookup_tokens"]:
+        hits += (
+            f", {percent(stats['hit_tokens'], stats['lookup_tokens'])} of {counted(stats['lookup_tokens'], 'token')}"
+        )
+    fetched = counted(stats["fetched_pages"], "page")
+    if stats["fetched_tokens"]:
+        fetched += f" ({counted(stats['fetched_tokens'], 'token')})"
+    lines = {
+        "Cluster": f"{counted(len(stats['nodes']), 'node')}, {ranks}, up {duration(stats['uptime_s'])}",
+        "Stored": f"{counted(stats['pages'], 'page')}, {format_size(used_bytes)} of {format_size(capacity_bytes)}"
+        f" ({percent(used_bytes, capacity_bytes)})",
+        "Hit rate": f"{hits}; {_rate(lately)} in the last {duration(lately['window_s'])}",
+        "Fetched": f"{fetched}; {stats['found_not_fetched_pages']:,} found and not fetched",
+        "Read": f"{format_size(stats['local_read_bytes'])} on the same host,"
+        f" {format_size(stats['remote_read_bytes'])} remote",
+        "Written": f"{counted(stats['written_pages'], 'page')}; {stats['never_asked_pages']:,} never asked for",
+    }
+    if (ages := stats["eviction_age_s"])["count"]:
+        lines["Evicted"] = (
+            f"{counted(ages['count'], 'page')}; half within {duration(ages['p50'])} of their last use,"
+            f" a tenth within {duration(ages['p10'])}"
+        )
+    return [f"{name:<10}{text}" for name, text in lines.items()]
+
+
+def _misses(stats: Figures) -> list[str]:
+    lately = stats["lately"]["misses"]
+    rows = [
+        [reason.replace("_", " "), f"{pages:,}", percent(pages, stats["lookup_pages"]), f"{lately[reason]:,}"]
+        for reason, pages in Counter[str](stats["misses"]).most_common()
+        if pages
+    ]
+    return table(["Missed because", "Pages", "Of lookups", "Lately"], rows) if rows else []
+
+
+def _curve(stats: Figures) -> list[str]:
+    names = {0.5: "half", 1: "as now", 2: "twice", 4: "four times", None: "unlimited"}
+    rows = [
+        [names[point["memory_factor"]], percent(point["hit_rate"], 1), bar(point["hit_rate"])]
+        for point in stats["curve"]
+    ]
+    return table(["With memory", "Hit rate", ""], rows) if rows else []
+
+
+def _namespaces(stats: Figures) -> list[str]:
+    rows = [
+        [
+            namespace_name(namespace["label"], namespace["id"], namespace["traits"].get(VERSION_TRAIT)),
+            f"{namespace['pages']:,}",
+            format_size(namespace["used_bytes"]),
+            f"{namespace['lookup_pages']:,}",
+            _rate(namespace),
+            _rate(namespace["lately"]),
+        ]
+        for namespace in sorted(stats["namespaces"], key=lambda namespace: -namespace["used_bytes"])
+    ]
+    return _first_rows(["Namespace", "Pages", "Size", "Asked", "Hit rate", "Lately"], rows)
+
+
+def _nodes(stats: Figures) -> list[str]:
+    rows = [
+        [
+            node["name"] + state,
+            format_size(node["used_bytes"]),
+            format_size(node["capacity_bytes"]),
+            "yes" if node["pinned"] else "NO",
+            ",".join(sorted({str(part["numa_node"]) for part in node["segments"] if part["numa_node"] >= 0})) or "-",
+            percent(node["hit_pages"], stats["lookup_pages"]),
+            format_size(node["local_read_bytes"]),
+            format_size(node["remote_read_bytes"]),
+        ]
+        for state, nodes in {" (SILENT)": stats["silent_nodes"], "": stats["nodes"]}.items()
+        for node in nodes
+    ]
+    return _first_rows(["Node", "Used", "Capacity", "Pinned", "NUMA", "Hits", "Same host", "Remote"], rows)
+
+
+def _engines(stats: Figures) -> list[str]:
+    shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in TROUBLES)]
+    shown.sort(key=lambda engine: -sum(engine[name] for name in TROUBLES))
+    rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in TROUBLES)] for engine in shown]
+    return _first_rows(["Engine", "Ranks", "Timeouts", "Failed puts", "Bad checksums", "Fallbacks"], rows)
+
+
+def _latency(stats: Figures) -> list[str]:
+    rows = [
+        [stage, f"{calls['count']:,}", f"{calls['p50']:.2f}", f"{calls['p99']:.2f}"]
+        for stage, calls in stats["latency_ms"].items()
+        if calls["count"]
+    ]
+    return table(["Stage", "Calls", "Median ms", "p99 ms"], rows) if rows else []
+
+
+def _changes(stats: Figures) -> list[str]:
+    lately = stats["lately"]
+    lines = [
+        f"In the last {duration(lately['window_s'])}: hit rate {_rate(lately)}, after {_rate(stats['earlier'])} before"
+    ]
+    lines += [f"  {duration(event['ago_s']):>7} ago  {_event(event)}" for event in stats["events"]]
+    return lines if stats["events"] else [*lines, "  No node, namespace or engine changed, and nothing was cleared."]
+
+
+def _event(event: Figures) -> str:
+    node, label = plain(event.get("node")), plain(event.get("label"))
+    match event["kind"]:
+        case "service_started":
+            return "the metadata service started or took over; its figures begin here"
+        case "node_joined":
+            return f"node {node} joined"
+        case "node_silent":
+            return f"node {node} stopped answering"
+        case "node_returned":
+            return f"node {node} answered again"
+        case "node_lost":
+            return f"node {node} was lost, with {format_size(event['used_bytes'])} of pages"
+        case "cleared":
+            what = "every namespace" if event["label"] is None else label
+            return f"{plain(event['who'])} cleared {what} ({counted(event['pages'], 'page')})"
+        case "namespace_new":
+            beside = f"; beside the nearest other, {differences(event['differs'])}" if event["differs"] else ""
+            return f"namespace {label} appeared{beside}"
+        case "engine_returned":
+            return f"engine {plain(event['engine'])} came back, as after a restart"
+    return plain(event["kind"])
+
+
+def _rate(outcomes: Figures) -> str:
+    return percent(outcomes["hit_pages"], outcomes["lookup_pages"])
+
+
+def _first_rows(header: list[str], rows: list[list[Any]]) -> list[str]:
+    more = [f"and {len(rows) - _MAX_ROWS} more, which --json lists"] if len(rows) > _MAX_ROWS else []
+    return table(header, rows[:_MAX_ROWS]) + more if rows else []

@@ -1,0 +1,1 @@
+"""What the adapter for any inference engine needs. It imports no engine."""

@@ -1,0 +1,291 @@
+/* The functions that Python sees, described in _native.pyi. Each releases the GIL at most once. */
+#include "arguments.h"
+
+#include "crc32c.h"
+#include "extents.h"
+#include "parallel.h"
+#include "send_extents.h"
+#include "stream.h"
+
+/* Taking the GIL back can cost 5 ms, far more than the checksum of anything shorter. */
+#define MIN_CRC_BYTES_WITHOUT_GIL (64 * 1024)
+
+/* Py_buffer joins the limited API only in 3.11. These two are in the stable ABI of every release, though deprecated
+ * and gone from newer headers. Their flaw is that nothing holds the buffer afterwards; here the memoryview does. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+PyAPI_FUNC(int) PyObject_AsReadBuffer(PyObject *object, const void **buffer, Py_ssize_t *size);
+PyAPI_FUNC(int) PyObject_AsWriteBuffer(PyObject *object, void **buffer, Py_ssize_t *size);
+
+static PyObject *raise_errno(int error)
+{
+    errno = error;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+/* A `bytes` to fill through `*data`, which is aligned for any number, before Python sees it. */
+static PyObject *new_bytes(size_t size, void **data)
+{
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
+    *data = bytes ? PyBytes_AsString(bytes) : NULL;
+    return bytes;
+}
+
+static PyObject *py_crc32c(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"data", "seed", NULL};
+    struct bytes data;
+    uint32_t crc = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&|O&:crc32c", names, as_bytes, &data, as_seed, &crc))
+        return NULL;
+    PyThreadState *released = data.size >= MIN_CRC_BYTES_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+    crc = crc32c(crc, data.data, data.size);
+    if (released)
+        PyEval_RestoreThread(released);
+    return PyLong_FromUnsignedLong(crc);
+}
+
+static PyObject *py_checksums(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct identities identities;
+    struct packed_spans spans;
+    struct parts parts = {0};
+    PyObject *result = NULL;
+    void *checksums;
+    if (PyArg_ParseTuple(args, "O&O&O&O&O&:checksums", as_seed, &identities.seed, as_bytes, &identities.digests,
+                         as_bytes, &spans.addresses, as_bytes, &spans.sizes, as_bytes, &spans.counts) &&
+        parts_from_spans(&parts, spans, &identities) && (result = new_bytes(spans.counts.size, &checksums))) {
+        Py_BEGIN_ALLOW_THREADS
+        for (size_t part = 0; part < parts.count; part++)
+            ((uint32_t *)checksums)[part] = part_checksum(identity_checksum(&identities, part), &parts, part);
+        Py_END_ALLOW_THREADS
+    }
+    parts_free(&parts);
+    return result;
+}
+
+struct copy {
+    struct identities identities;
+    struct parts from, to;
+    void *checksums;
+};
+
+static void copy_one_part(void *context, size_t part)
+{
+    struct copy *copy = context;
+    uint32_t crc = identity_checksum(&copy->identities, part);
+    ((uint32_t *)copy->checksums)[part] = part_copy(crc, &copy->to, &copy->from, part);
+}
+
+static PyObject *py_copy(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct copy copy = {0};
+    struct packed_spans from, to;
+    size_t threads;
+    PyObject *result = NULL;
+    if (PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&O&:copy", as_seed, &copy.identities.seed, as_bytes,
+                         &copy.identities.digests, as_bytes, &from.addresses, as_bytes, &from.sizes, as_bytes,
+                         &from.counts, as_bytes, &to.addresses, as_bytes, &to.sizes, as_bytes, &to.counts, as_threads,
+                         &threads) &&
+        parts_from_spans(&copy.from, from, &copy.identities) && parts_from_spans(&copy.to, to, &copy.identities) &&
+        require_same_sizes(&copy.from, &copy.to) && (result = new_bytes(from.counts.size, &copy.checksums))) {
+        Py_BEGIN_ALLOW_THREADS
+        parallel_for(copy.from.count, smaller(threads, useful_copy_threads(&copy.from)), copy_one_part, &copy);
+        Py_END_ALLOW_THREADS
+    }
+    parts_free(&copy.from);
+    parts_free(&copy.to);
+    return result;
+}
+
+static bool address_of(PyObject *view, Py_ssize_t index, bool writable, void **address)
+{
+    Py_ssize_t size;
+    if (!PyMemoryView_Check(view)) {
+        PyErr_Format(PyExc_TypeError, "buffer %zd must be a memoryview, not %R", index, Py_TYPE(view));
+    } else if (PyObject_AsReadBuffer(view, (const void **)address, &size) < 0) {
+        if (PyErr_ExceptionMatches(PyExc_BufferError))
+            PyErr_Format(PyExc_BufferError, "buffer %zd is not contiguous: pass each of its runs as a buffer", index);
+    } else if (writable && PyObject_AsWriteBuffer(view, address, &size) < 0) {
+        PyErr_Format(PyExc_TypeError, "buffer %zd is read-only: pass a writable one, such as a bytearray", index);
+    } else {
+        return true;
+    }
+    return false;
+}
+
+static PyObject *py_addresses_of(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"views", "writable", NULL};
+    PyObject *views;
+    int writable;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!p:addresses_of", names, &PyList_Type, &views, &writable))
+        return NULL;
+    void *addresses;
+    Py_ssize_t count = PyList_Size(views);
+    PyObject *result = new_bytes(count * sizeof(void *), &addresses);
+    for (Py_ssize_t i = 0; result && i < count; i++)
+        if (!address_of(PyList_GetItem(views, i), i, writable, (void **)addresses + i))
+            Py_CLEAR(result);
+    return result;
+}
+
+static PyObject *py_exchange(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct connection connection;
+    struct bytes request;
+    if (!PyArg_ParseTuple(args, "iO&O&:exchange", &connection.fd, as_bytes, &request, as_deadline,
+                          &connection.deadline_s))
+        return NULL;
+    struct frame reply = {0};
+    int error;
+    Py_BEGIN_ALLOW_THREADS
+    error = exchange_frame(&connection, request, &reply);
+    Py_END_ALLOW_THREADS
+    PyObject *result = error ? raise_errno(error)
+                             : Py_BuildValue("iiy#", reply.version, reply.kind, reply.payload, (Py_ssize_t)reply.size);
+    free(reply.payload);
+    return result;
+}
+
+static PyObject *lane_results(const struct lane *lanes, Py_ssize_t count)
+{
+    PyObject *results = PyList_New(count);
+    for (Py_ssize_t i = 0; results && i < count; i++) {
+        const struct lane *lane = &lanes[i];
+        const char *message = lane->message.payload ? (const char *)lane->message.payload : "";
+        PyObject *result = Py_BuildValue("iy#y#", lane->error, lane->statuses, (Py_ssize_t)lane->parts.count, message,
+                                         (Py_ssize_t)lane->message.size);
+        if (!result || PyList_SetItem(results, i, result) < 0)
+            Py_CLEAR(results);
+    }
+    return results;
+}
+
+static PyObject *run_lanes(PyObject *args, const char *format, enum direction direction)
+{
+    PyObject *sequence;
+    double deadline_s;
+    size_t threads;
+    if (!PyArg_ParseTuple(args, format, &sequence, as_deadline, &deadline_s, as_threads, &threads))
+        return NULL;
+    /* Keeps the lanes' bytes alive even if another thread empties the caller's list. */
+    PyObject *tuples = PySequence_Tuple(sequence);
+    if (!tuples)
+        return NULL;
+    Py_ssize_t count = PyTuple_Size(tuples);
+    struct lane *lanes = calloc(count + 1, sizeof *lanes);
+    bool valid = lanes || PyErr_NoMemory();
+    for (Py_ssize_t i = 0; valid && i < count; i++)
+        valid = lane_from_tuple(&lanes[i], PyTuple_GetItem(tuples, i), deadline_s);
+    PyObject *results = NULL;
+    if (valid) {
+        Py_BEGIN_ALLOW_THREADS
+        lanes_run(lanes, count, direction, threads);
+        Py_END_ALLOW_THREADS
+        results = lane_results(lanes, count);
+    }
+    for (Py_ssize_t i = 0; lanes && i < count; i++)
+        lane_free(&lanes[i]);
+    free(lanes);
+    Py_DECREF(tuples);
+    return results;
+}
+
+static PyObject *py_read(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return run_lanes(args, "OO&O&:read", RECEIVING);
+}
+
+static PyObject *py_write(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return run_lanes(args, "OO&O&:write", SENDING);
+}
+
+static PyObject *py_send(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct connection connection;
+    struct bytes head, extents, segments, segment_fds;
+    if (!PyArg_ParseTuple(args, "iO&O&O&O&O&:send", &connection.fd, as_bytes, &head, as_bytes, &extents, as_segments,
+                          &segments, as_bytes, &segment_fds, as_deadline, &connection.deadline_s) ||
+        !require_size("segment_fds", segment_fds, segments.size / SEGMENT_BYTES, sizeof(int32_t)) ||
+        !require_extents_inside(extents, segments))
+        return NULL;
+    int error;
+    Py_BEGIN_ALLOW_THREADS
+    error = send_extents(&connection, head, extents, segments, segment_fds);
+    Py_END_ALLOW_THREADS
+    return error ? raise_errno(error) : Py_BuildValue("");
+}
+
+static PyObject *py_receive(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct connection connection;
+    struct identities identities;
+    struct bytes extents, counts, segments;
+    size_t trailer_size;
+    struct parts parts = {0};
+    PyObject *checksums = NULL, *trailer = NULL, *result = NULL;
+    void *checksums_data, *trailer_data;
+    if (PyArg_ParseTuple(args, "iO&O&O&O&O&O&O&:receive", &connection.fd, as_seed, &identities.seed, as_bytes,
+                         &identities.digests, as_bytes, &extents, as_bytes, &counts, as_segments, &segments,
+                         as_trailer_size, &trailer_size, as_deadline, &connection.deadline_s) &&
+        parts_from_extents(&parts, extents, counts, segments, &identities) &&
+        (checksums = new_bytes(counts.size, &checksums_data)) && (trailer = new_bytes(trailer_size, &trailer_data))) {
+        struct stream stream = {RECEIVING, &parts, &identities, .checksums = checksums_data};
+        int error;
+        Py_BEGIN_ALLOW_THREADS
+        error = stream_parts(&connection, &stream);
+        if (!error)
+            error = receive_bytes(&connection, trailer_data, trailer_size);
+        Py_END_ALLOW_THREADS
+        result = error ? raise_errno(error) : PyTuple_Pack(2, checksums, trailer);
+    }
+    parts_free(&parts);
+    Py_XDECREF(checksums);
+    Py_XDECREF(trailer);
+    return result;
+}
+
+static PyObject *py_paths(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    PyObject *names = PyList_New(0);
+    for (size_t rank = 0; names && crc32c_path_name(rank); rank++) {
+        PyObject *name = PyUnicode_FromString(crc32c_path_name(rank));
+        if (!name || PyList_Append(names, name) < 0)
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
+static PyObject *py_use_path(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s:use_path", &name))
+        return NULL;
+    if (!crc32c_use_path(name))
+        return PyErr_Format(PyExc_ValueError, "this CPU has no path named '%s': choose one from paths()", name);
+    return Py_BuildValue("");
+}
+
+static PyMethodDef methods[] = {
+    {"crc32c", (PyCFunction)(void (*)(void))py_crc32c, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"checksums", py_checksums, METH_VARARGS, NULL},
+    {"copy", py_copy, METH_VARARGS, NULL},
+    {"addresses_of", (PyCFunction)(void (*)(void))py_addresses_of, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"exchange", py_exchange, METH_VARARGS, NULL},
+    {"read", py_read, METH_VARARGS, NULL},
+    {"write", py_write, METH_VARARGS, NULL},
+    {"send", py_send, METH_VARARGS, NULL},
+    {"receive", py_receive, METH_VARARGS, NULL},
+    {"paths", py_paths, METH_NOARGS, NULL},
+    {"use_path", py_use_path, METH_VARARGS, NULL},
+    {0},
+};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+    crc32c_prepare();
+    return PyModuleDef_Init(&module);
+}

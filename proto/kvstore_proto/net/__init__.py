@@ -1,0 +1,1 @@
+"""How processes talk: frames, sockets with deadlines, the handshake, and Mooncake Transfer Engine."""

@@ -1,0 +1,113 @@
+"""Frames, and the node's wire format. docs/protocol.md describes both; the C kernel reads the same layouts."""
+
+import struct
+from array import array
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+import msgpack
+
+from kvstore_proto import native as kernel
+from kvstore_proto.errors import RefusedError
+
+VERSION = 1
+OLDEST_VERSION = 1
+MAGIC = b"KV"
+PREFIX = struct.Struct("<2sBBI")  # magic, version, kind, bytes of payload
+ENTRY = struct.Struct("<III")  # status, checksum, count of the extents that follow
+EXTENT = struct.Struct("<QQ")  # segment << SEGMENT_SHIFT | offset, length
+SEGMENT = struct.Struct("<QQ")  # address in this process, size
+SEGMENT_SHIFT = 48
+GRANULE_BYTES = 64  # parts start on a cache line, as non-temporal stores like
+TRANSFER_BASE_S = 2.0
+TRANSFER_BYTES_PER_S = 100e6
+
+
+class Kind(IntEnum):
+    MESSAGE = 1  # a msgpack map
+    TABLE = 2  # an ENTRY for each part
+    CONTROL = 3  # a Request or Reply of kvstore.proto
+
+
+class Status(IntEnum):
+    OK = 0
+    MISSING = 1
+    PRESENT = 2
+    FULL = 3
+    STALE = 4
+    CORRUPT = 5
+    FAILED = 6
+
+
+def frame(kind: Kind, payload: bytes) -> bytes:
+    return PREFIX.pack(MAGIC, VERSION, kind, len(payload)) + payload
+
+
+def message(fields: Mapping[str, object]) -> bytes:
+    return frame(Kind.MESSAGE, msgpack.packb(fields))
+
+
+def parse_message(payload: bytes) -> dict[str, Any]:
+    """Raises RefusedError if the payload is no message, or is the peer's refusal."""
+    try:
+        fields = msgpack.unpackb(payload, max_array_len=1024, max_map_len=64)
+    except (ValueError, TypeError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise RefusedError("a message is malformed")
+    if "refusal" in fields:
+        raise RefusedError(str(fields["refusal"]))
+    return fields
+
+
+def parse_prefix(prefix: bytes, most_bytes: int) -> tuple[int, int]:
+    """The kind and the size of the payload. Versions are agreed in the opening, whose frames never change."""
+    magic, _version, kind, size_bytes = PREFIX.unpack(prefix)
+    if magic != MAGIC:
+        raise RefusedError("this port speaks kvstore's protocol, and the peer does not")
+    if size_bytes > most_bytes:
+        raise RefusedError(f"a message has {size_bytes} bytes; the most is {most_bytes}")
+    return kind, size_bytes
+
+
+def agree_version(oldest: int, newest: int) -> int:
+    if newest < OLDEST_VERSION or oldest > VERSION:
+        raise RefusedError(
+            f"the caller speaks protocol versions {oldest} to {newest}, and this daemon {OLDEST_VERSION} to {VERSION}. "
+            "Upgrade the older of the two."
+        )
+    return min(newest, VERSION)
+
+
+def checksum_seed(namespace: bytes, epoch: int, part: bytes) -> int:
+    """Where a part's CRC32C starts. The kernel goes on with the page's digest and bytes."""
+    return kernel.crc32c(namespace + epoch.to_bytes(8, "little") + part)
+
+
+def spans_of(extents: bytes, segment_addresses: Sequence[int]) -> "tuple[array[int], array[int]]":
+    """The addresses and sizes of packed extents."""
+    numbers = array("Q", extents)
+    offset_mask = (1 << SEGMENT_SHIFT) - 1
+    addresses = [segment_addresses[at >> SEGMENT_SHIFT] + (at & offset_mask) for at in numbers[::2]]
+    return array("Q", addresses), numbers[1::2]
+
+
+def transfer_timeout_s(size_bytes: int) -> float:
+    return TRANSFER_BASE_S + size_bytes / TRANSFER_BYTES_PER_S
+
+
+def socket_name(incarnation: int) -> str:
+    return f"{incarnation:016x}.sock"
+
+
+def footprint(size_bytes: int) -> int:
+    """What a part takes of a node's capacity."""
+    return -(-size_bytes // GRANULE_BYTES) * GRANULE_BYTES
+
+
+def footprints(sizes: "array[int]") -> "array[int]":
+    first = sizes[:1]
+    if sizes and sizes.tobytes() == first.tobytes() * len(sizes):
+        return array("I", [footprint(first[0])]) * len(sizes)
+    return array("I", map(footprint, sizes))

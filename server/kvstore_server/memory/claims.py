@@ -1,0 +1,77 @@
+"""Tells the nodes of one host about each other, so that two never count the same free memory.
+
+Each node publishes its claim as the name of an abstract Unix socket that accepts nothing. Such a name needs no
+folder or permission, is listed in /proc/net/unix for every user and every container on the host's network, and
+vanishes with its process however that ends.
+"""
+
+import contextlib
+import re
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from kvstore_proto.settings.sizes import MIB
+from kvstore_server.memory.budget import Claim
+from kvstore_server.memory.procfs import read_text
+
+_PREFIX = "kvstore-memory-1"  # The format's version.
+_CLAIM = re.compile(rf" @{_PREFIX}/\w+/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f,]*)$", re.MULTILINE)
+_MAX_NAME_LENGTH = 107
+_TURN_POLL_S = 0.002
+
+
+@contextlib.contextmanager
+def take_turn(patience_s: float) -> Iterator[bool]:
+    """A lock for the whole host. Yields whether it was won: its holder may be stopped, and must not stop us."""
+    deadline = time.monotonic() + patience_s
+    while (lock := _bind(f"{_PREFIX}/turn")) is None and time.monotonic() < deadline:
+        time.sleep(_TURN_POLL_S)
+    with lock or contextlib.nullcontext():
+        yield lock is not None
+
+
+def read_claims() -> list[Claim]:
+    claims = []
+    # The kernel may list a socket twice while others come and go.
+    for match in {match[0]: match for match in _CLAIM.finditer(read_text(Path("/proc/net/unix")))}.values():
+        size_mib, pending_mib, engine, mask = (int(field, 16) for field in match.groups()[:4])
+        numa_nodes = frozenset(node for node in range(mask.bit_length()) if mask >> node & 1)
+        cgroups = frozenset(int(group, 16) for group in match[5].split(",") if group)
+        claims.append(Claim(size_mib * MIB, pending_mib * MIB, engine, numa_nodes, cgroups))
+    return claims
+
+
+class Entry:
+    """This process's claim. Change it during a turn, so that no reader sees both the old one and the new."""
+
+    def __init__(self) -> None:
+        self._socket: socket.socket | None = None
+
+    def publish(self, claim: Claim) -> None:
+        mask = sum(1 << node for node in claim.numa_nodes if 0 <= node < 64)
+        numbers = (-(-claim.size_bytes // MIB), -(-claim.pending_bytes // MIB), claim.engine, mask)
+        name = "/".join([_PREFIX, secrets.token_hex(4), *(f"{number:x}" for number in numbers), ""])
+        for group in sorted(claim.cgroups):
+            if len(longer := f"{name}{group:x},") <= _MAX_NAME_LENGTH:
+                name = longer
+        renewed = _bind(name)
+        self.withdraw()
+        self._socket = renewed
+
+    def withdraw(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+
+def _bind(name: str) -> socket.socket | None:
+    holder = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    try:
+        holder.bind(f"\0{name}")
+    except OSError:
+        holder.close()
+        return None
+    return holder

@@ -1,0 +1,1 @@
+"""What operators read: the answer to `kvstore stats`, Prometheus metrics, and the recorded trace."""

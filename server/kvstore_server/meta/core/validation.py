@@ -1,0 +1,63 @@
+"""Refuses a message that is malformed or past a limit, before it changes anything."""
+
+from array import array
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import RefusedError
+from kvstore_proto.limits import (
+    MAX_CALL_PAGES,
+    MAX_CALL_PARTS,
+    MAX_FRAME_BYTES,
+    MAX_LABEL_CHARS,
+    MAX_NAME_BYTES,
+    MAX_PART_BYTES,
+)
+from kvstore_proto.pages.digests import DIGEST_BYTES
+
+
+def check_lookup(request: pb.Lookup) -> None:
+    parts = len(request.parts) + len(request.sparse_parts)
+    pages = _pages(request.digests)
+    _within("parts in a lookup", parts, 1, MAX_CALL_PARTS)
+    _within("pages times parts in a lookup", pages * parts, 0, MAX_FRAME_BYTES // 4)
+    _within("ancestors in a lookup", _pages(request.ancestor), 0, 1)
+    _within("characters in a request id", len(request.request_id), 0, MAX_LABEL_CHARS)
+
+
+def check_place(request: pb.Place) -> None:
+    _within("parts in a put", len(request.writes), 1, MAX_CALL_PARTS)
+    _within("parents in a put", _pages(request.parent), 0, 1)
+    for write in request.writes:
+        _check_sizes(write.sizes, _pages(write.digests))
+
+
+def check_register(request: pb.Register) -> None:
+    _within("bytes in a node's description", request.node.ByteSize(), 1, MAX_NAME_BYTES)
+
+
+def check_report(report: pb.Report) -> None:
+    for parts in report.stored:
+        pages = _pages(parts.digests)
+        _within("parents in a report", _pages(parts.parents), pages, pages)
+        _check_sizes(parts.sizes, pages)
+    for parts in report.damaged:
+        _pages(parts.digests)
+
+
+def _pages(digests: bytes) -> int:
+    pages, rest = divmod(len(digests), DIGEST_BYTES)
+    if rest:
+        raise RefusedError(f"digests have {DIGEST_BYTES} bytes each, and {len(digests)} bytes came")
+    _within("pages in a call", pages, 0, MAX_CALL_PAGES)
+    return pages
+
+
+def _check_sizes(packed: bytes, pages: int) -> None:
+    _within("bytes of sizes", len(packed), 4 * pages, 4 * pages)
+    for size_bytes in set(array("I", packed)):
+        _within("bytes in a page", size_bytes, 1, MAX_PART_BYTES)
+
+
+def _within(what: str, count: int, least: int, most: int) -> None:
+    if not least <= count <= most:
+        raise RefusedError(f"{count} {what}: it must be from {least} to {most}")

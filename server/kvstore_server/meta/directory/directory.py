@@ -1,0 +1,269 @@
+"""Which node holds which part of which page. Every change to the trees, and to the sums over them, is made here."""
+
+import math
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.pages.digests import (
+    DIGEST_BYTES,
+    NO_DIGEST,
+    count_digests,
+    find_digests,
+    shared_digests,
+    slice_digests,
+    split_digests,
+)
+from kvstore_proto.pages.holders import NOBODY, held_by, slice_holders, stretches
+from kvstore_server.meta.directory.nodes import Member, Members
+from kvstore_server.meta.directory.policy import Policy
+from kvstore_server.meta.directory.reasons import Reason
+from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Column, Span
+from kvstore_server.meta.directory.tree import Match, Tree, lineage
+
+# Told of pages `start` to `stop` of a span just before they lose some or all of their parts.
+OnLoss = Callable[[Span, int, int, Reason, float], None]
+
+
+class Directory:
+    def __init__(self, members: Members, policy: Policy, on_loss: OnLoss) -> None:
+        self.members = members
+        self.used_bytes = self.pages = 0
+        self.newest: Span | None = None  # the span last written
+        self.with_drops: set[Member] = set()
+        self._policy = policy
+        self._on_loss = on_loss
+
+    def add(self, member: Member, tree: Tree, parts: pb.Parts, backlog: bool, now: float) -> None:
+        """Lists parts that a node reports. One that a live node holds already is dropped from this one."""
+        part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
+        sizes = array("I", parts.sizes)
+        for chain_start, chain_stop in _chains(digests, parents):
+            for span, offset, start, pages in tree.matches(slice_digests(digests, chain_start, chain_stop)):
+                start += chain_start
+                is_new = span is None
+                span = span or tree.add(slice_digests(digests, start, start + pages), now)
+                if offset == 0 and span.parent_digest == NO_DIGEST:
+                    self._link(span, slice_digests(parents, start, start + 1))
+                self._hold(member, span, part, offset, sizes[start : start + pages])
+                if is_new:
+                    self._welcome(span, backlog, now)
+
+    def discard(self, member: Member, tree: Tree, part: int, digests: bytes, reason: Reason, now: float) -> None:
+        """Unlists these parts if that node holds them."""
+        for span, offset, _, pages in tree.matches(digests):
+            if span:
+                self._unlist_held(member, span, part, offset, offset + pages, reason, now)
+                self._prune(span)
+
+    def discard_group(self, tree: Tree, parts: Sequence[int], digests: bytes, reason: Reason, now: float) -> None:
+        """Unlists these parts wherever they are, and has their nodes drop them."""
+        for span, offset, _, pages in tree.matches(digests):
+            if span:
+                self._on_loss(span, offset, offset + pages, reason, now)
+                self._unlist(span, [part for part in parts if part in span.columns], offset, offset + pages)
+                self._prune(span)
+
+    def cut_tail(self, leaf: Span, keep_pages: int, reason: Reason, now: float) -> None:
+        """Removes a leaf's last pages with all their parts."""
+        self._on_loss(leaf, keep_pages, leaf.pages, reason, now)
+        # Nodes drop what was cleared by themselves, when they hear of the epoch.
+        self._unlist(leaf, list(leaf.columns), keep_pages, leaf.pages, tell_nodes=reason is not Reason.CLEARED)
+        if keep_pages:
+            leaf.tree.truncate(leaf, keep_pages)
+        self._prune(leaf)
+
+    def forget_node(self, member: Member, now: float) -> Iterator[None]:
+        """Unlists all that a lost node held, a span at each step."""
+        while member.spans:
+            span, _ = member.spans.popitem()
+            span.node_numbers = tuple(number for number in span.node_numbers if number != member.number)
+            for part in list(span.columns):
+                self._unlist_held(member, span, part, 0, span.pages, Reason.NODE_LOST, now)
+            self._prune(span)
+            yield
+        self.members.forget(member)
+
+    def forget_tree(self, tree: Tree, now: float) -> Iterator[None]:
+        """Empties a cleared tree, a span at each step."""
+        while tree.spans:
+            self.cut_tail(leaf_under(next(reversed(tree.spans))), 0, Reason.CLEARED, now)
+            yield
+
+    def path(self, matches: Sequence[Match], pages: int) -> list[Span]:
+        """The spans of the first pages asked, with their ancestors, head first. The last is cut to end with them."""
+        reached = [match for match in matches if match.span and match.start < pages]
+        spans = [match.span for match in reached if match.span]
+        if reached:
+            _, offset, start, count = reached[-1]
+            spans[-1] = self._ending_at(spans[-1], offset + min(count, pages - start))
+        return with_ancestors(spans)
+
+    def touch(self, path: Sequence[Span], now: float) -> None:
+        """Notes the use, and joins spans that no longer differ, so that splits do not pile up."""
+        for span in path:
+            span.touched_at = now
+            head = span.parent
+            if (
+                head
+                and len(head.children or ()) == 1
+                and (head.run, head.asked) == (span.run, span.asked)
+                and head.pages + span.pages <= MAX_SPAN_PAGES
+            ):
+                for number in head.node_numbers:
+                    self._associate(self.members.by_number[number], span)
+                self._dissociate(head)
+                span.tree.merge(head, span)
+
+    def order_drop(self, member: Member, parts: pb.Parts) -> None:
+        if self.members.is_connected(member):
+            member.drops.append(pb.Drop(parts=parts, seen_sequence=member.sequence))
+            self.with_drops.add(member)
+
+    def _welcome(self, span: Span, backlog: bool, now: float) -> None:
+        tree = span.tree
+        if backlog:
+            span.asked, span.written_at = True, -math.inf  # Its past is unknown, so it counts in no figure.
+            self._policy.recovered(span)
+        else:
+            path = with_ancestors([span])
+            self._policy.written(path)
+            self.touch(path, now)
+            self.newest = span
+        for digest, orphans in tree.awaited(span):
+            for orphan in orphans:
+                self._link(orphan, digest)
+                if orphan.parent and not backlog:
+                    self._policy.adopted(orphan)
+        if span.is_leaf:
+            self._policy.exposed(span)
+
+    def _link(self, span: Span, parent_digest: bytes) -> None:
+        parent = span.tree.span_of(parent_digest)
+        if parent and parent is not span:
+            parent = self._ending_at(parent, find_digests(parent.digests, parent_digest) + 1)
+        span.tree.link(span, parent_digest, parent)
+
+    def _ending_at(self, span: Span, pages: int) -> Span:
+        if pages == span.pages:
+            return span
+        head = span.tree.split(span, pages)
+        for number in head.node_numbers:
+            self.members.by_number[number].spans[head] = None
+        return head
+
+    def _hold(self, member: Member, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
+        column = span.columns.get(part) or Column.empty(span.pages)
+        for number, start, stop in stretches(slice_holders(column.holders, offset, offset + len(sizes))):
+            if number == member.number:
+                continue
+            if number in self.members.absent:
+                self._unlist(span, [part], offset + start, offset + stop)
+            elif number != NOBODY:
+                self._order_drop(member, span, part, offset + start, offset + stop)
+                continue
+            new = Column(held_by(member.number, stop - start), sizes[start:stop])
+            stored_before = span.stored_pages()
+            column = span.columns[part] = (span.columns.get(part) or column).replaced(offset + start, new)
+            self._count_pages(span, stored_before)
+            self._account(member, span.tree, stop - start, sum(new.sizes))
+            self._associate(member, span)
+
+    def _unlist_held(
+        self, member: Member, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
+    ) -> None:
+        column = span.columns.get(part)
+        for number, first, last in stretches(slice_holders(column.holders, start, stop) if column else b""):
+            if number == member.number:
+                self._on_loss(span, start + first, start + last, reason, now)
+                self._unlist(span, [part], start + first, start + last, tell_nodes=False)
+
+    def _unlist(self, span: Span, parts: Sequence[int], start: int, stop: int, tell_nodes: bool = True) -> None:
+        stored_before = span.stored_pages()
+        for part in parts:
+            column = span.columns[part]
+            for number, first, last in stretches(slice_holders(column.holders, start, stop)):
+                if number != NOBODY:
+                    member = self.members.by_number[number]
+                    self._account(member, span.tree, first - last, -sum(column.sizes[start + first : start + last]))
+                    if tell_nodes:
+                        self._order_drop(member, span, part, start + first, start + last)
+            span.columns[part] = column.replaced(start, Column.empty(stop - start))
+        self._count_pages(span, stored_before)
+
+    def _prune(self, span: Span) -> None:
+        """Removes a leaf that has nothing left, then each ancestor that this leaves so.
+
+        The leaf that remains ends with a stored page, or a later split could leave an empty one.
+        """
+        while span.is_leaf and not span.stored_pages():
+            parent = span.parent
+            self._dissociate(span)
+            span.tree.truncate(span, 0)
+            if parent is None:
+                return
+            span = parent
+        if span.is_leaf:
+            if (pages := span.pages_through_last_stored()) < span.pages:
+                span.tree.truncate(span, pages)
+            self._policy.exposed(span)
+
+    def _count_pages(self, span: Span, stored_before: int) -> None:
+        change = span.stored_pages() - stored_before
+        span.tree.pages += change
+        self.pages += change
+
+    def _account(self, member: Member, tree: Tree, parts: int, size_bytes: int) -> None:
+        member.parts += parts
+        member.used_bytes += size_bytes
+        member.room_bytes -= size_bytes
+        tree.used_bytes += size_bytes
+        self.used_bytes += size_bytes
+
+    def _associate(self, member: Member, span: Span) -> None:
+        if member.number not in span.node_numbers:
+            span.node_numbers += (member.number,)
+            member.spans[span] = None
+
+    def _dissociate(self, span: Span) -> None:
+        for number in span.node_numbers:
+            del self.members.by_number[number].spans[span]
+
+    def _order_drop(self, member: Member, span: Span, part: int, start: int, stop: int) -> None:
+        tree, digests = span.tree, slice_digests(span.digests, start, stop)
+        name = tree.parts[part].encoded
+        self.order_drop(
+            member, pb.Parts(namespace=tree.namespace.encoded, epoch=tree.epoch, part=name, digests=digests)
+        )
+
+
+def leaf_under(span: Span) -> Span:
+    while span.children:
+        span = next(reversed(span.children))
+    return span
+
+
+def with_ancestors(spans: Sequence[Span]) -> list[Span]:
+    """Each once, and every span after its ancestors."""
+    path: dict[Span, None] = {}
+    for span in spans:
+        if span.parent is None or span.parent in path:
+            path[span] = None
+        else:
+            unseen = takewhile(lambda ancestor: ancestor not in path, lineage(span))
+            path.update(dict.fromkeys(reversed(list(unseen))))
+    return list(path)
+
+
+def _chains(digests: bytes, parents: bytes) -> Iterator[tuple[int, int]]:
+    """Cuts a report into stretches that could each be a span: distinct pages, each the parent of the next."""
+    start, total = 0, count_digests(digests)
+    while start < total:
+        stop = min(start + MAX_SPAN_PAGES, total)
+        window = slice_digests(digests, start, stop)
+        stop = start + 1 + shared_digests(window[:-DIGEST_BYTES], slice_digests(parents, start + 1, stop))
+        if len(set(split_digests(slice_digests(digests, start, stop)))) < stop - start:
+            stop = start + 1
+        yield start, stop
+        start = stop

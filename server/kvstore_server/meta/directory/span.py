@@ -1,0 +1,126 @@
+"""A span: consecutive pages of one chain that were last used together. It is a node of a namespace's radix tree."""
+
+from array import array
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, slice_digests
+from kvstore_proto.pages.holders import HOLDER_BYTES, presence, slice_holders
+
+if TYPE_CHECKING:
+    from kvstore_server.meta.directory.tree import Tree
+
+# Bounds the cost of finding a page in a span, and of a split or a merge.
+MAX_SPAN_PAGES = 256
+
+
+class Column(NamedTuple):
+    """One part of a span's pages. A page that lacks it has holder 0 and size 0."""
+
+    holders: bytes
+    sizes: "array[int]"
+
+    @classmethod
+    def empty(cls, pages: int) -> "Column":
+        return cls(bytes(pages * HOLDER_BYTES), array("I", [0]) * pages)
+
+    def cut(self, start: int, stop: int) -> "Column":
+        return Column(slice_holders(self.holders, start, stop), self.sizes[start:stop])
+
+    def joined(self, other: "Column") -> "Column":
+        return Column(self.holders + other.holders, self.sizes + other.sizes)
+
+    def replaced(self, start: int, new: "Column") -> "Column":
+        return self.cut(0, start).joined(new).joined(self.cut(start + len(new.sizes), len(self.sizes)))
+
+
+class Span:
+    """Children hang off the last page. A page may have lost all its parts and still stand here, as a hole."""
+
+    __slots__ = (
+        "asked",
+        "children",
+        "columns",
+        "digests",
+        "node_numbers",
+        "parent",
+        "parent_digest",
+        "queued",
+        "run",
+        "touched_at",
+        "tree",
+        "written_at",
+    )
+
+    def __init__(self, tree: "Tree", digests: bytes, now: float) -> None:
+        self.tree = tree
+        self.digests = digests  # empty once the span is gone
+        self.columns: dict[int, Column] = {}  # by the tree's number for the part
+        self.node_numbers: tuple[int, ...] = ()  # every holder, and maybe some former ones
+        self.parent: Span | None = None
+        self.parent_digest = NO_DIGEST  # known even while the parent is not stored
+        self.children: dict[Span, None] | None = None
+        self.written_at = self.touched_at = now
+        self.asked = False  # a lookup has found it
+        # These two are the policy's. A split shares `run`, and only spans with the same `run` are merged.
+        self.run: Any = None
+        self.queued: Any = None
+
+    @property
+    def pages(self) -> int:
+        return len(self.digests) // DIGEST_BYTES
+
+    @property
+    def is_leaf(self) -> bool:
+        return bool(self.digests) and not self.children
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(sum(column.sizes) for column in self.columns.values())
+
+    def stored_pages(self) -> int:
+        """How many pages have a part."""
+        return self._stored_flags().count(1)
+
+    def pages_through_last_stored(self) -> int:
+        return self._stored_flags().rfind(1) + 1
+
+    def _stored_flags(self) -> bytes:
+        held = 0
+        for column in self.columns.values():
+            present = presence(column.holders)
+            if 0 not in present:
+                return present
+            held |= int.from_bytes(present, "little")
+        return held.to_bytes(self.pages, "little")
+
+    def pages_to_keep(self, free_bytes: int) -> int:
+        """The most leading pages that can stay if this many bytes must go."""
+        if free_bytes >= self.size_bytes:
+            return 0
+        keep, sizes = self.pages, [column.sizes for column in self.columns.values()]
+        while free_bytes > 0:
+            keep -= 1
+            free_bytes -= sum(part_sizes[keep] for part_sizes in sizes)
+        return keep
+
+    def narrow(self, start: int, stop: int) -> None:
+        self.digests = slice_digests(self.digests, start, stop)
+        cut = ((part, column.cut(start, stop)) for part, column in self.columns.items())
+        self.columns = {part: column for part, column in cut if column.holders.strip(b"\0")}
+
+    def copy_of_head(self, pages: int) -> "Span":
+        head = Span(self.tree, self.digests, self.written_at)
+        head.columns, head.node_numbers = self.columns, self.node_numbers
+        head.touched_at, head.asked, head.run = self.touched_at, self.asked, self.run
+        head.narrow(0, pages)
+        return head
+
+    def prepend(self, head: "Span") -> None:
+        self.columns = {
+            part: (head.columns.get(part) or Column.empty(head.pages)).joined(
+                self.columns.get(part) or Column.empty(self.pages)
+            )
+            for part in {*head.columns, *self.columns}
+        }
+        self.digests = head.digests + self.digests
+        self.written_at = min(self.written_at, head.written_at)

@@ -1,0 +1,184 @@
+"""One namespace's pages in one epoch, as a radix tree of spans with an index by digest.
+
+Reports come in any order, so a span whose parent is not stored waits as an orphan, and is adopted when it is.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kvstore_proto.errors import RefusedError
+from kvstore_proto.limits import MAX_NAMESPACE_PARTS
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, shared_digests, split_digests
+from kvstore_proto.pages.holders import HOLDER_BYTES, slice_holders
+from kvstore_proto.pages.names import Namespace, Part, namespace_id
+from kvstore_server.meta.directory.span import Span
+
+# One dict of ten million keys would stop the service for most of a second whenever it grew.
+_SHARDS = 64
+
+
+class Match(NamedTuple):
+    """`pages` of the pages asked, from number `start`, stand in `span` from `offset`, or in no span."""
+
+    span: Span | None
+    offset: int
+    start: int
+    pages: int
+
+
+class Tree:
+    def __init__(self, namespace: Namespace, epoch: int) -> None:
+        self.namespace = namespace
+        self.epoch = epoch
+        self.salt = int(namespace_id(namespace.encoded)[:16], 16)  # sets its digests apart in tables that all share
+        self.last_wanted: tuple[list[int], list[int]] | None = None  # the parts and sparse parts of the last lookup
+        self.spans: OrderedDict[Span, None] = OrderedDict()
+        self.pages = self.used_bytes = 0  # kept by the directory
+        self.parts: list[Part] = []  # a part's number is its place here
+        self.part_numbers: dict[bytes, int] = {}
+        self._groups: dict[tuple[str, int], list[int]] = {}
+        self._index: list[dict[bytes, Span]] = [{} for _ in range(_SHARDS)]
+        self._orphans: dict[bytes, dict[Span, None]] = {}
+
+    def part_number(self, encoded: bytes) -> int:
+        number = self.part_numbers.get(encoded)
+        if number is None:
+            if len(self.parts) >= MAX_NAMESPACE_PARTS:
+                raise RefusedError(f"a namespace has {MAX_NAMESPACE_PARTS} kinds of part, which is the most")
+            part = Part.decode(encoded)
+            number = self.part_numbers[encoded] = len(self.parts)
+            self.parts.append(part)
+            self._groups.setdefault((part.group, part.shards), []).append(number)
+        return number
+
+    def siblings(self, part: int) -> list[int]:
+        """The parts of this one's group, itself included."""
+        name = self.parts[part]
+        return self._groups[name.group, name.shards] if name.shards > 1 else [part]
+
+    def span_of(self, digest: bytes) -> Span | None:
+        return self._index[digest[0] % _SHARDS].get(digest)
+
+    def holders_of_page(self, digest: bytes) -> dict[int, int]:
+        """Node numbers by part, for the parts that the page has."""
+        span = self.span_of(digest)
+        if span is None:
+            return {}
+        at = find_digests(span.digests, digest)
+        holders = ((part, slice_holders(column.holders, at, at + 1)) for part, column in span.columns.items())
+        return {part: int.from_bytes(holder, "little") for part, holder in holders if any(holder)}
+
+    def matches(self, digests: bytes) -> Iterator[Match]:
+        """Covers the pages asked, in order. Each match is worked out when it is reached, so the tree may change."""
+        index, at, end = self._index, 0, len(digests)
+        while at < end:
+            digest = digests[at : at + DIGEST_BYTES]
+            if span := index[digest[0] % _SHARDS].get(digest):
+                held, offset, pages = span.digests, find_digests(span.digests, digest), 1
+                start = offset * DIGEST_BYTES
+                if held.startswith(digests[at : at + 2 * DIGEST_BYTES], start):
+                    pages = shared_digests(held[start:], digests[at : at + len(held) - start])
+            else:
+                stop = at + DIGEST_BYTES
+                while stop < end and digests[stop : stop + DIGEST_BYTES] not in index[digests[stop] % _SHARDS]:
+                    stop += DIGEST_BYTES
+                offset, pages = 0, (stop - at) // DIGEST_BYTES
+            yield Match(span, offset, at // DIGEST_BYTES, pages)
+            at += pages * DIGEST_BYTES
+
+    def add(self, digests: bytes, now: float) -> Span:
+        """A span for pages that are in none yet. It has no parent until `link`."""
+        span = Span(self, digests, now)
+        self._enter(span)
+        return span
+
+    def awaited(self, span: Span) -> list[tuple[bytes, list[Span]]]:
+        """The span's pages that orphans name as their parent, each with those orphans."""
+        if not self._orphans:
+            return []
+        return [(page, list(self._orphans[page])) for page in split_digests(span.digests) if page in self._orphans]
+
+    def link(self, span: Span, parent_digest: bytes, parent: Span | None) -> None:
+        """`parent` ends with that digest, or is None while that page is in no span."""
+        self._unlink(span)
+        # Keys are any strings, so two puts can each name the other as its prefix.
+        if parent is span or (parent and span.children and span in lineage(parent)):
+            return
+        span.parent, span.parent_digest = parent, parent_digest
+        if parent:
+            if parent.children is None:
+                parent.children = {}
+            parent.children[span] = None
+        elif parent_digest != NO_DIGEST:
+            self._orphans.setdefault(parent_digest, {})[span] = None
+
+    def split(self, span: Span, pages: int) -> Span:
+        """Returns a new span of the first pages. `span` stays the tail, so a leaf stays a leaf."""
+        head = span.copy_of_head(pages)
+        self._enter(head)
+        span.narrow(pages, span.pages)
+        self.link(head, span.parent_digest, span.parent)
+        self._unlink(span)
+        span.parent, span.parent_digest, head.children = head, head.digests[-DIGEST_BYTES:], {span: None}
+        return head
+
+    def merge(self, head: Span, span: Span) -> None:
+        """`span`, the only child of `head`, takes its pages and its place."""
+        self._point(head.digests, span)
+        span.prepend(head)
+        span.parent, span.parent_digest, head.children = head.parent, head.parent_digest, None
+        if family := self._family(head):
+            family[span] = None
+        self._leave(head)
+
+    def truncate(self, leaf: Span, pages: int) -> None:
+        for digest in split_digests(leaf.digests[pages * DIGEST_BYTES :]):
+            del self._index[digest[0] % _SHARDS][digest]
+        if pages:
+            leaf.narrow(0, pages)
+        else:
+            self._leave(leaf)
+
+    def _enter(self, span: Span) -> None:
+        self.spans[span] = None
+        self._point(span.digests, span)
+
+    def _leave(self, span: Span) -> None:
+        self._unlink(span)
+        del self.spans[span]
+        span.digests, span.columns = b"", {}
+
+    def _point(self, digests: bytes, span: Span) -> None:
+        index = self._index
+        for digest in split_digests(digests):
+            index[digest[0] % _SHARDS][digest] = span
+
+    def _family(self, span: Span) -> dict[Span, None] | None:
+        return span.parent.children if span.parent else self._orphans.get(span.parent_digest)
+
+    def _unlink(self, span: Span) -> None:
+        if family := self._family(span):
+            del family[span]
+            if not family and span.parent:
+                span.parent.children = None
+            elif not family:
+                del self._orphans[span.parent_digest]
+        span.parent, span.parent_digest = None, NO_DIGEST
+
+
+def lineage(span: Span | None) -> Iterator[Span]:
+    """The span, then its ancestors."""
+    while span:
+        yield span
+        span = span.parent
+
+
+def holders_of(matches: Sequence[Match], part: int) -> bytes:
+    """Who holds this part of the pages asked, silent and lost nodes included."""
+    pieces = []
+    for span, offset, _, pages in matches:
+        column = span.columns.get(part) if span else None
+        start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
+        pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
+    return b"".join(pieces)

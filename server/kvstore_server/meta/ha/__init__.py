@@ -1,0 +1,1 @@
+"""What outlives one service: the stored epochs, and the election of a leader through etcd."""

@@ -1,0 +1,83 @@
+"""The free room of a node's segments. A part may lie in several extents, so any free bytes serve any size.
+
+A position is `segment << SEGMENT_SHIFT | offset`. A part's extents are packed as on the wire.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, SEGMENT_SHIFT, footprint
+
+_BINS = SEGMENT_SHIFT + 1
+
+
+class Allocator:
+    def __init__(self, segment_sizes: Sequence[int]) -> None:
+        self.free_bytes = 0
+        self._length_at: dict[int, int] = {}  # of each free run, by its start
+        self._start_before: dict[int, int] = {}  # of each free run, by its end
+        # For each segment, the starts of its free runs by the bit length of their size.
+        self._bins: list[list[dict[int, None]]] = [[{} for _ in range(_BINS)] for _ in segment_sizes]
+        for segment, size_bytes in enumerate(segment_sizes):
+            if usable_bytes := size_bytes - size_bytes % GRANULE_BYTES:
+                self._give(segment << SEGMENT_SHIFT, usable_bytes)
+        self.capacity_bytes = self.free_bytes
+
+    def allocate(self, sizes: Sequence[int], footprint_bytes: int, nearest: int = 0) -> list[bytes] | None:
+        """Each part's extents, or None if they do not all fit. The segment numbered `nearest` is used up first."""
+        if footprint_bytes > self.free_bytes:
+            return None
+        parts, position, left = [], 0, 0
+        for size_bytes in sizes:
+            extents = b""
+            while size_bytes > left:
+                if left:
+                    extents += EXTENT.pack(position, left)
+                    size_bytes -= left
+                position, left = self._take(footprint_bytes, nearest)
+                footprint_bytes -= left
+            parts.append(extents + EXTENT.pack(position, size_bytes))
+            taken = -(-size_bytes // GRANULE_BYTES) * GRANULE_BYTES
+            position, left = position + taken, left - taken
+        return parts
+
+    def free(self, parts: Iterable[bytes]) -> None:
+        start = end = 0
+        for position, length in EXTENT.iter_unpack(b"".join(parts)):
+            if position != end:
+                if end > start:
+                    self._give(start, end - start)
+                start = position
+            end = position + footprint(length)
+        if end > start:
+            self._give(start, end - start)
+
+    def _take(self, wanted_bytes: int, nearest: int) -> tuple[int, int]:
+        """A smallish run that holds all that is wanted, or else the largest there is."""
+        fitting = wanted_bytes.bit_length()
+        order = (*range(fitting, _BINS), *range(fitting - 1, 0, -1))
+        segments = (self._bins[nearest], *self._bins)
+        start = next(starts for bins in segments for size_class in order if (starts := bins[size_class])).popitem()[0]
+        length = self._unlist(start)
+        if length > wanted_bytes:
+            self._list(start + wanted_bytes, length - wanted_bytes)
+        return start, min(length, wanted_bytes)
+
+    def _give(self, start: int, length: int) -> None:
+        if start + length in self._length_at:
+            length += self._unlist(start + length)
+        if (before := self._start_before.get(start)) is not None:
+            start, length = before, length + self._unlist(before)
+        self._list(start, length)
+
+    def _list(self, start: int, length: int) -> None:
+        self._length_at[start] = length
+        self._start_before[start + length] = start
+        self._bins[start >> SEGMENT_SHIFT][length.bit_length()][start] = None
+        self.free_bytes += length
+
+    def _unlist(self, start: int) -> int:
+        length = self._length_at.pop(start)
+        del self._start_before[start + length]
+        self._bins[start >> SEGMENT_SHIFT][length.bit_length()].pop(start, None)
+        self.free_bytes -= length
+        return length

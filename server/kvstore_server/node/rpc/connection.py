@@ -1,0 +1,142 @@
+"""Serves one client on a thread of its own. docs/protocol.md describes the exchanges."""
+
+import contextlib
+import math
+import socket
+import time
+from array import array
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from kvstore_proto import native as kernel
+from kvstore_proto.errors import RefusedError
+from kvstore_proto.limits import MAX_OPENING_BYTES, OPENING_TIMEOUT_S, most_reserved_bytes
+from kvstore_proto.net import auth as trust
+from kvstore_proto.net import sockets, wire
+from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status
+from kvstore_server.node.core import records
+from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, field, pages_of, parents_of
+from kvstore_server.node.node import Node
+
+
+class Identity(NamedTuple):
+    incarnation: int
+    token: bytes | None
+    offers: Mapping[str, object]  # further ways to read, told to a client that is let in
+
+
+class Connection:
+    def __init__(self, node: Node, identity: Identity, connection: socket.socket) -> None:
+        self._node = node
+        self._identity = identity
+        self._socket = connection
+        self._shares_memory = connection.family == socket.AF_UNIX
+
+    def open(self) -> None:
+        deadline = time.monotonic() + OPENING_TIMEOUT_S
+        incarnation = self._identity.incarnation
+        hello = self._receive(MAX_OPENING_BYTES, deadline)
+        version = wire.agree_version(field(hello, "oldest_version", int), field(hello, "newest_version", int))
+        if field(hello, "incarnation", int) != incarnation:
+            raise RefusedError("another node has this address: the one asked for has ended, or advertise_url is wrong")
+        # The Unix socket's permissions are its only guard.
+        token, nonce = None if self._shares_memory else self._identity.token, trust.new_nonce()
+        opening = trust.Opening(token, trust.node_name(incarnation), field(hello, "nonce", bytes), nonce)
+        self._say(version=version, nonce=nonce, token_required=bool(token))
+        mac = opening.answer(field(self._receive(MAX_OPENING_BYTES, deadline), "mac", bytes))
+        self._say(mac=mac, **self._identity.offers)
+
+    def serve(self) -> None:
+        """Ends by raising: OSError when the client has gone, RefusedError when it is at fault."""
+        while True:
+            request = self._receive(MAX_REQUEST_BYTES, math.inf)
+            match field(request, "op", str):
+                case "read":
+                    self._read(request, pages_of(request))
+                case "write":
+                    self._write(request, pages_of(request))
+                case "check":
+                    self._node.check(pages_of(request))
+                    self._say()
+                case "claim":
+                    self._say(granted=self._node.claim(pages_of(request)))
+                case "unclaim":
+                    self._node.unclaim(pages_of(request))
+                    self._say()
+                case "ping":
+                    self._say()
+                case "segments" if self._shares_memory:
+                    socket.send_fds(self._socket, [b"\0"], [made.fd for made in self._node.segments])
+                case unknown:
+                    raise RefusedError(f"this node does not serve {unknown[:32]!r} here. If it is new, upgrade it.")
+
+    def refuse(self, reason: str) -> None:
+        with contextlib.suppress(OSError):
+            self._say(refusal=reason)
+
+    def _read(self, request: dict[str, Any], pages: Pages) -> None:
+        # Nothing is pinned. If a part is dropped and its room reused meanwhile, the reader's checksum fails.
+        node = self._node
+        found = node.find(pages, bool(request.get("await_copies")))
+        deadline = time.monotonic() + wire.transfer_timeout_s(sum(pages.sizes))
+        if self._shares_memory or (request.get("extents_only") and self._identity.offers):
+            sockets.send(self._socket, wire.frame(Kind.TABLE, records.table_with_extents(found)), deadline)
+        else:
+            head = wire.frame(Kind.TABLE, records.table_without_extents(found))
+            extents = b"".join([record[records.EXTENTS] for record in found])
+            kernel.send(self._socket.fileno(), head, extents, node.packed_segments, node.packed_fds, deadline)
+
+    def _write(self, request: dict[str, Any], pages: Pages) -> None:
+        node, parents, as_copy = self._node, parents_of(request, pages), bool(request.get("as_copy"))
+        ticket, nearest = field(request, "ticket", int, 0), field(request, "segment", int, 0) % len(node.segments)
+        footprint_bytes = sum(wire.footprints(pages.sizes))
+        if footprint_bytes > (most_bytes := most_reserved_bytes(node.capacity_bytes)) and len(pages.sizes) > 1:
+            raise RefusedError(f"a write takes {footprint_bytes} bytes; the most is {most_bytes}")
+        room = node.reserve(pages, footprint_bytes, nearest, as_copy)
+        if isinstance(room, Status):
+            outcome = room
+        else:
+            try:
+                checksums = self._fill(pages, room, footprint_bytes)
+            except BaseException:
+                node.release(room, footprint_bytes)
+                raise
+            if checksums is None:
+                node.release(room, footprint_bytes)
+                outcome = Status.CORRUPT
+            else:
+                new = records.make(pages.sizes, parents, array("I", checksums), room)
+                outcome = node.commit(pages, new, footprint_bytes, ticket, as_copy)
+        if as_copy:
+            node.unclaim(pages)
+        self._send(wire.frame(Kind.TABLE, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))
+
+    def _fill(self, pages: Pages, room: list[bytes], footprint_bytes: int) -> bytes | None:
+        """Has the writer fill the room, and returns its checksums. None if bytes changed on the wire."""
+        count, counts = len(room), [len(extents) // EXTENT.size for extents in room]
+        if self._shares_memory:
+            table = b"".join([ENTRY.pack(Status.OK, 0, n) + extents for n, extents in zip(counts, room)])
+            # No deadline, not even to send: a paused writer may wake and write at any time until it disconnects.
+            sockets.send(self._socket, wire.frame(Kind.TABLE, table), math.inf)
+            return sockets.receive(self._socket, 4 * count, math.inf)
+        self._send(wire.frame(Kind.TABLE, ENTRY.pack(Status.OK, 0, 0) * count))
+        received, claimed = kernel.receive(
+            self._socket.fileno(),
+            wire.checksum_seed(*pages.shelf),
+            pages.packed_digests,
+            b"".join(room),
+            array("I", counts).tobytes(),
+            self._node.packed_segments,
+            4 * count,
+            time.monotonic() + wire.transfer_timeout_s(footprint_bytes),
+        )
+        return claimed if received == claimed else None
+
+    def _receive(self, most_bytes: int, deadline: float) -> dict[str, Any]:
+        return wire.parse_message(sockets.receive_frame(self._socket, most_bytes, deadline))
+
+    def _say(self, **fields: object) -> None:
+        self._send(wire.message(fields))
+
+    def _send(self, frame: bytes) -> None:
+        sockets.send(self._socket, frame, time.monotonic() + wire.TRANSFER_BASE_S)

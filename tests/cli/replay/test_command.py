@@ -1,0 +1,64 @@
+import gzip
+import json
+
+import pytest
+
+from kvstore_cli.replay.trace_file import read_trace
+from kvstore_proto.errors import SettingsError
+from tests.support import wait_until
+from tests.support.cluster import kvstore
+from tests.support.pages import chain
+
+LINES = [{"input_length": 1100, "hash_ids": [7, 8, 9]}, {"input_length": 1536, "hash_ids": [7, 8, 10]}]
+TEXT = "".join(json.dumps(line) + "\n" for line in LINES)
+SAVED = {
+    "plain": TEXT.encode(),
+    "gzip": gzip.compress(TEXT.encode()),
+    "bom and blank lines": TEXT.replace("\n", "\r\n \r\n").encode("utf-8-sig"),
+    "utf-16": TEXT.encode("utf-16"),
+    "no last newline": TEXT.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_trace_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
+    (tmp_path / "trace").write_bytes(SAVED[form])
+    assert read_trace(tmp_path / "trace", 512) == [[0, 1], [0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (TEXT.encode() + b"\n{oops", "line 4: not JSON"),
+        (TEXT.encode() + b'{"hash_ids": 3}', 'line 3: a request needs "hash_ids"'),
+        (SAVED["gzip"][:-12], "cut short"),
+        (b"", "has no request"),
+    ],
+)
+def test_a_bad_trace_is_named_with_its_line(tmp_path, content, cause):
+    (tmp_path / "trace").write_bytes(content)
+    with pytest.raises(SettingsError, match=cause):
+        read_trace(tmp_path / "trace", 512)
+
+
+def test_recorded_traffic_replays(cluster):
+    trace = cluster.folder / "trace.jsonl"
+    client = cluster.start(trace_file=trace).client()
+    for _ in range(5):
+        for name in "abcd":
+            client.lookup(chain(name, 25))
+    wait_until(lambda: trace.read_text().count("\n") == 20)
+    report = json.loads(kvstore("replay", trace, "--capacities", "50,200", "--json").stdout)
+    assert (report["requests"], report["lookup_pages"], report["distinct_pages"]) == (20, 500, 100)
+    half, ample = (result["hit_rate"] for result in report["results"])
+    assert half["lru"] == 0 and half["optimum"] == pytest.approx(0.4)  # a loop, which defeats LRU
+    assert set(ample.values()) == {0.8}
+
+
+def test_the_recording_stops_at_its_size(cluster):
+    trace = cluster.folder / "trace.jsonl"
+    client = cluster.start(trace_file=trace, trace_max_size="2KB").client()
+    for number in range(20):
+        client.lookup(chain(number, 10))
+    wait_until(lambda: "reached trace_max_size" in cluster.meta.log())
+    assert 1500 < trace.stat().st_size <= 2048 and read_trace(trace, 512)

@@ -1,0 +1,108 @@
+import ctypes
+import math
+import re
+
+import numpy as np
+import pytest
+
+from kvstore_proto import native as kernel
+from tests.proto.native.support import later, pack
+
+DIGEST, ONE = bytes(16), pack("I", [1])
+
+
+def u64(*numbers):
+    return pack("Q", numbers)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ((-1, DIGEST, u64(8), u64(0), ONE), "seed must be from 0 to 4294967295, not -1"),
+        ((2**32, DIGEST, u64(8), u64(0), ONE), "seed must be"),
+        ((2**70, DIGEST, u64(8), u64(0), ONE), "seed must be"),
+        ((0, bytes(15), u64(8), u64(0), ONE), "digests must hold 1 items of 16 bytes, but has 15"),
+        ((0, DIGEST, bytes(9), u64(0), ONE), "addresses must hold"),
+        ((0, DIGEST, u64(8), u64(0, 0), ONE), "sizes must hold"),
+        ((0, DIGEST, u64(8), u64(0), bytes(5)), "counts must hold"),
+        ((0, DIGEST, u64(8), u64(0), pack("I", [0])), "counts must add up to 1, but add up to 0"),
+        ((0, DIGEST * 2, u64(8), u64(0), pack("I", [2**32 - 1, 2])), "counts must add up to 1"),
+        ((0, DIGEST, u64(0), u64(1), ONE), "span 0 cannot be memory"),
+        ((0, DIGEST, u64(8), u64(2**63), ONE), "span 0 cannot be memory"),
+        ((0, DIGEST, u64(2**64 - 1), u64(2), ONE), "span 0 cannot be memory"),
+        ((0, DIGEST, u64(8) * 4, u64(2**62) * 4, pack("I", [4])), "sizes add up to more"),
+    ],
+)
+def test_bad_spans_are_refused_by_every_call(arguments, complaint):
+    for call in (
+        lambda: kernel.checksums(*arguments),
+        lambda: kernel.copy(*arguments, *arguments[2:], 1),
+        lambda: kernel.read([(-1, b"", *arguments, None)], later(), 1),
+        lambda: kernel.write([(-1, b"", *arguments, None)], later(), 1),
+    ):
+        with pytest.raises(ValueError, match=re.escape(complaint)):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("extents", "segments", "complaint"),
+    [
+        (bytes(17), u64(4096, 100), "extents must hold"),
+        (u64(0, 101), u64(4096, 100), "extent 0 lies outside"),
+        (u64(0, 1, 101, 0), u64(4096, 100), "extent 1 lies outside"),
+        (u64(1, 2**64 - 1), u64(4096, 100), "extent 0 lies outside"),
+        (u64(1 << 48, 1), u64(4096, 100), "of segment 1"),
+        (u64(0, 1), bytes(17), "segments must hold"),
+        (u64(0, 1), u64(0, 100), "segment 0 cannot be memory"),
+    ],
+)
+def test_bad_extents_are_refused(extents, segments, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        kernel.send(-1, b"", extents, segments, pack("i", [-1]), later())
+    with pytest.raises(ValueError, match=complaint):
+        kernel.receive(-1, 0, DIGEST, extents, pack("I", [len(extents) // 16]), segments, 0, later())
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments", "error", "complaint"),
+    [
+        (kernel.copy, (0, DIGEST, u64(8), u64(2), ONE, u64(8), u64(3), ONE, 1), ValueError, "part 0 has 2 bytes"),
+        (kernel.read, ([], 0.0, 0), ValueError, "threads must be from 1"),
+        (kernel.read, ([[]], 0.0, 1), TypeError, "a lane must be a tuple"),
+        (kernel.read, ([(1, 2)], 0.0, 1), TypeError, "8 arguments"),
+        (kernel.exchange, (-1, b"", math.nan), ValueError, "not nan"),
+        (kernel.exchange, (-1, bytearray(1), 0.0), TypeError, "expected bytes"),
+        (kernel.send, (-1, b"", b"", u64(4096, 1), b"", 0.0), ValueError, "segment_fds must hold 1"),
+        (kernel.receive, (-1, 0, b"", b"", b"", b"", -1, 0.0), ValueError, "trailer_size must be"),
+        (kernel.use_path, ("abacus",), ValueError, "no path named 'abacus'"),
+        (kernel.addresses_of, ([b"bytes"], False), TypeError, "buffer 0 must be a memoryview"),
+        (kernel.addresses_of, ([memoryview(bytearray(1)), memoryview(b"x")], True), TypeError, "1 is read-only"),
+        (kernel.addresses_of, ([memoryview(bytearray(8))[::2]], True), BufferError, "0 is not contiguous"),
+        (kernel.addresses_of, ([memoryview(np.zeros((2, 3), order="F"))], False), BufferError, "not contiguous"),
+    ],
+)
+def test_other_bad_arguments(call, arguments, error, complaint):
+    with pytest.raises(error, match=complaint):
+        call(*arguments)
+
+
+def test_a_released_view_has_no_address():
+    view = memoryview(bytearray(1))
+    view.release()
+    with pytest.raises(ValueError, match="released"):
+        kernel.addresses_of([view], False)
+
+
+def test_addresses_are_those_of_the_buffers():
+    array = np.zeros((4, 8), np.float16)
+    views = [memoryview(array), memoryview(array[1:])]
+    assert kernel.addresses_of(views, writable=True) == u64(array.ctypes.data, array.ctypes.data + 16)
+    views[0].release()  # Raises if the kernel still held it.
+
+    view = memoryview(b"read only")[5:]
+    assert ctypes.string_at(int.from_bytes(kernel.addresses_of([view], False), "little"), 4) == b"only"
+    assert kernel.addresses_of([], True) == b""
+
+
+def test_the_last_path_is_portable():
+    assert kernel.paths()[-1] == "portable"

@@ -1,0 +1,137 @@
+"""Random histories of everything that can happen to the store, held to the model after every step."""
+
+import random
+
+import pytest
+
+from kvstore_proto.pages.holders import NOBODY
+from kvstore_proto.pages.names import Namespace, Part
+from kvstore_server.meta.core.store import Room
+from tests.server.meta.model import MODEL, PAGE, Model, chain
+
+LIMITED = Namespace("limited").encoded
+QUOTA_BYTES = 20_000
+PARTS = [PAGE, Part("kv", 0, 2).encoded, Part("kv", 1, 2).encoded, Part("state").encoded]
+
+
+class History:
+    def __init__(self, policy, seed):
+        self.random = random.Random(seed)
+        self.scale = self.random.choice([1, 1, 1, 25])  # the larger makes chains longer than a span
+        capacities = [self.capacity_bytes() for _ in range(self.random.randint(1, 3))]
+        self.model = Model(policy, capacities, Room(quota_bytes={"limited": QUOTA_BYTES}))
+        self.chains = [chain(name, 12 * self.scale) for name in range(3)]
+        self.disorder = self.random.choice([0, 0.1, 0.6])
+
+    def capacity_bytes(self):
+        return self.random.choice([4_000, 16_000, 50_000]) * self.scale
+
+    def pages(self):
+        """Some pages and the one before: a stretch of a branching chain, or else any keys at all."""
+        pick = self.random
+        pages = pick.choice(self.chains)
+        if pick.random() < self.disorder:
+            pool = pages[:10] + pick.choice(self.chains)[-10:]
+            return pick.choices(pool, k=pick.randint(0, 8)), pick.choice([b"", *pool])
+        if pick.random() < 0.3:
+            pages = pages[: pick.randint(0, len(pages))] + chain(pick.random(), pick.randint(1, 8 * self.scale))
+            self.chains = [*self.chains[-9:], pages]
+        start = pick.choice([0, pick.randrange(len(pages))])
+        parent = pages[start - 1] if start and pick.random() < 0.8 else b""
+        return pages[start : pick.randint(start + 1, len(pages))], parent
+
+    def namespace(self):
+        return self.random.choice([MODEL, MODEL, LIMITED])
+
+    def node(self):
+        return self.random.choice(self.model.nodes)
+
+    def lookup(self):
+        (pages, parent), namespace, part = self.pages(), self.namespace(), self.random.choice(PARTS)
+        fields = {"request_id": self.random.choice(["", "a", "b"]), "locate_only": self.random.random() < 0.2}
+        expected = self.model.expected_holders(pages, namespace, part)
+        assert self.model.holders(pages, namespace, part, ancestor=parent, **fields) == expected
+
+    def place(self):
+        pick, (pages, parent), namespace = self.random, self.pages(), self.namespace()
+        parts = pick.sample(PARTS, pick.randint(1, 3))
+        choices = pick.choice([[512], [1, 64, 700, 3000], [100, 100, 30_000]])
+        sizes = pick.choices(choices, k=len(pages))
+        writer = pick.choice([{}, {}, {"local_nodes": [self.node().info.incarnation]}])
+        writer |= pick.choice([{}, {}, {}, {"avoided_nodes": [self.node().info.incarnation]}])
+        before = [self.model.expected_holders(pages, namespace, part) for part in parts]
+        holders = self.model.place(pages, parent, sizes, namespace, parts, **writer)
+        for numbers, expected in zip(holders, before):
+            self.model.check_placement(numbers, expected)
+        largest = max((member.capacity_bytes for member in self.model.store.members.live()), default=0)
+        if not writer and len(parts) * sum(size + 63 for size in sizes) <= largest:
+            assert all(NOBODY not in numbers for numbers in holders), "a write that fits was refused"
+
+    def arrive(self):
+        if waiting := [node for node in self.model.nodes if node.writes]:
+            self.model.arrive(self.random.choice(waiting))
+
+    def abandon(self):
+        self.node().writes.clear()
+
+    def damage(self):
+        if (node := self.node()).held:
+            self.model.damage(node, self.random.choice(list(node.held)))
+
+    def tidy(self):
+        self.model.tidy(self.random.choice([1, 3, 1000]))
+
+    def wait(self):
+        self.model.wait(self.random.choice([0.1, 2, 6, 31]))
+
+    def silence(self):
+        self.node().silent = True
+
+    def replace_node(self):
+        if len(self.model.nodes) > self.random.randint(1, 3):
+            self.model.kill(self.node())
+        else:
+            self.model.add_node(self.capacity_bytes())
+
+    def reconnect(self):
+        self.model.register(self.node())
+
+    def clear(self):
+        self.model.clear(self.random.choice([None, MODEL, LIMITED]))
+
+    def restart(self):
+        self.model.restart_service()
+
+    def run(self, steps):
+        weights = {self.lookup: 20, self.place: 25, self.arrive: 45, self.tidy: 12, self.wait: 5, self.damage: 3}
+        rare = [self.abandon, self.silence, self.replace_node, self.reconnect, self.clear, self.restart]
+        weights |= dict.fromkeys(rare, 1)
+        for step in self.random.choices(list(weights), list(weights.values()), k=steps):
+            step()
+            self.model.check()
+
+    def settle(self):
+        """At rest no room is set aside, the quota holds, and the policy can find every last page to evict."""
+        model = self.model
+        model.wait(31)
+        model.tidy()
+        model.check()
+        members = model.store.members.by_number.values()
+        assert all(member.room_bytes == member.capacity_bytes - member.used_bytes for member in members)
+        assert len(model.store.members.by_number) == len(model.nodes)
+        assert sum(tree.used_bytes for name, tree in model.store.trees.items() if name == LIMITED) <= QUOTA_BYTES
+        for node in model.nodes:
+            model.report(node, wanted_bytes=node.info.capacity_bytes)
+            assert not node.held
+        model.check()
+        assert not any(tree.spans for tree in model.store.trees.values())
+
+
+@pytest.mark.parametrize("policy", ["lru", "hit_density"])
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 80), marks=pytest.mark.slow)], ids=["few", "many"])
+def test_the_directory_lists_what_the_nodes_hold(policy, seeds):
+    for seed in seeds:
+        print("seed", seed)
+        history = History(policy, seed)
+        history.run(250)
+        history.settle()
