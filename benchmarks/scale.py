@@ -20,7 +20,7 @@ import uvloop
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net import control, wire
 from kvstore_proto.pages.digests import NO_DIGEST, slice_digests
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, stretches
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, ranges
 from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.node.meta_session import HEARTBEAT_S
 from tests.support import raw
@@ -41,7 +41,7 @@ class Line(asyncio.Protocol):
         self._buffer, self._waiting = bytearray(), deque()
 
     async def open(self, cluster):
-        connection = raw.meta_conversation(cluster)
+        connection = raw.meta_session(cluster)
         self._transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, sock=connection)
         return self
 
@@ -115,7 +115,7 @@ class Rank(Line):
         write = pb.Write(part=self.part, digests=digests, sizes=SIZE * (len(digests) // 16))
         place = pb.Place(namespace=MODEL, writes=[write], parent=parent, local_nodes=[self.local_node])
         placed, parents = (await self.call(place=place)).placed, (parent or NO_DIGEST) + digests
-        for number, start, stop in stretches(placed.holders[0]):
+        for number, start, stop in ranges(placed.holders[0]):
             if number not in (NOBODY, ALREADY_STORED):
                 pages = {"digests": slice_digests(digests, start, stop), "parents": slice_digests(parents, start, stop)}
                 parts = pb.Parts(namespace=MODEL, part=self.part, sizes=SIZE * (stop - start), **pages)

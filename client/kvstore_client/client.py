@@ -9,7 +9,7 @@ from typing import Any
 
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.pages.holders import leading
 from kvstore_proto.settings import ClientSettings, load
 
@@ -102,5 +102,5 @@ def _batch_of_buffers(keys: Sequence[str], pages: Sequence[Page], writable: bool
         raise ValueError(f"{len(keys)} keys came with {len(pages)} pages")
     by_page = [page if isinstance(page, list | tuple) else (page,) for page in pages]
     views = [memoryview(piece) for pieces in by_page for piece in pieces]
-    addresses = array("Q", kernel.addresses_of(views, writable))
+    addresses = array("Q", native.addresses_of(views, writable))
     return Batch(_WHOLE_PAGE, keys, addresses, [view.nbytes for view in views], list(map(len, by_page))), views

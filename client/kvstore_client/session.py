@@ -8,8 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 
 from kvstore_client.cluster.cluster import Attachment
-from kvstore_client.core import get as reading
-from kvstore_client.core import put as writing
+from kvstore_client.core import get, put
 from kvstore_client.core.batch import Job, jobs_for, size_bytes_of
 from kvstore_client.core.locations import Locations
 from kvstore_client.core.telemetry import Usage
@@ -76,10 +75,10 @@ class Session:
         jobs = jobs_for(batches)
         transfer = Transfer(attachment, size_bytes_of(jobs))
         recalled = {job: at for job in jobs if job.done and (at := self._locations.recall(name, job))}
-        reading.fetch(transfer, name, recalled, {})
+        get.fetch(transfer, name, recalled, {})
         if (undone := _undone(jobs)) and transfer.has_time:
             with self._as_a_miss("get"):
-                reading.fetch(transfer, name, self._locations.locate(name, undone, transfer.deadline), recalled)
+                get.fetch(transfer, name, self._locations.locate(name, undone, transfer.deadline), recalled)
         attachment.usage.time("get", started_at)
         for job in jobs:
             if job.batch.counts_as_page:
@@ -92,7 +91,7 @@ class Session:
         jobs, parent = jobs_for(batches), _last_digest(prefix)
         if undone := _undone(jobs):
             with self._as_a_miss("put"):
-                writing.store(Transfer(attachment, size_bytes_of(jobs)), name, undone, parent)
+                put.store(Transfer(attachment, size_bytes_of(jobs)), name, undone, parent)
                 if _undone(jobs) and not attachment.roster.peers:
                     self._complain("put", "the cluster has no node. Start one with kvstore-node")
             attachment.usage.time("put", started_at)

@@ -2,10 +2,10 @@
 
 MAX_PART_BYTES = 1 << 30
 MAX_FRAME_BYTES = 64 << 20
-MAX_OPENING_BYTES = 4096  # a message from a peer that has yet to prove the token
+MAX_HANDSHAKE_BYTES = 4096  # a message from a peer that has yet to prove the token
 MAX_CALL_PAGES = 1 << 20
 MAX_CALL_PARTS = 256
-MAX_LANE_PAGES = 16384  # in one request to a node; the client splits a longer batch
+MAX_NODE_REQUEST_PAGES = 16384  # in one request to a node; the client splits a longer batch
 MAX_LABEL_CHARS = 512
 MAX_NAME_BYTES = 8192  # a namespace or a part, encoded
 MAX_NAMESPACES = 4096
@@ -15,7 +15,7 @@ MAX_NAMESPACE_PARTS = 4096
 MAX_NODES = 4096
 MAX_META_CONNECTIONS = 16384
 MAX_NODE_CONNECTIONS = 4096
-OPENING_TIMEOUT_S = 5.0
+HANDSHAKE_TIMEOUT_S = 5.0
 
 
 def most_reserved_bytes(capacity_bytes: int) -> int:

@@ -82,7 +82,7 @@ def test_stored_epochs_open(cluster, release):
     (cluster.folder / "state").mkdir()
     shutil.copy(release / "epochs.json", cluster.folder / "state")
     (epoch,) = json.loads((release / "epochs.json").read_text())["by_namespace"].values()
-    with raw.meta_conversation(cluster.start()) as connection:
+    with raw.meta_session(cluster.start()) as connection:
         lookup = pb.Lookup(namespace=NAMESPACE, parts=[Part().encoded], digests=digest_keys(KEYS))
         assert raw.ask_meta(connection, pb.Request(lookup=lookup)).found.epoch == epoch
 

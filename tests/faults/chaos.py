@@ -13,7 +13,7 @@ import time
 from collections import Counter, defaultdict
 
 from kvstore_client import Client, KVStoreError
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import wire
 from kvstore_proto.pages.names import Namespace
 from tests.support import raw, wait_until
@@ -150,7 +150,7 @@ def _check_recovery(cluster, keeper, clearer, cleared):
         held = set()
         for node in raw.admin.nodes(cluster.settings):
             with contextlib.closing(raw.links.connect(node, raw.only("tcp"), None, raw.deadline())) as link:
-                table = kernel.exchange(link.socket.fileno(), wire.message(request), raw.deadline())[2]
+                table = native.exchange(link.socket.fileno(), wire.message(request), raw.deadline())[2]
             held |= {key for key, entry in zip(keys, wire.ENTRY.iter_unpack(table)) if entry[0] == wire.Status.OK}
         return held == {key for key, is_got in zip(keys, get(reader, keys, size_of)) if is_got} and len(held)
 

@@ -106,7 +106,7 @@ def test_the_services_requests(cluster, witness):
         frames = b"".join(map(control.framed, opening)) + wire.frame(
             wire.Kind.CONTROL, mutated(rng, last.SerializeToString())
         )
-        reply = send_and_drain(raw.meta_conversation(cluster), frames)
+        reply = send_and_drain(raw.meta_session(cluster), frames)
         answered += bool(reply) and b"malformed" not in reply
     assert answered > 500
 

@@ -36,7 +36,7 @@ def test_a_huge_message_is_refused_unread(shared_cluster, role):
     ("request_", "cause"),
     [
         (raw.request("write", ["k"], limits.MAX_PART_BYTES + 1), "a page must have from 1 to"),
-        (raw.request("read", chain("k", limits.MAX_LANE_PAGES + 1), 1), "it must have from 1 to"),
+        (raw.request("read", chain("k", limits.MAX_NODE_REQUEST_PAGES + 1), 1), "it must have from 1 to"),
         (raw.request("write", chain("k", 17), MIB), "the most is 16777216"),
         (raw.request("read", ["k"], 1, part=bytes(9000)), "more than 8192 bytes"),
         ({"op": "segments"}, "does not serve 'segments' here"),
@@ -49,7 +49,7 @@ def test_a_node_refuses(shared_cluster, request_, cause):
 
 
 def test_a_lookup_past_the_limit_is_refused_and_the_conversation_goes_on(shared_cluster):
-    with raw.meta_conversation(shared_cluster) as connection:
+    with raw.meta_session(shared_cluster) as connection:
         for pages, is_refused in [(limits.MAX_CALL_PAGES + 1, True), (1, False)]:
             lookup = pb.Lookup(namespace=raw.NAMESPACE, parts=[raw.PART], digests=bytes(16 * pages))
             assert raw.ask_meta(connection, pb.Request(lookup=lookup)).HasField("refusal") == is_refused
@@ -64,7 +64,7 @@ def test_a_label_that_is_too_long(shared_cluster):
 def test_empty_namespaces_give_way_and_full_ones_do_not(cluster):
     client = cluster.start("8MB").client("full")
     put(client, ["k"])
-    with raw.meta_conversation(cluster) as connection:
+    with raw.meta_session(cluster) as connection:
         for number in range(limits.MAX_NAMESPACES + 50):
             lookup = pb.Lookup(namespace=Namespace(str(number)).encoded, parts=[raw.PART], digests=bytes(16))
             assert raw.ask_meta(connection, pb.Request(lookup=lookup)).HasField("found")
@@ -99,7 +99,7 @@ def test_a_peer_that_never_reads_its_replies_holds_up_no_one(cluster):
     lookup = control.framed(
         pb.Request(lookup=pb.Lookup(namespace=raw.NAMESPACE, parts=[raw.PART] * 200, digests=bytes(16_000)))
     )
-    with raw.meta_conversation(cluster) as deaf, contextlib.closing(raw.node_link(cluster, "tcp")) as link:
+    with raw.meta_session(cluster) as deaf, contextlib.closing(raw.node_link(cluster, "tcp")) as link:
         deaf.send(lookup * 200)
         link.socket.send(wire.message(raw.request("read", chain("a", 8), MIB)) * 50)
         assert works(cluster)

@@ -7,7 +7,7 @@ from array import array
 
 from kvstore_cli.common import admin
 from kvstore_client.transports import connection as links
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import control, wire
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.pages.names import Namespace, Part
@@ -25,7 +25,7 @@ def dial(url):
     return socket.create_connection(Address.parse(url), timeout=20)
 
 
-def meta_conversation(cluster):
+def meta_session(cluster):
     return control.connect(Address.parse(cluster.url), cluster.settings.secret(), control.Fence(), deadline())[0]
 
 
@@ -53,10 +53,10 @@ def request(op, keys, size, **fields):
 
 def spans(link, op, key, size):
     """Begins to read or write one page by shared memory. Returns its (address, size) runs in this process."""
-    _, _, table = kernel.exchange(link.socket.fileno(), wire.message(request(op, [key], size)), deadline())
+    _, _, table = native.exchange(link.socket.fileno(), wire.message(request(op, [key], size)), deadline())
     assert wire.ENTRY.unpack_from(table)[0] == wire.Status.OK
     segments = [address for address, _ in wire.SEGMENT.iter_unpack(link.mapping.packed)]
-    return list(zip(*wire.spans_of(table[wire.ENTRY.size :], segments)))
+    return list(zip(*wire.pieces_of(table[wire.ENTRY.size :], segments)))
 
 
 def flip_a_bit(cluster, key, size):

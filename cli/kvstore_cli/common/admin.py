@@ -46,7 +46,7 @@ def _ask(settings: Settings, request: pb.Request) -> pb.Reply:
     for address in settings.meta_addresses:
         try:
             with _conversation(address) as call:
-                control.open_conversation(call, settings.secret())
+                control.open_session(call, settings.secret())
                 return control.accepted(call(request))
         except RefusedError as error:
             raise RefusedError(f"the metadata service at {address} refused: {error}") from None

@@ -5,9 +5,9 @@ from typing import Any
 
 from kvstore_cli.common.text import bar, counted, differences, duration, namespace_name, percent, plain, table
 from kvstore_cli.stats.advice import advise
+from kvstore_proto.counters import ERROR_COUNTERS
 from kvstore_proto.pages.names import VERSION_TRAIT
 from kvstore_proto.settings.sizes import format_size
-from kvstore_server.meta.stats.clients import TROUBLES
 
 Figures = dict[str, Any]
 
@@ -111,9 +111,9 @@ def _nodes(stats: Figures) -> list[str]:
 
 
 def _engines(stats: Figures) -> list[str]:
-    shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in TROUBLES)]
-    shown.sort(key=lambda engine: -sum(engine[name] for name in TROUBLES))
-    rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in TROUBLES)] for engine in shown]
+    shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in ERROR_COUNTERS)]
+    shown.sort(key=lambda engine: -sum(engine[name] for name in ERROR_COUNTERS))
+    rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in ERROR_COUNTERS)] for engine in shown]
     return _first_rows(["Engine", "Ranks", "Timeouts", "Failed puts", "Bad checksums", "Fallbacks"], rows)
 
 

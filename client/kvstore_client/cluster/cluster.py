@@ -12,8 +12,7 @@ from kvstore_client.transports import connection as links
 from kvstore_client.transports.mooncake import Reader
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError
-from kvstore_proto.net import control
-from kvstore_proto.net import mooncake as transfer_engine
+from kvstore_proto.net import control, mooncake
 from kvstore_proto.settings import ClientSettings
 
 _ROUND_S = 0.2
@@ -31,7 +30,7 @@ class Attachment:
         self.roster = Roster(0, {})
         self.engine_reader: Reader | None = None
         self._token = settings.secret()
-        self._wants_engine = transfer_engine.is_wanted(settings)
+        self._wants_engine = mooncake.is_wanted(settings)
         self._meta = MetaLink(settings.meta_addresses, self._token)
         self._peers: dict[int, Peer] = {}  # by incarnation
         self._lock = threading.Lock()
@@ -103,9 +102,9 @@ class Attachment:
         if self._wants_engine:
             self._wants_engine = False
             try:
-                self.engine_reader = Reader(transfer_engine.start(self.settings, self._meta.own_host))
+                self.engine_reader = Reader(mooncake.start(self.settings, self._meta.own_host))
             except KVStoreError as error:
-                transfer_engine.warn_of_fallback(self.settings.protocol, str(error))
+                mooncake.warn_of_fallback(self.settings.protocol, str(error))
                 self.usage.count("fallbacks")
         return True
 

@@ -9,7 +9,7 @@ from kvstore_client.core.locations import Location
 from kvstore_client.core.requests import Lane, lanes_for, waves
 from kvstore_client.transports.transfer import Transfer
 from kvstore_proto.net.wire import Status
-from kvstore_proto.pages.holders import stretches
+from kvstore_proto.pages.holders import ranges
 
 
 def fetch(transfer: Transfer, namespace: bytes, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> None:
@@ -33,7 +33,7 @@ def fetch(transfer: Transfer, namespace: bytes, located: Mapping[Job, Location],
 
 def _routes(job: Job, location: Location, tried: Location | None) -> Iterator[tuple[Peer, int, Stretch]]:
     before = array("H", tried.holders) if tried and tried.epoch == location.epoch else None
-    for number, start, stop in stretches(location.holders):
+    for number, start, stop in ranges(location.holders):
         if peer := location.roster.peers.get(number):
             for stretch in job.undone(start, stop):
                 if tried is None or before is None:

@@ -12,7 +12,7 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_CALL_PAGES, MAX_CALL_PARTS
 from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
-from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, stretches
+from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, ranges
 
 _PLACE_TIMEOUT_S = 1.0
 
@@ -57,7 +57,7 @@ def _attempt(
 
     routed: list[tuple[Peer, int, Stretch]] = []
     for job, holders in zip(jobs, placed.holders):
-        for number, start, stop in stretches(holders):
+        for number, start, stop in ranges(holders):
             if number == ALREADY_STORED:
                 job.done[start:stop] = b"\1" * (stop - start)
             elif peer := roster.peers.get(number):

@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from kvstore_client.cluster.nodes import Peer
 from kvstore_client.core.batch import Stretch
-from kvstore_proto.limits import MAX_LANE_PAGES, most_reserved_bytes
+from kvstore_proto.limits import MAX_NODE_REQUEST_PAGES, most_reserved_bytes
 from kvstore_proto.net import wire
 from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.digests import slice_digests
@@ -111,7 +111,7 @@ def _spread(lane: Lane, streams: int) -> list[Lane]:
     return _cut(lane, math.inf, -(-len(lane.page_sizes) // streams))
 
 
-def _cut(lane: Lane, most_bytes: float, most_pages: int = MAX_LANE_PAGES) -> list[Lane]:
+def _cut(lane: Lane, most_bytes: float, most_pages: int = MAX_NODE_REQUEST_PAGES) -> list[Lane]:
     sizes = lane.page_sizes
     if len(sizes) <= most_pages and (most_bytes == math.inf or sum(wire.footprints(sizes)) <= most_bytes):
         return [lane]

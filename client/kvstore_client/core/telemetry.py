@@ -5,8 +5,7 @@ import time
 from collections import Counter
 
 from kvstore_proto import kvstore_pb2 as pb
-
-_BUCKETS = 32
+from kvstore_proto.counters import LATENCY_BUCKETS, ClientCounter, Stage
 
 
 class Usage:
@@ -17,16 +16,16 @@ class Usage:
         self._counts: Counter[tuple[str, bytes, int]] = Counter()
         self._latencies: dict[str, tuple[list[int], float]] = {}
 
-    def count(self, name: str, value: int = 1, namespace: bytes = b"", node: int = 0) -> None:
+    def count(self, name: ClientCounter, value: int = 1, namespace: bytes = b"", node: int = 0) -> None:
         if value:
             with self._lock:
                 self._counts[name, namespace, node] += value
 
-    def time(self, stage: str, started_at: float) -> None:
+    def time(self, stage: Stage, started_at: float) -> None:
         elapsed_s = time.monotonic() - started_at
         with self._lock:
-            buckets, total_s = self._latencies.get(stage) or ([0] * _BUCKETS, 0.0)
-            buckets[min(int(elapsed_s * 1e6).bit_length(), _BUCKETS - 1)] += 1
+            buckets, total_s = self._latencies.get(stage) or ([0] * LATENCY_BUCKETS, 0.0)
+            buckets[min(int(elapsed_s * 1e6).bit_length(), LATENCY_BUCKETS - 1)] += 1
             self._latencies[stage] = buckets, total_s + elapsed_s
 
     def take(self) -> pb.Usage:

@@ -17,8 +17,7 @@ from typing import Any
 import torch
 
 from kvstore_client.engine.fingerprint import content_digest
-from kvstore_client.sglang import compat as engine
-from kvstore_client.sglang import scheduler
+from kvstore_client.sglang import compat, scheduler
 
 _ID_CHARS = 32  # SGLang's own ids have as many.
 # The rest of PEFT's configuration is a record of the training, with paths and names in it.
@@ -37,7 +36,7 @@ def follow() -> str | None:
     manager: Any = getattr(runner, "lora_manager", None)
     request_class: Any = getattr(sys.modules.get(scheduler.MODULE), "Req", None)
     if not hasattr(manager, "load_lora_weights") or "lora_id" not in inspect.signature(request_class).parameters:
-        named = sorted((ref.lora_id, content_digest(Path(ref.lora_path))) for ref in engine.flag("lora_paths") or ())
+        named = sorted((ref.lora_id, content_digest(Path(ref.lora_path))) for ref in compat.flag("lora_paths") or ())
         return hashlib.sha256(repr(named).encode()).hexdigest()[:16] if named else None
     if hasattr(manager, "kvstore_is_following"):
         return None

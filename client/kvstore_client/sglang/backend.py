@@ -13,8 +13,7 @@ from sglang.srt.observability.metrics_collector import StorageMetrics
 from kvstore_client.engine.embedded_node import ensure_rank_node
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
-from kvstore_client.sglang import adapters, decode_offload, scheduler
-from kvstore_client.sglang import compat as engine
+from kvstore_client.sglang import adapters, compat, decode_offload, scheduler
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
@@ -49,18 +48,18 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._settings = load(BackendSettings, overrides=extra_config)
         # SGLang reads this once we are built. Without it every page would take a second copy.
         extra_config["interface_v1"] = 1
-        self._rank = engine.rank_of(storage_config)
+        self._rank = compat.rank_of(storage_config)
         self._pools: dict[str, _Stored] = {}
         self._namespace: Namespace | None = None  # None while the weights are in doubt
         self._last_namespace: Namespace | None = None
         self._why_off: str | None = None
         self._reads, self._writes = Samples(), Samples()
         self._nameless_lookups = itertools.count()
-        self._engine = self._settings.engine_name or engine.server_name()
-        self._session = Session(self._settings, self._engine, engine.global_rank(), self._rank.leads)
+        self._engine = self._settings.engine_name or compat.server_name()
+        self._session = Session(self._settings, self._engine, compat.global_rank(), self._rank.leads)
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
-        engine.check_version(mem_pool_host)
+        compat.check_version(mem_pool_host)
         self.mem_pool_host = mem_pool_host
         self._register(KV, mem_pool_host)
         rank = self._rank_for(mem_pool_host)
@@ -68,16 +67,16 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self.requires_rank_local_backup = rank.cp_size > 1 and rank.cp_within_tp
         if not scheduler.watch():
             log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
-        if calling := engine.caller(scheduler.MODULE):
+        if calling := compat.caller(scheduler.MODULE):
             scheduler.current.attach(calling["self"])
-        if calling := engine.caller(decode_offload.MODULE):
+        if calling := compat.caller(decode_offload.MODULE):
             scheduler.wrap(calling["self"], "_trigger_backup", decode_offload.write_with_parent)
-        is_replicated = engine.is_replicated(self._config, mem_pool_host)
+        is_replicated = compat.is_replicated(self._config, mem_pool_host)
         tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
         traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.follow()}
         self._launched = naming.at_launch(self._config, self._settings, mem_pool_host, traits)
         self._is_first = not scheduler.served.listeners
-        if mem_pool_host.page_size == 1 and self._is_first and self._rank.leads and engine.global_rank() == 0:
+        if mem_pool_host.page_size == 1 and self._is_first and self._rank.leads and compat.global_rank() == 0:
             log.warning(
                 "SGLang's page size is 1, so kvstore keeps, looks up and checks every token as a page of its own. That"
                 " takes 64 times the memory and work in the metadata service, and SGLang copies a prompt's keys again"
@@ -98,11 +97,11 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
     def on_host_pools_registered(self) -> None:
         pool_bytes = sum(host.size_bytes for host in {stored.host for stored in self._pools.values()})
         # Beside HiCache's pools, decode offload makes another of the anchor's size, and attaches it next.
-        has_later_pool = self._is_first and engine.offloads_decode() and engine.flag("enable_hierarchical_cache")
+        has_later_pool = self._is_first and compat.offloads_decode() and compat.flag("enable_hierarchical_cache")
         with _detaching_on_error():
             ensure_rank_node(
                 self._settings,
-                ranks_on_host=engine.ranks_on_host(),
+                ranks_on_host=compat.ranks_on_host(),
                 host_pool_bytes=pool_bytes,
                 later_pool_bytes=self._pools[KV].host.size_bytes if has_later_pool else 0,
             )
@@ -139,7 +138,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         """Empties the namespace that this engine uses, or used last. Every rank is asked, and one is enough."""
         if not self._rank.leads:
             return
-        if engine.caller(_ROLE_SWITCH):
+        if compat.caller(_ROLE_SWITCH):
             log.info("kvstore keeps its pages through this PD role switch: other servers share them.")
         elif self._last_namespace:
             self._session.clear(self._last_namespace, who=f"SGLang {self._engine}")
@@ -155,7 +154,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
     get = set = exists = batch_get = batch_set = _copying_call
 
     def _register(self, name: str, pool: Any) -> None:
-        rank, replicated = self._rank_for(pool), engine.is_replicated(self._config, pool)
+        rank, replicated = self._rank_for(pool), compat.is_replicated(self._config, pool)
         slices = 1 if replicated else self._head_slices(pool, rank)
         host = open_pool(name, pool, slices, needs_a_part=name == KV and rank.pp_size > 1)
         parts = rank.parts(name, host.shape, is_anchor=name == KV, replicated=replicated, head_slices=slices)
@@ -165,7 +164,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
 
     def _rank_for(self, pool: Any) -> Rank:
         """CP ranks that hold the same bytes name them as a server without CP does, and so store them once."""
-        is_replicated = self._rank.cp_size > 1 and engine.is_replicated_over_cp(self._config, pool)
+        is_replicated = self._rank.cp_size > 1 and compat.is_replicated_over_cp(self._config, pool)
         return self._rank.without_cp() if is_replicated else self._rank
 
     def _head_slices(self, pool: Any, rank: Rank) -> int:
@@ -276,7 +275,7 @@ def _detaching_on_error() -> Iterator[None]:
     try:
         yield
     except KVStoreError:
-        if calling := engine.caller(_HYBRID_CONTROLLER):
+        if calling := compat.caller(_HYBRID_CONTROLLER):
             calling["self"].detach_storage_backend()
         raise
 

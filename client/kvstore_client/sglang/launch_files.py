@@ -5,8 +5,7 @@ import os
 from pathlib import Path
 
 from kvstore_client.engine.fingerprint import config_digest, content_digest, contents, fingerprint
-from kvstore_client.sglang import compat as engine
-from kvstore_client.sglang import switches
+from kvstore_client.sglang import compat, switches
 from kvstore_client.sglang.compat import flag
 
 
@@ -17,7 +16,7 @@ class LaunchFiles:
         self.config = config_digest(folder)
         self.has_mistral_files = os.path.exists(folder / "params.json")
         self.traits = {"weights": "dummy" if flag("load_format") == "dummy" else _checkpoint(path, revision)}
-        if draft_path := engine.has_draft() and flag("speculative_draft_model_path"):
+        if draft_path := compat.has_draft() and flag("speculative_draft_model_path"):
             self.traits["draft_weights"] = _checkpoint(draft_path, flag("speculative_draft_model_revision"))
         if scales_path := flag("quantization_param_path"):
             self.traits["kv_scales"] = content_digest(Path(scales_path)) or scales_path

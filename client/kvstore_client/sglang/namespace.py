@@ -13,8 +13,7 @@ import sglang
 import torch
 
 from kvstore_client.parts import Namespace
-from kvstore_client.sglang import compat as engine
-from kvstore_client.sglang import scheduler, switches
+from kvstore_client.sglang import compat, scheduler, switches
 from kvstore_client.sglang.compat import flag
 from kvstore_client.sglang.launch_files import LaunchFiles, unread_path
 from kvstore_client.sglang.weight_updates import ServedWeights
@@ -57,7 +56,7 @@ def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[
         "layout": anchor.layout,
         "page_size": anchor.page_size,
         "pp_size": config.pp_size,
-        "speculative_algorithm": flag("speculative_algorithm") if engine.has_draft() else None,
+        "speculative_algorithm": flag("speculative_algorithm") if compat.has_draft() else None,
         **{name: flag(name) for name in _PRECISION_FLAGS},
     }
     kv_is_fp8 = "float8" in kv_format or "fp8" in str(flag("kv_cache_dtype"))

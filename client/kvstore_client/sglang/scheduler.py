@@ -34,11 +34,11 @@ class Scheduler:
         self.instance, self.files = instance, self.files or LaunchFiles()
 
     def attach(self, instance: Any) -> None:
-        from kvstore_client.sglang import compat as engine
+        from kvstore_client.sglang import compat
 
         self.meet(instance)
         module = sys.modules[MODULE]
-        is_at_launch = hasattr(module, "TypeBasedDispatcher") and not engine.caller(
+        is_at_launch = hasattr(module, "TypeBasedDispatcher") and not compat.caller(
             module.TypeBasedDispatcher.__module__
         )
         # A collective is safe only if every rank is sure to join it. An attach at run time can reach just some.
@@ -64,13 +64,12 @@ class Scheduler:
         return self.files is not None and on_disk == (checkpoint or self.files.traits["weights"])
 
     def fails_everywhere(self, path: str) -> bool:
-        from kvstore_client.sglang import compat as engine
-        from kvstore_client.sglang import launch_files
+        from kvstore_client.sglang import compat, launch_files
 
-        gathers_all = self._gather is not None and not engine.dp_groups_take_requests_apart()
+        gathers_all = self._gather is not None and not compat.dp_groups_take_requests_apart()
         is_checked = _flag("pp_size") == 1 and (_flag("tp_size") == 1 or gathers_all)
         if os.path.exists(path) or launch_files.is_readable(path):
-            return is_checked and not engine.has_draft()  # The target is loaded before its draft can fail.
+            return is_checked and not compat.has_draft()  # The target is loaded before its draft can fail.
         return is_checked or _flag("nnodes") == 1
 
     def ranks_agree(self, outcome: object) -> bool:
@@ -141,6 +140,6 @@ def _start(start: Callable[..., None], instance: Any) -> None:
 
 
 def _flag(name: str) -> Any:
-    from kvstore_client.sglang import compat as engine
+    from kvstore_client.sglang import compat
 
-    return engine.flag(name)
+    return compat.flag(name)

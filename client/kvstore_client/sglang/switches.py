@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from kvstore_client.engine.fingerprint import content_digest, fingerprint
-from kvstore_client.sglang import compat as engine
+from kvstore_client.sglang import compat
 
 _MAX_SHOWN_CHARS = 64
 
@@ -54,33 +54,33 @@ def traits(
     identities: Mapping[str, str], *, kv_is_fp8: bool, has_mistral_files: bool, index_topk: int | None
 ) -> dict[str, str]:
     """`identities` are those from `files`. A switch that is left alone adds nothing."""
-    is_deterministic = bool(engine.flag("enable_deterministic_inference"))
+    is_deterministic = bool(compat.flag("enable_deterministic_inference"))
     holds = {
         "always": True,
-        "with_draft": engine.has_draft(),
+        "with_draft": compat.has_draft(),
         "with_indexer": index_topk is not None,
         "with_mistral_files": has_mistral_files,
         "with_fp8_kv": kv_is_fp8,
         "with_wider_kv": not kv_is_fp8,
         "deterministic": is_deterministic,
     }
-    followed = {"index_topk": index_topk, "quantization": engine.flag("quantization"), None: None}
+    followed = {"index_topk": index_topk, "quantization": compat.flag("quantization"), None: None}
     rules = [rule for rule in table().rules if holds[rule.condition]]
     if is_deterministic:
         rules += [Rule(name, "deterministic") for name in table().rounding]
-    defaults, found = engine.defaults(), {}
+    defaults, found = compat.defaults(), {}
     for rule in rules:
         value = _value(rule.name)
         unused = (None, _default(defaults, rule.name), followed[rule.follows], *rule.unused)
         matters = value not in unused and (rule.only is None or value in rule.only)
-        if matters and (not rule.if_given or engine.is_given(rule.name)):
+        if matters and (not rule.if_given or compat.is_given(rule.name)):
             found[rule.name] = identities.get(rule.name) or shown(value)
     return found
 
 
 def unclassified() -> Iterator[str]:
     """The switches in use that are newer than switches.yaml."""
-    defaults = engine.defaults()
+    defaults = compat.defaults()
     for name in defaults.keys() - table().classified:
         if _value(name) not in (None, _default(defaults, name)):
             yield name
@@ -88,9 +88,9 @@ def unclassified() -> Iterator[str]:
 
 def _value(name: str) -> Any:
     if name[0].isupper():
-        return engine.variable(name)
+        return compat.variable(name)
     name, _, key = name.partition(".")
-    value = engine.flag(name)
+    value = compat.flag(name)
     if key and value:
         return (json.loads(value) if isinstance(value, str) else value).get(key)
     return value

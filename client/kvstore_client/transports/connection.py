@@ -7,11 +7,10 @@ from typing import Any
 
 from kvstore_client.transports.shm import Mapping
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, RefusedError
-from kvstore_proto.host import identity as this_host
-from kvstore_proto.net import auth as trust
-from kvstore_proto.net import sockets, wire
+from kvstore_proto.host import identity
+from kvstore_proto.net import auth, sockets, wire
 from kvstore_proto.settings import Address, ClientSettings
 
 SHM_ONLY = ("shm", "host_shm")
@@ -25,7 +24,7 @@ class Link:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self.mapping: Mapping | None = None
-        self.welcome: dict[str, Any] = {}
+        self.welcome: auth.Fields = {}
         self.why_not_shm = ""  # for a node on this host that is reached by TCP against the settings' wish
 
     @property
@@ -33,7 +32,7 @@ class Link:
         return "shm" if self.socket.family == socket.AF_UNIX else "tcp"
 
     def ask(self, request: bytes, deadline: float) -> dict[str, Any]:
-        return wire.parse_message(kernel.exchange(self.socket.fileno(), request, deadline)[2])
+        return wire.parse_message(native.exchange(self.socket.fileno(), request, deadline)[2])
 
     def is_hung_up(self) -> bool:
         try:
@@ -50,7 +49,7 @@ class Link:
 
 
 def is_on_this_host(node: pb.NodeInfo) -> bool:
-    return node.boot_id == this_host.boot_id()
+    return node.boot_id == identity.boot_id()
 
 
 def connect(
@@ -90,25 +89,18 @@ def _open(
 ) -> Link:
     link = Link(connection)
     try:
-        nonce = trust.new_nonce()
-        versions = {"oldest_version": wire.OLDEST_VERSION, "newest_version": wire.VERSION}
-        challenge = link.ask(wire.message({**versions, "incarnation": node.incarnation, "nonce": nonce}), deadline)
-        opening = trust.Opening(token, trust.node_name(node.incarnation), nonce, _bytes(challenge, "nonce"))
-        proof = opening.caller_proof(bool(challenge.get("token_required")))
-        link.welcome = link.ask(wire.message({"mac": proof}), deadline)
-        opening.check_answer(_bytes(link.welcome, "mac"))
+        link.welcome = auth.authenticate(
+            lambda fields: link.ask(wire.message(fields), deadline),
+            token,
+            auth.node_name(node.incarnation),
+            incarnation=node.incarnation,
+        )
         if link.path == "shm":
             link.mapping = mapping or _map_segments(connection, deadline)
     except (OSError, KVStoreError):
         link.close()
         raise
     return link
-
-
-def _bytes(fields: dict[str, Any], name: str) -> bytes:
-    if not isinstance(value := fields.get(name), bytes):
-        raise RefusedError("its answer is not that of a kvstore node")
-    return value
 
 
 def _map_segments(connection: socket.socket, deadline: float) -> Mapping:

@@ -11,10 +11,9 @@ from concurrent import futures
 from typing import Any, NamedTuple
 
 from kvstore_client.transports.connection import Link
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, RefusedError
-from kvstore_proto.net import mooncake as transfer_engine
-from kvstore_proto.net import wire
+from kvstore_proto.net import mooncake, wire
 from kvstore_proto.net.wire import ENTRY, EXTENT, Status
 from kvstore_proto.settings.sizes import GIB, MIB
 
@@ -54,8 +53,8 @@ class Reader:
                 return None
             try:
                 memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-                buffer = Buffer(memory, array("Q", kernel.addresses_of([memoryview(memory)], True))[0])
-                transfer_engine.register(self._engine, buffer.address, size_bytes)
+                buffer = Buffer(memory, array("Q", native.addresses_of([memoryview(memory)], True))[0])
+                mooncake.register(self._engine, buffer.address, size_bytes)
             except (OSError, KVStoreError):
                 return None
             self._all.append(buffer)
@@ -81,13 +80,13 @@ class Reader:
         return staged
 
     def _stage(self, link: Link, request: bytes, sizes: "array[int]", buffer: Buffer, deadline: float) -> Staged:
-        _, _, table = kernel.exchange(link.socket.fileno(), request, deadline)
+        _, _, table = native.exchange(link.socket.fileno(), request, deadline)
         statuses, checksums, at, target = bytearray(), array("I"), 0, buffer.address
         moves: list[list[int]] = []  # target, source, length
         for size_bytes in sizes:
             status, checksum, count = ENTRY.unpack_from(table, at)
             extents = table[at + ENTRY.size : (at := at + ENTRY.size + count * EXTENT.size)]
-            sources, lengths = wire.spans_of(extents, link.welcome["segment_addresses"])
+            sources, lengths = wire.pieces_of(extents, link.welcome["segment_addresses"])
             if sum(lengths) != (size_bytes if status == Status.OK else 0):
                 raise RefusedError("its table does not match the request")
             to = target

@@ -13,9 +13,9 @@ from kvstore_client.cluster.cluster import Attachment
 from kvstore_client.core.requests import Lane, waves
 from kvstore_client.transports.connection import Link
 from kvstore_client.transports.mooncake import Buffer, Staged
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError
-from kvstore_proto.host import identity as this_host
+from kvstore_proto.host import identity
 from kvstore_proto.net import sockets, wire
 from kvstore_proto.net.wire import Status
 
@@ -94,7 +94,7 @@ class Transfer:
             )
             for lane, link, request in requests
         ]
-        outcomes = (kernel.write if writing else kernel.read)(packed, self.deadline, self._threads)
+        outcomes = (native.write if writing else native.read)(packed, self.deadline, self._threads)
         for (lane, link, _), (error_number, statuses, message) in zip(requests, outcomes):
             lane.settle(statuses)
             if error_number:
@@ -132,7 +132,7 @@ class Transfer:
         for found in lanes:
             starts, lengths = (array("Q", [column[at] for at in held]).tobytes() for column in (sources, sizes))
             ones = (array("I", [1]) * len(held)).tobytes()
-            actual = kernel.copy(lane.seed, found.digests, starts, lengths, ones, *found.pieces(), self._threads)
+            actual = native.copy(lane.seed, found.digests, starts, lengths, ones, *found.pieces(), self._threads)
             for at, checksum in zip(held, array("I", actual)):
                 outcome[at] = Status.OK if checksum == expected[at] else Status.CORRUPT
         lane.settle(bytes(outcome))
@@ -146,7 +146,7 @@ def _nearest_segment(lane: Lane) -> int:
     segments = lane.peer.info.segments
     if len(segments) < 2 or not lane.peer.mapping:
         return 0
-    here = this_host.numa_node()
+    here = identity.numa_node()
     return next((number for number, segment in enumerate(segments) if segment.numa_node == here), 0)
 
 

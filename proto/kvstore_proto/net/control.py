@@ -1,16 +1,15 @@
-"""The caller's side of a conversation with the metadata service, whatever carries it."""
+"""The caller's side of a session with the metadata service, whatever carries it."""
 
 import socket
 import time
 from collections.abc import Callable
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError, UnavailableError
-from kvstore_proto.net import auth as trust
-from kvstore_proto.net import sockets, wire
+from kvstore_proto.net import auth, sockets, wire
 from kvstore_proto.settings.address import Address
 
 Call = Callable[[pb.Request], pb.Reply]
@@ -42,16 +41,19 @@ def accepted(reply: pb.Reply) -> pb.Reply:
     return reply
 
 
-def open_conversation(call: Call, token: bytes | None) -> int:
-    """Agrees a version and proves the token. Returns the service's term."""
-    nonce = trust.new_nonce()
-    hello = pb.Hello(oldest_version=wire.OLDEST_VERSION, newest_version=wire.VERSION, nonce=nonce)
-    challenge = accepted(call(pb.Request(hello=hello))).challenge
-    opening = trust.Opening(token, trust.META, nonce, challenge.nonce)
-    proof = pb.Proof(mac=opening.caller_proof(challenge.token_required))
-    welcome = accepted(call(pb.Request(proof=proof))).welcome
-    opening.check_answer(welcome.mac)
-    return welcome.term
+def fields_of(message: Message) -> auth.Fields:
+    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+
+
+def open_session(call: Call, token: bytes | None) -> int:
+    """Does the handshake, and returns the service's term."""
+
+    def exchange(fields: auth.Fields) -> auth.Fields:
+        if "mac" in fields:
+            return fields_of(accepted(call(pb.Request(proof=fields))).welcome)
+        return fields_of(accepted(call(pb.Request(hello=fields))).challenge)
+
+    return int(auth.authenticate(exchange, token, auth.META)["term"])
 
 
 def framed(request: pb.Request) -> bytes:
@@ -60,7 +62,7 @@ def framed(request: pb.Request) -> bytes:
 
 def exchange(connection: socket.socket, frames: bytes, deadline: float) -> pb.Reply:
     """Sends the frames, if any, and reads one reply, with a single release of the GIL."""
-    _, kind, payload = kernel.exchange(connection.fileno(), frames, deadline)
+    _, kind, payload = native.exchange(connection.fileno(), frames, deadline)
     if kind != wire.Kind.CONTROL:
         raise ConnectionError("it is a node, not a metadata service")
     try:
@@ -70,10 +72,10 @@ def exchange(connection: socket.socket, frames: bytes, deadline: float) -> pb.Re
 
 
 def connect(address: Address, token: bytes | None, fence: Fence, deadline: float) -> tuple[socket.socket, int]:
-    """An open conversation in bare frames, and the service's term."""
+    """An open session in bare frames, and the service's term."""
     connection = sockets.dial(address, deadline)
     try:
-        term = open_conversation(lambda request: exchange(connection, framed(request), deadline), token)
+        term = open_session(lambda request: exchange(connection, framed(request), deadline), token)
         fence.check(term)
     except BaseException:
         connection.close()

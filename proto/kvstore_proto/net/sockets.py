@@ -11,7 +11,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import wire
 from kvstore_proto.settings.address import Address
 
@@ -72,11 +72,11 @@ def tune(connection: socket.socket) -> None:
 
 
 def send(connection: socket.socket, data: bytes, deadline: float) -> None:
-    kernel.send(connection.fileno(), data, b"", b"", b"", deadline)
+    native.send(connection.fileno(), data, b"", b"", b"", deadline)
 
 
 def receive(connection: socket.socket, size_bytes: int, deadline: float) -> bytes:
-    return kernel.receive(connection.fileno(), 0, b"", b"", b"", b"", size_bytes, deadline)[1]
+    return native.receive(connection.fileno(), 0, b"", b"", b"", b"", size_bytes, deadline)[1]
 
 
 def receive_frame(connection: socket.socket, most_bytes: int, deadline: float) -> bytes:

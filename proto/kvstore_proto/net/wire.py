@@ -1,14 +1,14 @@
-"""Frames, and the node's wire format. docs/protocol.md describes both; the C kernel reads the same layouts."""
+"""Frames, and the node's wire format. docs/protocol.md describes both; the native module reads the same layouts."""
 
 import struct
 from array import array
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
 
 VERSION = 1
@@ -23,10 +23,12 @@ GRANULE_BYTES = 64  # parts start on a cache line, as non-temporal stores like
 TRANSFER_BASE_S = 2.0
 TRANSFER_BYTES_PER_S = 100e6
 
+Value = TypeVar("Value", int, bytes, str)
+
 
 class Kind(IntEnum):
     MESSAGE = 1  # a msgpack map
-    TABLE = 2  # an ENTRY for each part
+    ENTRIES = 2  # an ENTRY for each part
     CONTROL = 3  # a Request or Reply of kvstore.proto
 
 
@@ -61,8 +63,15 @@ def parse_message(payload: bytes) -> dict[str, Any]:
     return fields
 
 
+def field(fields: Mapping[str, Any], name: str, kind: type[Value], default: Value | None = None) -> Value:
+    value = fields.get(name, default)
+    if not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, int) and value < 0):
+        raise RefusedError(f"a message lacks a valid {name}")
+    return value
+
+
 def parse_prefix(prefix: bytes, most_bytes: int) -> tuple[int, int]:
-    """The kind and the size of the payload. Versions are agreed in the opening, whose frames never change."""
+    """The kind and the size of the payload. Versions are agreed in the handshake, whose frames never change."""
     magic, _version, kind, size_bytes = PREFIX.unpack(prefix)
     if magic != MAGIC:
         raise RefusedError("this port speaks kvstore's protocol, and the peer does not")
@@ -71,21 +80,12 @@ def parse_prefix(prefix: bytes, most_bytes: int) -> tuple[int, int]:
     return kind, size_bytes
 
 
-def agree_version(oldest: int, newest: int) -> int:
-    if newest < OLDEST_VERSION or oldest > VERSION:
-        raise RefusedError(
-            f"the caller speaks protocol versions {oldest} to {newest}, and this daemon {OLDEST_VERSION} to {VERSION}. "
-            "Upgrade the older of the two."
-        )
-    return min(newest, VERSION)
-
-
 def checksum_seed(namespace: bytes, epoch: int, part: bytes) -> int:
-    """Where a part's CRC32C starts. The kernel goes on with the page's digest and bytes."""
-    return kernel.crc32c(namespace + epoch.to_bytes(8, "little") + part)
+    """Where a part's CRC32C starts. The native module goes on with the page's digest and bytes."""
+    return native.crc32c(namespace + epoch.to_bytes(8, "little") + part)
 
 
-def spans_of(extents: bytes, segment_addresses: Sequence[int]) -> "tuple[array[int], array[int]]":
+def pieces_of(extents: bytes, segment_addresses: Sequence[int]) -> "tuple[array[int], array[int]]":
     """The addresses and sizes of packed extents."""
     numbers = array("Q", extents)
     offset_mask = (1 << SEGMENT_SHIFT) - 1

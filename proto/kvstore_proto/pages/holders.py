@@ -34,8 +34,8 @@ def leading(present: bytes) -> int:
     return len(present) if first_absent < 0 else first_absent
 
 
-def stretches(holders: bytes) -> list[tuple[int, int, int]]:
-    """(node number, start, stop) for each stretch of pages with one holder."""
+def ranges(holders: bytes) -> list[tuple[int, int, int]]:
+    """(node number, start, stop) for each range of pages with one holder."""
     pages = len(holders) // HOLDER_BYTES
     if pages and holders == holders[:HOLDER_BYTES] * pages:
         return [(int.from_bytes(holders[:HOLDER_BYTES], "little"), 0, pages)]
@@ -52,5 +52,5 @@ def without(holders: bytes, numbers: set[int]) -> bytes:
     if not numbers:
         return holders
     return b"".join(
-        held_by(NOBODY if number in numbers else number, stop - start) for number, start, stop in stretches(holders)
+        held_by(NOBODY if number in numbers else number, stop - start) for number, start, stop in ranges(holders)
     )

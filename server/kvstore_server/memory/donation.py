@@ -11,8 +11,7 @@ from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.sizes import format_size
-from kvstore_server.memory import advice, segment
-from kvstore_server.memory import claims as ledger
+from kvstore_server.memory import advice, claims, segment
 from kvstore_server.memory.budget import Budget, Claim, Placement, Request, make_budget, small_page_bytes
 from kvstore_server.memory.host import UNKNOWN_NODE, read_host
 from kvstore_server.memory.prefault import Prefault
@@ -29,7 +28,7 @@ class Donation:
 
     segments: list[Segment]
     pinned: bool
-    _entry: ledger.Entry = field(repr=False)
+    _entry: claims.Entry = field(repr=False)
 
 
 class _HugePagesError(Exception):
@@ -49,15 +48,15 @@ def donate(settings: NodeSettings) -> Donation:
 
 def _take(request: Request, pin: str, siblings: Siblings | None) -> Donation:
     started = time.monotonic()
-    entry = ledger.Entry()
+    entry = claims.Entry()
     placements: list[Placement] = []
     segments: list[Segment] = []
     try:
         with contextlib.ExitStack() as undo:
             undo.callback(entry.withdraw)
-            with ledger.take_turn(_TURN_PATIENCE_S):
+            with claims.take_turn(_TURN_PATIENCE_S):
                 # Claims first. A node that touches pages between the two reads is then counted twice, not missed.
-                others = ledger.read_claims()
+                others = claims.read_claims()
                 budget, placements = _decide(request, others, siblings)
                 for placement in placements:
                     segments.append(segment.create(placement, request.huge_pages))
@@ -144,7 +143,7 @@ def _warn(budget: Budget, placements: Sequence[Placement], others: Sequence[Clai
         )
 
 
-def _fill(segments: Sequence[Segment], budget: Budget, entry: ledger.Entry, claim: Claim) -> None:
+def _fill(segments: Sequence[Segment], budget: Budget, entry: claims.Entry, claim: Claim) -> None:
     for made in segments:
         if made.numa_node != UNKNOWN_NODE:
             with contextlib.suppress(OSError):  # Docker forbids it by default. First touch then does the placing.
@@ -152,7 +151,7 @@ def _fill(segments: Sequence[Segment], budget: Budget, entry: ledger.Entry, clai
     prefault = Prefault(segments, budget.host)
 
     def watch() -> None:
-        with ledger.take_turn(patience_s=0) as is_ours:
+        with claims.take_turn(patience_s=0) as is_ours:
             if is_ours:
                 entry.publish(claim._replace(pending_bytes=_with_page_tables(prefault.small_bytes_left, budget)))
         # An engine, or a node in another network namespace, takes memory without a claim. Yield before the OOM killer.
@@ -165,7 +164,7 @@ def _fill(segments: Sequence[Segment], budget: Budget, entry: ledger.Entry, clai
             )
 
     prefault.run(watch)
-    with ledger.take_turn(_TURN_PATIENCE_S):
+    with claims.take_turn(_TURN_PATIENCE_S):
         entry.publish(claim._replace(pending_bytes=0))
 
 

@@ -8,7 +8,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net.wire import GRANULE_BYTES
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, slice_digests
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, leading, presence, stretches
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, leading, presence, ranges
 from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.meta.core.store import Room, Store
 from kvstore_server.meta.eviction.registry import make_policy
@@ -53,7 +53,7 @@ class Simulation:
                 parents=slice_digests(parents, start, stop),
                 sizes=_SIZE * (stop - start),
             )
-            for number, start, stop in stretches(placed.holders[0])
+            for number, start, stop in ranges(placed.holders[0])
             if number not in (NOBODY, ALREADY_STORED)
         ]
         self.store.report(

@@ -12,10 +12,9 @@ import time
 from collections.abc import Callable
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.host import identity as this_host
+from kvstore_proto.host import identity
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
-from kvstore_proto.net import mooncake as transfer_engine
-from kvstore_proto.net import sockets
+from kvstore_proto.net import mooncake, sockets
 from kvstore_proto.settings import Address, NodeSettings
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.daemon.command import run_daemon
@@ -51,7 +50,7 @@ def _serve(settings: NodeSettings) -> None:
         node = Node(settings, donation.segments)
         nodes.append(node)
         spans = [(made.address, made.size_bytes) for made in donation.segments]
-        offers = transfer_engine.offer(settings, advertised.host, spans)
+        offers = mooncake.offer(settings, advertised.host, spans)
         doors = Doors(
             node, Identity(incarnation, settings.secret(), offers), affordable_connections(MAX_NODE_CONNECTIONS)
         )
@@ -130,7 +129,7 @@ def _describe(
         name=settings.node_name or f"{socket.gethostname()}:{advertised.port}",
         host=advertised.host,
         port=advertised.port,
-        boot_id=this_host.boot_id(),
+        boot_id=identity.boot_id(),
         socket_dir=os.path.abspath(settings.socket_dir),
         capacity_bytes=capacity_bytes,
         pinned=donation.pinned,

@@ -7,7 +7,7 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import sockets, wire
 from kvstore_proto.net.wire import Status
 from kvstore_proto.settings import NodeSettings
@@ -126,7 +126,7 @@ class Node:
             self._changed.notify_all()
 
     def _is_intact(self, shelf: Shelf, digest: bytes, record: bytes) -> bool:
-        addresses, sizes = wire.spans_of(record[records.EXTENTS], [made.address for made in self.segments])
+        addresses, sizes = wire.pieces_of(record[records.EXTENTS], [made.address for made in self.segments])
         count = array("I", [len(sizes)]).tobytes()
-        actual = kernel.checksums(wire.checksum_seed(*shelf), digest, addresses.tobytes(), sizes.tobytes(), count)
+        actual = native.checksums(wire.checksum_seed(*shelf), digest, addresses.tobytes(), sizes.tobytes(), count)
         return actual == records.checksum(record)

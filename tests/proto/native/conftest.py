@@ -2,15 +2,15 @@ import socket
 
 import pytest
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from tests.proto.native.support import connected
 
 
-@pytest.fixture(params=kernel.paths())
+@pytest.fixture(params=native.paths())
 def each_path(request):
-    kernel.use_path(request.param)
+    native.use_path(request.param)
     yield
-    kernel.use_path(kernel.paths()[0])
+    native.use_path(native.paths()[0])
 
 
 @pytest.fixture(params=[socket.AF_INET, socket.AF_UNIX], ids=["tcp", "unix"])

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.host import libc
 from kvstore_proto.net import wire
 from tests.support import CHECKOUT
@@ -49,7 +49,7 @@ def later(seconds=PATIENCE_S):
 
 
 def address_of(buffer):
-    return int.from_bytes(kernel.addresses_of([memoryview(buffer)], False), "little")
+    return int.from_bytes(native.addresses_of([memoryview(buffer)], False), "little")
 
 
 def random_bodies(*sizes):
@@ -60,7 +60,7 @@ def digest(part):
     return part.to_bytes(2, "little") * 8
 
 
-def checksums_of(bodies, crc32c=kernel.crc32c):
+def checksums_of(bodies, crc32c=native.crc32c):
     return [crc32c(digest(part) + body, SEED) for part, body in enumerate(bodies)]
 
 
@@ -122,7 +122,7 @@ def entry(status, checksum=0, runs=()):
 
 
 def table(entries):
-    return wire.frame(wire.Kind.TABLE, b"".join(entries))
+    return wire.frame(wire.Kind.ENTRIES, b"".join(entries))
 
 
 def read_table(bodies, segment=None):

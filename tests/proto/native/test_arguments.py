@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from tests.proto.native.support import later, pack
 
 DIGEST, ONE = bytes(16), pack("I", [1])
@@ -35,10 +35,10 @@ def u64(*numbers):
 )
 def test_bad_spans_are_refused_by_every_call(arguments, complaint):
     for call in (
-        lambda: kernel.checksums(*arguments),
-        lambda: kernel.copy(*arguments, *arguments[2:], 1),
-        lambda: kernel.read([(-1, b"", *arguments, None)], later(), 1),
-        lambda: kernel.write([(-1, b"", *arguments, None)], later(), 1),
+        lambda: native.checksums(*arguments),
+        lambda: native.copy(*arguments, *arguments[2:], 1),
+        lambda: native.read([(-1, b"", *arguments, None)], later(), 1),
+        lambda: native.write([(-1, b"", *arguments, None)], later(), 1),
     ):
         with pytest.raises(ValueError, match=re.escape(complaint)):
             call()
@@ -58,27 +58,27 @@ def test_bad_spans_are_refused_by_every_call(arguments, complaint):
 )
 def test_bad_extents_are_refused(extents, segments, complaint):
     with pytest.raises(ValueError, match=complaint):
-        kernel.send(-1, b"", extents, segments, pack("i", [-1]), later())
+        native.send(-1, b"", extents, segments, pack("i", [-1]), later())
     with pytest.raises(ValueError, match=complaint):
-        kernel.receive(-1, 0, DIGEST, extents, pack("I", [len(extents) // 16]), segments, 0, later())
+        native.receive(-1, 0, DIGEST, extents, pack("I", [len(extents) // 16]), segments, 0, later())
 
 
 @pytest.mark.parametrize(
     ("call", "arguments", "error", "complaint"),
     [
-        (kernel.copy, (0, DIGEST, u64(8), u64(2), ONE, u64(8), u64(3), ONE, 1), ValueError, "part 0 has 2 bytes"),
-        (kernel.read, ([], 0.0, 0), ValueError, "threads must be from 1"),
-        (kernel.read, ([[]], 0.0, 1), TypeError, "a lane must be a tuple"),
-        (kernel.read, ([(1, 2)], 0.0, 1), TypeError, "8 arguments"),
-        (kernel.exchange, (-1, b"", math.nan), ValueError, "not nan"),
-        (kernel.exchange, (-1, bytearray(1), 0.0), TypeError, "expected bytes"),
-        (kernel.send, (-1, b"", b"", u64(4096, 1), b"", 0.0), ValueError, "segment_fds must hold 1"),
-        (kernel.receive, (-1, 0, b"", b"", b"", b"", -1, 0.0), ValueError, "trailer_size must be"),
-        (kernel.use_path, ("abacus",), ValueError, "no path named 'abacus'"),
-        (kernel.addresses_of, ([b"bytes"], False), TypeError, "buffer 0 must be a memoryview"),
-        (kernel.addresses_of, ([memoryview(bytearray(1)), memoryview(b"x")], True), TypeError, "1 is read-only"),
-        (kernel.addresses_of, ([memoryview(bytearray(8))[::2]], True), BufferError, "0 is not contiguous"),
-        (kernel.addresses_of, ([memoryview(np.zeros((2, 3), order="F"))], False), BufferError, "not contiguous"),
+        (native.copy, (0, DIGEST, u64(8), u64(2), ONE, u64(8), u64(3), ONE, 1), ValueError, "part 0 has 2 bytes"),
+        (native.read, ([], 0.0, 0), ValueError, "threads must be from 1"),
+        (native.read, ([[]], 0.0, 1), TypeError, "a lane must be a tuple"),
+        (native.read, ([(1, 2)], 0.0, 1), TypeError, "8 arguments"),
+        (native.exchange, (-1, b"", math.nan), ValueError, "not nan"),
+        (native.exchange, (-1, bytearray(1), 0.0), TypeError, "expected bytes"),
+        (native.send, (-1, b"", b"", u64(4096, 1), b"", 0.0), ValueError, "segment_fds must hold 1"),
+        (native.receive, (-1, 0, b"", b"", b"", b"", -1, 0.0), ValueError, "trailer_size must be"),
+        (native.use_path, ("abacus",), ValueError, "no path named 'abacus'"),
+        (native.addresses_of, ([b"bytes"], False), TypeError, "buffer 0 must be a memoryview"),
+        (native.addresses_of, ([memoryview(bytearray(1)), memoryview(b"x")], True), TypeError, "1 is read-only"),
+        (native.addresses_of, ([memoryview(bytearray(8))[::2]], True), BufferError, "0 is not contiguous"),
+        (native.addresses_of, ([memoryview(np.zeros((2, 3), order="F"))], False), BufferError, "not contiguous"),
     ],
 )
 def test_other_bad_arguments(call, arguments, error, complaint):
@@ -90,19 +90,19 @@ def test_a_released_view_has_no_address():
     view = memoryview(bytearray(1))
     view.release()
     with pytest.raises(ValueError, match="released"):
-        kernel.addresses_of([view], False)
+        native.addresses_of([view], False)
 
 
 def test_addresses_are_those_of_the_buffers():
     array = np.zeros((4, 8), np.float16)
     views = [memoryview(array), memoryview(array[1:])]
-    assert kernel.addresses_of(views, writable=True) == u64(array.ctypes.data, array.ctypes.data + 16)
+    assert native.addresses_of(views, writable=True) == u64(array.ctypes.data, array.ctypes.data + 16)
     views[0].release()  # Raises if the kernel still held it.
 
     view = memoryview(b"read only")[5:]
-    assert ctypes.string_at(int.from_bytes(kernel.addresses_of([view], False), "little"), 4) == b"only"
-    assert kernel.addresses_of([], True) == b""
+    assert ctypes.string_at(int.from_bytes(native.addresses_of([view], False), "little"), 4) == b"only"
+    assert native.addresses_of([], True) == b""
 
 
 def test_the_last_path_is_portable():
-    assert kernel.paths()[-1] == "portable"
+    assert native.paths()[-1] == "portable"

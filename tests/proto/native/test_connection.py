@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import wire
 from tests.proto.native.support import (
     SEED,
@@ -31,12 +31,12 @@ BODIES = random_bodies(0, 1, 5000, 700_001, 0, 6_000_000, 63)
 
 def send_from(segment, connection, head=b"", *, fd=None, deadline=math.inf):
     fds = pack("i", [segment.fd if fd is None else fd])
-    kernel.send(connection.fileno(), head, segment.extents, segment.segments, fds, deadline)
+    native.send(connection.fileno(), head, segment.extents, segment.segments, fds, deadline)
 
 
 def receive_into(segment, connection, trailer_size=0, deadline=math.inf):
     layout = segment.digests, segment.extents, segment.counts, segment.segments
-    return kernel.receive(connection.fileno(), SEED, *layout, trailer_size, deadline)
+    return native.receive(connection.fileno(), SEED, *layout, trailer_size, deadline)
 
 
 def test_exchange_moves_more_than_a_socket_holds_and_takes_only_one_frame(ends):
@@ -48,8 +48,8 @@ def test_exchange_moves_more_than_a_socket_holds_and_takes_only_one_frame(ends):
         theirs.sendall(wire.PREFIX.pack(wire.MAGIC, 9, 200, 0))
 
     with meanwhile(echo):
-        assert kernel.exchange(ours.fileno(), request, later()) == (wire.VERSION, wire.Kind.CONTROL, request)
-        assert kernel.exchange(ours.fileno(), b"", math.inf) == (9, 200, b"")
+        assert native.exchange(ours.fileno(), request, later()) == (wire.VERSION, wire.Kind.CONTROL, request)
+        assert native.exchange(ours.fileno(), b"", math.inf) == (9, 200, b"")
 
 
 def test_exchange_outlasts_signals_and_a_reply_that_trickles(ends):
@@ -65,7 +65,7 @@ def test_exchange_outlasts_signals_and_a_reply_that_trickles(ends):
     previous = signal.signal(signal.SIGUSR1, lambda *_: signals.append(1))
     try:
         with meanwhile(trickle):
-            assert kernel.exchange(ours.fileno(), b"", later())[2] == b"slow"
+            assert native.exchange(ours.fileno(), b"", later())[2] == b"slow"
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert signals
@@ -75,7 +75,7 @@ def test_a_silent_peer_ends_each_call_at_its_deadline(ends):
     ours, _ = ends
     segment = Memory(BODIES * 3, filled=False)
     for call in (
-        lambda deadline: kernel.exchange(ours.fileno(), b"?", deadline),
+        lambda deadline: native.exchange(ours.fileno(), b"?", deadline),
         lambda deadline: receive_into(segment, ours, deadline=deadline),
         lambda deadline: send_from(segment, ours, deadline=deadline),
         lambda deadline: send_from(segment, ours, fd=-1, deadline=deadline),
@@ -90,12 +90,12 @@ def test_the_deadline_holds_even_when_bytes_are_waiting(ends):
     ours, theirs = ends
     theirs.sendall(wire.frame(wire.Kind.MESSAGE, b""))
     with pytest.raises(TimeoutError):
-        kernel.exchange(ours.fileno(), b"", later(-1))
+        native.exchange(ours.fileno(), b"", later(-1))
 
 
 def test_a_bad_descriptor_is_an_error_rather_than_a_wait():
     with pytest.raises(OSError) as caught:
-        kernel.exchange(-1, b"", later())
+        native.exchange(-1, b"", later())
     assert caught.value.errno == errno.EBADF
 
 
@@ -106,7 +106,7 @@ def test_send_delivers_the_head_and_the_extents(ends, pieces, gap):
     expected = b"head" + b"".join(BODIES) + b"next"
     with meanwhile(receive_exactly, theirs, len(expected)) as received:
         send_from(segment, ours, b"head")
-        kernel.send(ours.fileno(), b"next", b"", b"", b"", later())
+        native.send(ours.fileno(), b"next", b"", b"", b"", later())
     assert received.result() == expected
 
 
@@ -116,7 +116,7 @@ def test_send_does_not_join_extents_of_different_segments(ends):
     extents = pack_extents([(0, 50_000), (1 << wire.SEGMENT_SHIFT | 50_000, 50_000)])
     segments, fds = first.segments + second.segments, pack("i", [first.fd, second.fd])
     with meanwhile(receive_exactly, theirs, 100_000) as received:
-        kernel.send(ours.fileno(), b"", extents, segments, fds, later())
+        native.send(ours.fileno(), b"", extents, segments, fds, later())
     assert received.result() == first.map[:50_000] + second.map[50_000:100_000]
 
 

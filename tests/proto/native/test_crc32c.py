@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from tests.proto.native.support import SEED, Memory, checksums_of, later, pack, random_bodies, reference_crc32c
 
 pytestmark = pytest.mark.usefixtures("each_path")
@@ -29,15 +29,15 @@ EDGE_CHECKSUMS = pack("I", checksums_of(EDGE_BODIES, reference_crc32c))
     ],
 )
 def test_known_vectors(data, crc):
-    assert kernel.crc32c(data) == reference_crc32c(data) == crc
+    assert native.crc32c(data) == reference_crc32c(data) == crc
 
 
 def test_every_length_matches_the_reference_and_chains():
     (data,) = random_bodies(9000)
     whole, crc = reference_crc32c(data, SEED), SEED
     for size in range(len(data)):
-        assert kernel.crc32c(data[:size], SEED) == crc
-        assert kernel.crc32c(data[size:], seed=crc) == whole
+        assert native.crc32c(data[:size], SEED) == crc
+        assert native.crc32c(data[size:], seed=crc) == whole
         crc = reference_crc32c(data[size : size + 1], crc)
 
 
@@ -45,9 +45,9 @@ def test_copy_at_every_alignment():
     for gap in range(64):
         source = Memory(EDGE_BODIES, filled=True, pieces=1, gap=gap * 5 % 61)
         target = Memory(EDGE_BODIES, filled=False, pieces=1, gap=gap)
-        assert kernel.copy(SEED, source.digests, *source.spans, *target.spans, 1) == EDGE_CHECKSUMS
+        assert native.copy(SEED, source.digests, *source.spans, *target.spans, 1) == EDGE_CHECKSUMS
         assert target.holds(EDGE_BODIES)
-        assert kernel.checksums(SEED, target.digests, *target.spans) == EDGE_CHECKSUMS
+        assert native.checksums(SEED, target.digests, *target.spans) == EDGE_CHECKSUMS
 
 
 def test_how_a_part_is_split_changes_nothing():
@@ -55,8 +55,8 @@ def test_how_a_part_is_split_changes_nothing():
     for _ in range(40):
         source = Memory(EDGE_BODIES, filled=True, pieces=rng.randint(1, 9), rng=rng)
         target = Memory(EDGE_BODIES, filled=False, pieces=rng.randint(1, 9), rng=rng)
-        assert kernel.checksums(SEED, source.digests, *source.spans) == EDGE_CHECKSUMS
-        assert kernel.copy(SEED, source.digests, *source.spans, *target.spans, 1) == EDGE_CHECKSUMS
+        assert native.checksums(SEED, source.digests, *source.spans) == EDGE_CHECKSUMS
+        assert native.copy(SEED, source.digests, *source.spans, *target.spans, 1) == EDGE_CHECKSUMS
         assert target.holds(EDGE_BODIES)
         assert source.holds(EDGE_BODIES)
 
@@ -65,9 +65,9 @@ def test_parts_without_bytes_need_no_memory():
     no_span_then_a_null_one = pack("Q", [0]), pack("Q", [0]), pack("I", [0, 1])
     digests = Memory([b"", b""], filled=False).digests
     expected = pack("I", checksums_of([b"", b""], reference_crc32c))
-    assert kernel.checksums(SEED, digests, *no_span_then_a_null_one) == expected
-    assert kernel.copy(SEED, digests, *no_span_then_a_null_one, *no_span_then_a_null_one, 2) == expected
-    assert kernel.checksums(SEED, b"", b"", b"", b"") == b""
+    assert native.checksums(SEED, digests, *no_span_then_a_null_one) == expected
+    assert native.copy(SEED, digests, *no_span_then_a_null_one, *no_span_then_a_null_one, 2) == expected
+    assert native.checksums(SEED, b"", b"", b"", b"") == b""
 
 
 def test_checksum_covers_the_bytes_delivered_while_the_source_changes():
@@ -85,8 +85,8 @@ def test_checksum_covers_the_bytes_delivered_while_the_source_changes():
     try:
         seen, deadline = set(), later()
         while len(seen) < 100 and later(0) < deadline:
-            delivered = kernel.copy(SEED, source.digests, *source.spans, *target.spans, 1)
-            assert delivered == kernel.checksums(SEED, target.digests, *target.spans)
+            delivered = native.copy(SEED, source.digests, *source.spans, *target.spans, 1)
+            assert delivered == native.checksums(SEED, target.digests, *target.spans)
             seen.add(delivered)
     finally:
         done.set()

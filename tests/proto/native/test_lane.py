@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import wire
 from tests.proto.native.support import (
     PATIENCE_S,
@@ -61,7 +61,7 @@ def test_read_delivers_ok_parts_checks_them_and_passes_other_statuses_through(en
         theirs.sendall(offer(statuses, checksums, segment) + b"".join([] if shared else only(BODIES, statuses)))
 
     with meanwhile(node):
-        results = kernel.read([pages.lane(ours, segment and segment.segments, b"get")], later(), 2)
+        results = native.read([pages.lane(ours, segment and segment.segments, b"get")], later(), 2)
     assert results == [result(OK, OK, MISSING, CORRUPT, 255, OK)]
     assert pages.holds(only(BODIES, statuses))
 
@@ -85,7 +85,7 @@ def test_write_moves_reserved_parts_and_returns_the_second_table(ends, shared):
         theirs.sendall(status_table(*final))
 
     with meanwhile(node):
-        assert kernel.write([pages.lane(ours, segment and segment.segments, b"put")], later(), 2) == [result(*final)]
+        assert native.write([pages.lane(ours, segment and segment.segments, b"put")], later(), 2) == [result(*final)]
     assert pages.holds(BODIES)
 
 
@@ -94,7 +94,7 @@ def test_write_with_nothing_to_move_goes_on_only_for_a_present_part(ends, first,
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
     theirs.sendall(status_table(first, STALE, FULL) + status_table(OK, STALE, FULL))
-    assert kernel.write([pages.lane(ours)], later(), 1) == [result(OK if sent else FULL, STALE, FULL)]
+    assert native.write([pages.lane(ours)], later(), 1) == [result(OK if sent else FULL, STALE, FULL)]
     ours.shutdown(socket.SHUT_WR)
     assert theirs.makefile("rb").read() == sent
 
@@ -104,7 +104,7 @@ def test_a_write_that_is_never_confirmed_has_failed(ends):
     pages = Memory(SMALL, filled=True)
     theirs.sendall(status_table(OK, PRESENT, FULL))
     theirs.shutdown(socket.SHUT_WR)
-    assert kernel.write([pages.lane(ours)], later(), 1) == [result(FAILED, FAILED, FULL, error=errno.ECONNRESET)]
+    assert native.write([pages.lane(ours)], later(), 1) == [result(FAILED, FAILED, FULL, error=errno.ECONNRESET)]
 
 
 @pytest.mark.parametrize("sent_bytes", [0, 999, 1000, 1001, 2999])
@@ -115,11 +115,11 @@ def test_a_cut_read_keeps_the_parts_that_were_whole(ends, sent_bytes):
     theirs.close()
     whole = sent_bytes // 1000
     expected = result(*[OK] * whole, *[FAILED] * (3 - whole), error=errno.ECONNRESET)
-    assert kernel.read([pages.lane(ours)], later(), 1) == [expected]
+    assert native.read([pages.lane(ours)], later(), 1) == [expected]
     assert pages.holds([*SMALL[:whole], SMALL[whole][: sent_bytes % 1000]])
 
 
-@pytest.mark.parametrize(("call", "before"), [(kernel.read, b""), (kernel.write, status_table(OK, OK, OK))])
+@pytest.mark.parametrize(("call", "before"), [(native.read, b""), (native.write, status_table(OK, OK, OK))])
 def test_a_message_in_place_of_a_table_is_handed_back(ends, call, before):
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
@@ -132,7 +132,7 @@ def test_no_byte_arrives_after_a_read_has_timed_out():
         pages = [Memory(SMALL, filled=False) for _ in range(2)]
         for peer in (first_peer, second_peer):
             peer.sendall(read_table(SMALL) + SMALL[0][:500])
-        results = kernel.read([pages[0].lane(first), pages[1].lane(second)], later(0.1), 2)
+        results = native.read([pages[0].lane(first), pages[1].lane(second)], later(0.1), 2)
         assert results == [result(FAILED, FAILED, FAILED, error=errno.ETIMEDOUT)] * 2
 
         for ours, peer, memory in zip((first, second), (first_peer, second_peer), pages):
@@ -159,7 +159,7 @@ def test_lanes_do_not_wait_for_each_other():
             pairs[0][1].close()
 
         with meanwhile(nodes):
-            results = kernel.write([memory.lane(ours) for memory, (ours, _) in zip(pages, pairs)], later(), 1)
+            results = native.write([memory.lane(ours) for memory, (ours, _) in zip(pages, pairs)], later(), 1)
     assert results == [result(FAILED, FAILED, FAILED, error=errno.ECONNRESET)] + [result(OK, OK, OK)] * (count - 1)
 
 
@@ -171,7 +171,7 @@ def test_large_shared_lanes_on_several_threads(threads):
         for peer in (first_peer, second_peer):
             peer.sendall(read_table(bodies, segment))
         lanes = [pages[0].lane(first, segment.segments), pages[1].lane(second, segment.segments)]
-        assert kernel.read(lanes, later(), threads) == [result(*[OK] * 14)] * 2
+        assert native.read(lanes, later(), threads) == [result(*[OK] * 14)] * 2
     assert all(memory.holds(bodies) for memory in pages)
 
 
@@ -183,7 +183,7 @@ def test_a_long_shared_copy_stops_at_the_deadline():
     with connected() as (ours, theirs), meanwhile(theirs.sendall, reply):
         fd, request, seed, *repeated, segments = page.lane(ours, segment.segments)
         lane = fd, request, seed, *(packed * count for packed in repeated), segments
-        ((error, statuses, _),) = kernel.read([lane], later(0.5), 1)
+        ((error, statuses, _),) = native.read([lane], later(0.5), 1)
         while select.select([ours], [], [], 0.1)[0]:  # On a stalled machine the table may be unread.
             ours.recv(len(reply))
     assert error == errno.ETIMEDOUT
@@ -193,5 +193,5 @@ def test_a_long_shared_copy_stops_at_the_deadline():
 def test_empty_batches(ends):
     ours, theirs = ends
     theirs.sendall(table([]))
-    assert kernel.read([Memory([], filled=False).lane(ours)], later(), 1) == [result()]
-    assert kernel.read([], later(), 1) == kernel.write([], later(), 1) == []
+    assert native.read([Memory([], filled=False).lane(ours)], later(), 1) == [result()]
+    assert native.read([], later(), 1) == native.write([], later(), 1) == []

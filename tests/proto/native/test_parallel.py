@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from tests.proto.native.support import (
     SEED,
     Memory,
@@ -31,7 +31,7 @@ NOBODY = 65534
 def copy_on_four_threads():
     bodies = random_bodies(*[2_100_001] * 8)
     source, target = Memory(bodies, filled=True), Memory(bodies, filled=False)
-    assert kernel.copy(SEED, source.digests, *source.spans, *target.spans, 4) == pack("I", checksums_of(bodies))
+    assert native.copy(SEED, source.digests, *source.spans, *target.spans, 4) == pack("I", checksums_of(bodies))
     assert target.holds(bodies)
 
 
@@ -68,7 +68,7 @@ def work_while_threads_are_refused():
         copy_on_four_threads()
         for peer in (first_peer, second_peer):
             peer.sendall(read_table(bodies) + bodies[0])
-        assert kernel.read([pages[0].lane(first), pages[1].lane(second)], later(), 2) == [(0, b"\0", b"")] * 2
+        assert native.read([pages[0].lane(first), pages[1].lane(second)], later(), 2) == [(0, b"\0", b"")] * 2
     assert all(memory.holds(bodies) for memory in pages)
     os._exit(0)  # A leak checker would need a thread.
 
@@ -93,7 +93,7 @@ def test_a_lanes_thread_blocks_signals_and_may_use_every_cpu():
             return int(status.split("SigBlk:")[1].split()[0], 16), cpus
 
         with meanwhile(inspect) as seen:
-            kernel.read([nothing.lane(first, request=b"?"), nothing.lane(second, request=b"?")], later(), 1)
+            native.read([nothing.lane(first, request=b"?"), nothing.lane(second, request=b"?")], later(), 1)
     blocked, cpus = seen.result()
     assert all(blocked >> (number - 1) & 1 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD))
     assert cpus == os.sched_getaffinity(0)
@@ -117,7 +117,7 @@ def test_calls_that_never_wait_release_the_gil_too(name):
         go.set()
         deadline = later()
         while not ran and later(0) < deadline:
-            getattr(kernel, name)(*arguments)
+            getattr(native, name)(*arguments)
         assert ran
     finally:
         sys.setswitchinterval(interval_s)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.net import wire
 from tests.proto.native.support import Memory, checksums_of, connected, entry, later, random_bodies, status_table, table
 
@@ -51,11 +51,11 @@ BAD_TABLES = {
     "another kind": wire.frame(wire.Kind.CONTROL, b"".join(ENTRIES)),
     "another version": b"KV\x02" + table(ENTRIES)[3:],
     "no magic": b"HTTP/1.1 400 Bad Request\r\n",
-    "too large": wire.PREFIX.pack(wire.MAGIC, 1, wire.Kind.TABLE, MAX_PAYLOAD_BYTES + 1),
+    "too large": wire.PREFIX.pack(wire.MAGIC, 1, wire.Kind.ENTRIES, MAX_PAYLOAD_BYTES + 1),
 }
 
 
-@pytest.mark.parametrize("call", [kernel.read, kernel.write])
+@pytest.mark.parametrize("call", [native.read, native.write])
 @pytest.mark.parametrize("fault", BAD_TABLES)
 def test_a_bad_table_moves_no_byte(call, fault):
     pages = Memory(BODIES, filled=False)
@@ -66,8 +66,8 @@ def test_a_bad_table_moves_no_byte(call, fault):
 
 def test_extents_are_refused_where_none_are_due():
     pages = Memory(BODIES, filled=True)
-    assert run_lane(kernel.read, table(ENTRIES), pages, None) == REFUSED
-    assert run_lane(kernel.write, status_table(OK, OK, OK) + table(ENTRIES), pages, None) == REFUSED
+    assert run_lane(native.read, table(ENTRIES), pages, None) == REFUSED
+    assert run_lane(native.write, status_table(OK, OK, OK) + table(ENTRIES), pages, None) == REFUSED
 
 
 @st.composite
@@ -100,7 +100,7 @@ def model_frame(data):
 @example(wire.PREFIX.pack(wire.MAGIC, 1, 1, MAX_PAYLOAD_BYTES + 1))
 def test_fuzzed_frames(data):
     try:
-        outcome = answered_with(data, lambda ours: kernel.exchange(ours.fileno(), b"", later()))
+        outcome = answered_with(data, lambda ours: native.exchange(ours.fileno(), b"", later()))
     except OSError as error:
         outcome = error.errno
     assert outcome == model_frame(data)
@@ -128,7 +128,7 @@ def model_table(payload):
 @given(damaged(b"".join(ENTRIES)))
 def test_fuzzed_tables(payload):
     pages = Memory(BODIES, filled=False)
-    outcome = run_lane(kernel.read, table([payload]), pages, SEGMENT.segments)
+    outcome = run_lane(native.read, table([payload]), pages, SEGMENT.segments)
     parts = model_table(payload)
     if parts is None:
         assert outcome == REFUSED
@@ -141,12 +141,12 @@ def test_fuzzed_tables(payload):
 
 
 @fuzz
-@given(damaged(status_table(OK, OK, OK) * 2), st.sampled_from([kernel.read, kernel.write]))
+@given(damaged(status_table(OK, OK, OK) * 2), st.sampled_from([native.read, native.write]))
 def test_fuzzed_streams_never_pass_for_a_page(reply, call):
     pages = Memory(BODIES, filled=True)
     error, statuses, _ = run_lane(call, reply + bytes(400), pages, None)
     assert error in (0, errno.EPROTO, errno.ECONNRESET)
-    if call is kernel.read or error:
+    if call is native.read or error:
         assert OK not in statuses
-    if call is kernel.write:
+    if call is native.write:
         assert pages.holds(BODIES)

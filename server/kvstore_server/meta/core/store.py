@@ -15,7 +15,7 @@ from kvstore_proto.limits import MAX_NAMESPACES, MAX_NODES
 from kvstore_proto.net.wire import footprints
 from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, held_by, slice_holders, stretches, without
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, held_by, ranges, slice_holders, without
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.placement import Placement, Writer
@@ -97,21 +97,21 @@ class Store:
         self._use(self.directory.path(chain, count_digests(request.parent + longest)), now)
 
         missing = array("I")
-        stretches_by_write = []
+        ranges_by_write = []
         for write in request.writes:
             matches: list[Match] = list(tree.matches(write.digests))
-            found = stretches(without(holders_of(matches, tree.part_number(write.part)), self.members.absent))
+            found = ranges(without(holders_of(matches, tree.part_number(write.part)), self.members.absent))
             sizes = footprints(array("I", write.sizes))
             for number, start, stop in found:
                 if number == NOBODY:
                     missing += sizes[start:stop]
-            stretches_by_write.append(found)
+            ranges_by_write.append(found)
 
         self._enforce_quota(tree, sum(missing), now)
         writer = Writer(set(request.local_nodes), set(request.avoided_nodes))
         chosen, ticket = self._placement.place(missing, longest[-DIGEST_BYTES:], writer, now)
         holders, at = [], 0
-        for found in stretches_by_write:
+        for found in ranges_by_write:
             pieces = []
             for number, start, stop in found:
                 if number == NOBODY:

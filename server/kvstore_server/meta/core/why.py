@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kvstore_proto.pages.digests import count_digests, slice_digests
-from kvstore_proto.pages.holders import NOBODY, presence, slice_holders, stretches
+from kvstore_proto.pages.holders import NOBODY, presence, ranges, slice_holders
 from kvstore_proto.pages.names import VERSION_TRAIT, namespace_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
@@ -22,7 +22,7 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
     hit_pages = usable_pages(tree, matches, parts, sparse_parts, store.members.absent) if tree.parts else 0
     nodes: Counter[str] = Counter()
     for part in range(len(tree.parts)):
-        held = stretches(slice_holders(holders_of(matches, part), 0, hit_pages))
+        held = ranges(slice_holders(holders_of(matches, part), 0, hit_pages))
         by_node: Counter[str] = Counter()
         for number, start, stop in held:
             if number != NOBODY:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from kvstore_proto.pages.digests import slice_digests
-from kvstore_proto.pages.holders import leading, presence, stretches, without
+from kvstore_proto.pages.holders import leading, presence, ranges, without
 from kvstore_server.meta.directory.directory import Directory
 from kvstore_server.meta.directory.reasons import Reason
 from kvstore_server.meta.directory.tree import Match, Tree, holders_of
@@ -72,7 +72,7 @@ class Sweep:
             for sibling in tree.siblings(part) if 0 in whole else ():
                 started |= int.from_bytes(presence(holders_of(matches, sibling)), "little")
             partial = (started & ~int.from_bytes(whole, "little")).to_bytes(len(whole), "little")
-            for is_partial, start, stop in stretches(bytes(byte for flag in partial for byte in (flag, 0))):
+            for is_partial, start, stop in ranges(bytes(byte for flag in partial for byte in (flag, 0))):
                 if is_partial:
                     pages = slice_digests(digests, start, stop)
                     self._directory.discard_group(tree, tree.siblings(part), pages, Reason.INCOMPLETE, now)

@@ -15,7 +15,7 @@ from kvstore_proto.pages.digests import (
     slice_digests,
     split_digests,
 )
-from kvstore_proto.pages.holders import NOBODY, held_by, slice_holders, stretches
+from kvstore_proto.pages.holders import NOBODY, held_by, ranges, slice_holders
 from kvstore_server.meta.directory.nodes import Member, Members
 from kvstore_server.meta.directory.policy import Policy
 from kvstore_server.meta.directory.reasons import Reason
@@ -155,7 +155,7 @@ class Directory:
 
     def _hold(self, member: Member, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
         column = span.columns.get(part) or Column.empty(span.pages)
-        for number, start, stop in stretches(slice_holders(column.holders, offset, offset + len(sizes))):
+        for number, start, stop in ranges(slice_holders(column.holders, offset, offset + len(sizes))):
             if number == member.number:
                 continue
             if number in self.members.absent:
@@ -174,7 +174,7 @@ class Directory:
         self, member: Member, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
     ) -> None:
         column = span.columns.get(part)
-        for number, first, last in stretches(slice_holders(column.holders, start, stop) if column else b""):
+        for number, first, last in ranges(slice_holders(column.holders, start, stop) if column else b""):
             if number == member.number:
                 self._on_loss(span, start + first, start + last, reason, now)
                 self._unlist(span, [part], start + first, start + last, tell_nodes=False)
@@ -183,7 +183,7 @@ class Directory:
         stored_before = span.stored_pages()
         for part in parts:
             column = span.columns[part]
-            for number, first, last in stretches(slice_holders(column.holders, start, stop)):
+            for number, first, last in ranges(slice_holders(column.holders, start, stop)):
                 if number != NOBODY:
                     member = self.members.by_number[number]
                     self._account(member, span.tree, first - last, -sum(column.sizes[start + first : start + last]))

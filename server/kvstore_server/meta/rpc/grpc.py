@@ -10,13 +10,13 @@ from typing import Any
 import grpc
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.limits import MAX_FRAME_BYTES, OPENING_TIMEOUT_S
+from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_FRAME_BYTES
 from kvstore_proto.net import sockets
 from kvstore_server.meta.rpc.session import Conversation
 from kvstore_server.meta.service import Service
 
 _MAX_STREAMS = 256
-_IDLE_MS = int(OPENING_TIMEOUT_S * 1000)
+_IDLE_MS = int(HANDSHAKE_TIMEOUT_S * 1000)
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
     ("grpc.max_connection_idle_ms", _IDLE_MS),
@@ -59,7 +59,7 @@ class GrpcCarrier:
             finally:
                 conversation.end()
 
-        timer = asyncio.get_running_loop().call_later(OPENING_TIMEOUT_S, end_unless_open)
+        timer = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT_S, end_unless_open)
         listening = asyncio.create_task(listen())
         try:
             while (reply := await stream.replies.get()) is not None:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError, UnavailableError
-from kvstore_proto.limits import OPENING_TIMEOUT_S
+from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S
 from kvstore_proto.net import sockets, wire
 from kvstore_server.daemon.listening import BACKLOG
 from kvstore_server.meta.rpc.grpc import GrpcCarrier
@@ -41,7 +41,7 @@ class _Guest(asyncio.Protocol):
         # Makes uvloop write a reply at once, where it would wait for the bookkeeping that follows it.
         self._transport.set_write_buffer_limits(0)
         sockets.tune(transport.get_extra_info("socket"))
-        self._opening_timer = asyncio.get_running_loop().call_later(OPENING_TIMEOUT_S, self._transport.abort)
+        self._opening_timer = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT_S, self._transport.abort)
         door.guests.add(self)
         if len(door.guests) <= door.most_connections:
             door.strangers[self] = None

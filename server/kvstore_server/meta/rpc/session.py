@@ -8,9 +8,8 @@ from google.protobuf.message import DecodeError
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
-from kvstore_proto.limits import MAX_FRAME_BYTES, MAX_OPENING_BYTES
-from kvstore_proto.net import auth as trust
-from kvstore_proto.net import wire
+from kvstore_proto.limits import MAX_FRAME_BYTES, MAX_HANDSHAKE_BYTES
+from kvstore_proto.net import auth, control
 from kvstore_server.meta.core.queries import answer
 from kvstore_server.meta.directory.nodes import Member
 from kvstore_server.meta.leader import Leader
@@ -28,7 +27,7 @@ class Conversation:
     def __init__(self, service: Service, carrier: Carrier) -> None:
         self._service = service
         self._carrier = carrier
-        self._opening: trust.Opening | None = None
+        self._opening: auth.Handshake | None = None
         self._leader: Leader | None = None  # from when the token is proved
         self._member: Member | None = None  # if the peer is a node
         self._is_over = False
@@ -40,7 +39,7 @@ class Conversation:
 
     @property
     def most_bytes(self) -> int:
-        return MAX_FRAME_BYTES if self.is_open else MAX_OPENING_BYTES
+        return MAX_FRAME_BYTES if self.is_open else MAX_HANDSHAKE_BYTES
 
     def receive(self, payload: bytes) -> None:
         if self._is_over:
@@ -79,12 +78,10 @@ class Conversation:
     def _open(self, request: pb.Request) -> None:
         token = self._service.token
         if self._opening is None and request.HasField("hello"):
-            version = wire.agree_version(request.hello.oldest_version, request.hello.newest_version)
-            challenge = pb.Challenge(version=version, nonce=trust.new_nonce(), token_required=bool(token))
-            self._opening = trust.Opening(token, trust.META, request.hello.nonce, challenge.nonce)
-            self._carrier.send(pb.Reply(challenge=challenge))
+            self._opening = auth.Handshake(control.fields_of(request.hello), token, auth.META)
+            self._carrier.send(pb.Reply(challenge=self._opening.challenge))
         elif self._opening and request.HasField("proof"):
-            mac = self._opening.answer(request.proof.mac)
+            mac = self._opening.welcome(control.fields_of(request.proof))["mac"]
             self._leader = self._service.leader_now()
             if self._leader is None:
                 raise UnavailableError("it is a standby")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests, slice_digests
-from kvstore_proto.pages.holders import NOBODY, slice_holders, stretches
+from kvstore_proto.pages.holders import NOBODY, ranges, slice_holders
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.directory.ghosts import Departure, Ghosts
 from kvstore_server.meta.directory.nodes import Member, Members
@@ -78,7 +78,7 @@ class Ledger:
             counts = {"found_pages": gained_pages, f"refound_{reason.value}": gained_pages}
         else:
             counts = {"lookup_pages": pages, "found_pages": visit.hit_pages, f"missed_{reason.value}": missed_pages}
-            for number, start, stop in stretches(slice_holders(holders, 0, visit.hit_pages)):
+            for number, start, stop in ranges(slice_holders(holders, 0, visit.hit_pages)):
                 if number != NOBODY:
                     self._members.by_number[number].counts["hit_pages"] += stop - start
         self.tallies.add(tree.namespace.encoded, counts)

@@ -1,16 +1,15 @@
 """A client's request to a node, checked field by field. Nothing in it is an offset."""
 
 from array import array
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.limits import MAX_LANE_PAGES, MAX_NAME_BYTES, MAX_PART_BYTES
+from kvstore_proto.limits import MAX_NAME_BYTES, MAX_NODE_REQUEST_PAGES, MAX_PART_BYTES
+from kvstore_proto.net.wire import field
 from kvstore_proto.pages.digests import DIGEST_BYTES, split_digests
 from kvstore_server.node.core.records import Shelf
 
-MAX_REQUEST_BYTES = MAX_LANE_PAGES * (2 * DIGEST_BYTES + 4) + 4 * MAX_NAME_BYTES
-
-Value = TypeVar("Value", int, bytes, str)
+MAX_REQUEST_BYTES = MAX_NODE_REQUEST_PAGES * (2 * DIGEST_BYTES + 4) + 4 * MAX_NAME_BYTES
 
 
 class Pages(NamedTuple):
@@ -20,19 +19,12 @@ class Pages(NamedTuple):
     sizes: "array[int]"
 
 
-def field(request: dict[str, Any], name: str, kind: type[Value], default: Value | None = None) -> Value:
-    value = request.get(name, default)
-    if not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, int) and value < 0):
-        raise RefusedError(f"a request lacks a valid {name}")
-    return value
-
-
 def pages_of(request: dict[str, Any]) -> Pages:
     shelf = Shelf(field(request, "namespace", bytes), field(request, "epoch", int), field(request, "part", bytes))
     digests, packed_sizes = field(request, "digests", bytes), field(request, "sizes", bytes)
     pages = len(digests) // DIGEST_BYTES
-    if not 0 < pages <= MAX_LANE_PAGES:
-        raise RefusedError(f"a request has {pages} pages; it must have from 1 to {MAX_LANE_PAGES}")
+    if not 0 < pages <= MAX_NODE_REQUEST_PAGES:
+        raise RefusedError(f"a request has {pages} pages; it must have from 1 to {MAX_NODE_REQUEST_PAGES}")
     if len(digests) % DIGEST_BYTES or len(packed_sizes) != 4 * pages:
         raise RefusedError("a request's digests and sizes differ in number")
     if max(len(shelf.namespace), len(shelf.part)) > MAX_NAME_BYTES:

@@ -8,14 +8,13 @@ from array import array
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from kvstore_proto import native as kernel
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.limits import MAX_OPENING_BYTES, OPENING_TIMEOUT_S, most_reserved_bytes
-from kvstore_proto.net import auth as trust
-from kvstore_proto.net import sockets, wire
-from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status
+from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_HANDSHAKE_BYTES, most_reserved_bytes
+from kvstore_proto.net import auth, sockets, wire
+from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
 from kvstore_server.node.core import records
-from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, field, pages_of, parents_of
+from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, pages_of, parents_of
 from kvstore_server.node.node import Node
 
 
@@ -33,18 +32,16 @@ class Connection:
         self._shares_memory = connection.family == socket.AF_UNIX
 
     def open(self) -> None:
-        deadline = time.monotonic() + OPENING_TIMEOUT_S
+        deadline = time.monotonic() + HANDSHAKE_TIMEOUT_S
         incarnation = self._identity.incarnation
-        hello = self._receive(MAX_OPENING_BYTES, deadline)
-        version = wire.agree_version(field(hello, "oldest_version", int), field(hello, "newest_version", int))
+        hello = self._receive(MAX_HANDSHAKE_BYTES, deadline)
+        # The Unix socket's permissions are its only guard.
+        token = None if self._shares_memory else self._identity.token
+        handshake = auth.Handshake(hello, token, auth.node_name(incarnation))
         if field(hello, "incarnation", int) != incarnation:
             raise RefusedError("another node has this address: the one asked for has ended, or advertise_url is wrong")
-        # The Unix socket's permissions are its only guard.
-        token, nonce = None if self._shares_memory else self._identity.token, trust.new_nonce()
-        opening = trust.Opening(token, trust.node_name(incarnation), field(hello, "nonce", bytes), nonce)
-        self._say(version=version, nonce=nonce, token_required=bool(token))
-        mac = opening.answer(field(self._receive(MAX_OPENING_BYTES, deadline), "mac", bytes))
-        self._say(mac=mac, **self._identity.offers)
+        self._say(**handshake.challenge)
+        self._say(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.offers)
 
     def serve(self) -> None:
         """Ends by raising: OSError when the client has gone, RefusedError when it is at fault."""
@@ -80,11 +77,11 @@ class Connection:
         found = node.find(pages, bool(request.get("await_copies")))
         deadline = time.monotonic() + wire.transfer_timeout_s(sum(pages.sizes))
         if self._shares_memory or (request.get("extents_only") and self._identity.offers):
-            sockets.send(self._socket, wire.frame(Kind.TABLE, records.table_with_extents(found)), deadline)
+            sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.table_with_extents(found)), deadline)
         else:
-            head = wire.frame(Kind.TABLE, records.table_without_extents(found))
+            head = wire.frame(Kind.ENTRIES, records.table_without_extents(found))
             extents = b"".join([record[records.EXTENTS] for record in found])
-            kernel.send(self._socket.fileno(), head, extents, node.packed_segments, node.packed_fds, deadline)
+            native.send(self._socket.fileno(), head, extents, node.packed_segments, node.packed_fds, deadline)
 
     def _write(self, request: dict[str, Any], pages: Pages) -> None:
         node, parents, as_copy = self._node, parents_of(request, pages), bool(request.get("as_copy"))
@@ -109,7 +106,7 @@ class Connection:
                 outcome = node.commit(pages, new, footprint_bytes, ticket, as_copy)
         if as_copy:
             node.unclaim(pages)
-        self._send(wire.frame(Kind.TABLE, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))
+        self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))
 
     def _fill(self, pages: Pages, room: list[bytes], footprint_bytes: int) -> bytes | None:
         """Has the writer fill the room, and returns its checksums. None if bytes changed on the wire."""
@@ -117,10 +114,10 @@ class Connection:
         if self._shares_memory:
             table = b"".join([ENTRY.pack(Status.OK, 0, n) + extents for n, extents in zip(counts, room)])
             # No deadline, not even to send: a paused writer may wake and write at any time until it disconnects.
-            sockets.send(self._socket, wire.frame(Kind.TABLE, table), math.inf)
+            sockets.send(self._socket, wire.frame(Kind.ENTRIES, table), math.inf)
             return sockets.receive(self._socket, 4 * count, math.inf)
-        self._send(wire.frame(Kind.TABLE, ENTRY.pack(Status.OK, 0, 0) * count))
-        received, claimed = kernel.receive(
+        self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(Status.OK, 0, 0) * count))
+        received, claimed = native.receive(
             self._socket.fileno(),
             wire.checksum_seed(*pages.shelf),
             pages.packed_digests,

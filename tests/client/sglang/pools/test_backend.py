@@ -196,13 +196,13 @@ def test_a_ranks_budget_counts_every_pool(rig, attach, kind):
 
 
 def test_the_first_rank_of_every_dp_group_counts_its_unanswered_pages(rig, calls, cluster, monkeypatch):
-    from kvstore_client.sglang import compat as engine
+    from kvstore_client.sglang import compat
 
     cluster.start("8MB")
     with ExitStack() as stack:
         backends = []
         for rank in range(4):
-            monkeypatch.setattr(engine, "global_rank", lambda rank=rank: rank)
+            monkeypatch.setattr(compat, "global_rank", lambda rank=rank: rank)
             place = {"tp_rank": rank % 2, "tp_size": 2, "dp_rank": rank // 2}
             attached = calls.attached(cluster.url, rig.mha(), "model", {"lookup_timeout_s": 0.2}, **place)
             backends.append(stack.enter_context(attached))
