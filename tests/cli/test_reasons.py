@@ -13,7 +13,7 @@ def stop_of(cluster, keys, *flags):
     return json.loads(cluster.command("why", *keys, "--json", *flags).stdout)["namespaces"][0]["stop"]
 
 
-def test_v1_never_asked_for_is_told_from_found_and_not_fetched_and_from_missed(cluster):
+def test_never_asked_for_is_told_from_found_and_not_fetched_and_from_missed(cluster):
     client = cluster.start("8MB").client()
     put(client, chain("unasked", 5)), put(client, chain("unfetched", 7)), put(client, chain("fetched", 11))
     client.lookup(chain("unfetched", 7)), client.lookup(chain("fetched", 24)), get(client, chain("fetched", 11))
@@ -31,7 +31,7 @@ def test_v1_never_asked_for_is_told_from_found_and_not_fetched_and_from_missed(c
         assert words in text
 
 
-def test_v2_never_written_is_told_from_evicted(cluster):
+def test_never_written_is_told_from_evicted(cluster):
     client = cluster.start("1MB", eviction_policy="lru").client()
     old, new = chain("old", 200), chain("new", 100)
     put(client, old), put(client, new)

@@ -133,7 +133,7 @@ def test_a_call_that_is_wrong_in_itself_says_why(shared_cluster, call, error, ca
         call(shared_cluster.client())
 
 
-def test_v4_other_hash_seeds_and_proxy_settings_change_nothing(shared_cluster):
+def test_other_hash_seeds_and_proxy_settings_change_nothing(shared_cluster):
     dead_proxy = f"http://127.0.0.1:{shared_cluster.reserve_port()}"
     proxies = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"), dead_proxy) | {"no_proxy": ""}
     for seed, call in {"1": "put", "2": "get"}.items():

@@ -46,7 +46,7 @@ def ranks(cluster):
     return [Rank(cluster, number) for number in range(4)]
 
 
-def test_v3_a_page_counts_once_however_many_ranks_and_retries_ask(cluster, ranks):
+def test_a_page_counts_once_however_many_ranks_and_retries_ask(cluster, ranks):
     for turn in range(1, 4):
         keys = chain("chat", 10 * turn)
         for _retry in range(3):
@@ -87,7 +87,7 @@ def test_the_version_that_ranks_have_left_makes_room_for_the_one_that_they_annou
     assert found[0] == 100 and found[1] < 60
 
 
-def test_e2_under_pressure_no_page_is_left_with_only_some_ranks_parts(cluster, ranks):
+def test_under_pressure_no_page_is_left_with_only_some_ranks_parts(cluster, ranks):
     chains = [chain(number, 8) for number in range(80)]  # five times the capacity
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(lambda rank: all(rank.write(keys) for keys in chains), ranks))

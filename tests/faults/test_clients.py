@@ -18,7 +18,7 @@ def churn(client, name, batches=16):
     return [key for keys in written for key in keys]
 
 
-def test_w5_a_paused_writer_scribbles_on_no_other_page(cluster):
+def test_a_paused_writer_scribbles_on_no_other_page(cluster):
     client = cluster.start("8MB").client()
     writer = raw.node_link(cluster)
     room = raw.spans(writer, "write", "slow", MIB)
@@ -32,7 +32,7 @@ def test_w5_a_paused_writer_scribbles_on_no_other_page(cluster):
     writer.close()
 
 
-def test_w5_a_paused_reader_whose_slot_is_reused_misses(cluster):
+def test_a_paused_reader_whose_slot_is_reused_misses(cluster):
     _, relay = relayed_node(cluster.start(), "8MB")
     churner, is_paused, may_resume = cluster.client(), threading.Event(), threading.Event()
     keys = chain("a", 7)
@@ -79,7 +79,7 @@ time.sleep(100)
     assert get(client, ["large"], 7 * MIB) == [True]
 
 
-def test_w6_a_write_under_way_does_not_outlive_a_clear(cluster):
+def test_a_write_under_way_does_not_outlive_a_clear(cluster):
     client = cluster.start("8MB").client()
     writer = raw.node_link(cluster)
     raw.spans(writer, "write", "late", 64)
@@ -90,7 +90,7 @@ def test_w6_a_write_under_way_does_not_outlive_a_clear(cluster):
     writer.close()
 
 
-def test_w6_clears_while_writes_go_on(cluster, protocol):
+def test_clears_while_writes_go_on(cluster, protocol):
     cluster.start("32MB", "32MB")
     writer, clearer, other_model = cluster.client(protocol=protocol), cluster.client(), cluster.client("other model")
     put(other_model, chain("kept", 8))

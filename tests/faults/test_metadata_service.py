@@ -15,7 +15,7 @@ from tests.support.pages import chain, get, put
 KEYS = chain("a", 64)
 
 
-def test_r1_a_restart_loses_no_page_and_needs_no_client_restart(cluster):
+def test_a_restart_loses_no_page_and_needs_no_client_restart(cluster):
     client = cluster.start("8MB", "8MB").client()
     put(client, KEYS)
     cluster.meta.kill()
@@ -39,7 +39,7 @@ def test_prefixes_are_known_again_after_a_restart(cluster):
     assert 200 < client.lookup(keys) == stats["pages"] - others < 400  # It lost its tail, and only that.
 
 
-def test_w3_it_dies_between_lookup_and_get(cluster, protocol):
+def test_a_get_works_if_the_service_dies_after_the_lookup(cluster, protocol):
     client = cluster.start("8MB").client(protocol=protocol)
     put(client, KEYS)
     assert client.lookup(KEYS) == 64

@@ -17,7 +17,7 @@ from tests.support.relay import Relay, relayed_node
 KEYS = chain("a", 16)
 
 
-def test_h1_killed_during_writes_it_loses_only_its_own_pages(cluster, protocol):
+def test_a_node_killed_during_writes_loses_only_its_own_pages(cluster, protocol):
     client = cluster.start("64MB").client(protocol=protocol)
     put(client, KEYS)
     doomed = cluster.add_node("256MB")  # With the most room, it gets the writes.
@@ -47,7 +47,7 @@ def test_an_idle_client_lets_go_of_a_dead_nodes_memory(cluster):
     assert not [fd for fd in Path(f"/proc/{idle.pid}/fd").iterdir() if fd.exists() and "memfd:" in str(fd.readlink())]
 
 
-def test_h2_frozen_it_costs_one_deadline_and_no_byte_comes_late(cluster, protocol):
+def test_a_frozen_node_costs_one_deadline_and_no_byte_comes_late(cluster, protocol):
     client = cluster.start("32MB").client(protocol=protocol)
     put(client, KEYS, MIB)
     buffers = [bytearray(MIB) for _ in KEYS]
@@ -62,7 +62,7 @@ def test_h2_frozen_it_costs_one_deadline_and_no_byte_comes_late(cluster, protoco
     assert stats["engines"][0]["timeouts"] == 1
 
 
-def test_h3_one_slow_node_of_four_ranks_costs_only_its_own_pages(cluster):
+def test_one_slow_node_of_four_ranks_costs_only_its_own_pages(cluster):
     cluster.start("8MB")
     slow, relay = relayed_node(cluster, "8MB")
     ranks = [cluster.client(protocol="tcp") for _ in range(4)]
@@ -75,7 +75,7 @@ def test_h3_one_slow_node_of_four_ranks_costs_only_its_own_pages(cluster):
             assert 96 - on_slow <= sum(got) < 96
 
 
-def test_r2_an_engine_restarts_then_a_node_on_the_same_address(cluster, protocol):
+def test_an_engine_restarts_then_a_node_on_the_same_address(cluster, protocol):
     node = cluster.start().add_node(data_url=f"tcp://127.0.0.1:{cluster.reserve_port()}")
     cluster.run_script(f"assert all(pages.put(Client(url, 'test'), {KEYS}))")
     client = cluster.client(protocol=protocol)
@@ -86,7 +86,7 @@ def test_r2_an_engine_restarts_then_a_node_on_the_same_address(cluster, protocol
     assert all(get(client, KEYS))
 
 
-def test_r4_a_flipped_bit_in_a_segment_is_a_counted_miss_and_can_be_written_again(cluster, protocol):
+def test_a_flipped_bit_in_a_segment_is_a_counted_miss_and_can_be_written_again(cluster, protocol):
     client = cluster.start("8MB").client(protocol=protocol)
     put(client, KEYS)
     raw.flip_a_bit(cluster, KEYS[5], 4 * KIB)
@@ -99,7 +99,7 @@ def test_r4_a_flipped_bit_in_a_segment_is_a_counted_miss_and_can_be_written_agai
     assert all(put(client, KEYS)) and all(get(client, KEYS))
 
 
-def test_r4_a_page_that_is_listed_and_not_held_is_unlisted(cluster):
+def test_a_page_that_is_listed_and_not_held_is_unlisted(cluster):
     relay = cluster.enter_context(Relay(Address.parse(cluster.start().url).port))
     cluster.add_node(meta_service_url=relay.url)
     client = cluster.client()
@@ -132,7 +132,7 @@ def cut_at(place, wanted_direction):
 
 
 @pytest.mark.parametrize("fault", [flip_at, cut_at])
-def test_w4_a_read_damaged_on_the_wire_misses_and_the_page_stays(cluster, fault):
+def test_a_read_damaged_on_the_wire_misses_and_the_page_stays(cluster, fault):
     _, relay = relayed_node(cluster.start(), "32MB")
     put(cluster.client(), KEYS, MIB)
     relay.tamper = fault(5 * MIB + MIB // 2, "out")
@@ -144,7 +144,7 @@ def test_w4_a_read_damaged_on_the_wire_misses_and_the_page_stays(cluster, fault)
 
 
 @pytest.mark.parametrize("fault", [flip_at, cut_at])
-def test_w4_a_write_damaged_on_the_wire_is_never_found(cluster, fault):
+def test_a_write_damaged_on_the_wire_is_never_found(cluster, fault):
     _, relay = relayed_node(cluster.start(), "32MB")
     relay.tamper = lambda direction, offset, data: fault(MIB // 2, "in")(direction, offset % MIB, data)
     client = cluster.client(protocol="tcp")
@@ -155,7 +155,7 @@ def test_w4_a_write_damaged_on_the_wire_is_never_found(cluster, fault):
     assert get(client, ["k"], MIB) == [True]
 
 
-def test_r5_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(cluster):
+def test_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(cluster):
     cluster.start("8MB")
     nowhere = f"tcp://127.0.0.1:{cluster.reserve_port()}"
     cluster.add_node("64MB", data_url="tcp://127.0.0.1:0", advertise_url=nowhere, node_name="misnamed")
@@ -169,7 +169,7 @@ def test_r5_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(clu
     assert "node 'node0' is on this host and is reached over TCP" in doctor.stdout
 
 
-def test_r6_shared_memory_follows_the_socket_not_the_host_name(cluster, caplog):
+def test_shared_memory_follows_the_socket_not_the_host_name(cluster, caplog):
     cluster.start().add_node(node_name="another-host")
     assert all(put(cluster.client(protocol="shm"), KEYS))
 

@@ -62,7 +62,7 @@ def test_many_writers_in_a_small_full_store(cluster, protocol):
         assert all(threads.map(write, range(4)))
 
 
-def test_e1_no_stored_page_is_cut_off_from_its_head(cluster):
+def test_no_stored_page_is_cut_off_from_its_head(cluster):
     client = cluster.start("2MB", "2MB").client()
     for turn in range(12):
         for chat in range(24):
@@ -74,7 +74,7 @@ def test_e1_no_stored_page_is_cut_off_from_its_head(cluster):
     assert reachable == cluster.stats()["pages"] > 900
 
 
-def test_e3_an_empty_node_fills_without_taking_all_the_writes(cluster):
+def test_an_empty_node_fills_without_taking_all_the_writes(cluster):
     client = cluster.start("8MB").client(protocol="tcp")
     for batch in range(40):
         put(client, chain(f"old {batch}", 4), 64 * KIB)
@@ -105,7 +105,7 @@ def test_a_quota_keeps_one_model_from_flushing_another(cluster):
 
 @pytest.mark.slow
 @pytest.mark.timeout(300)
-def test_r3_h4_memory_threads_and_descriptors_stay_flat(cluster):
+def test_memory_threads_and_descriptors_stay_flat(cluster):
     cluster.start("16MB", "16MB")
     clients = [cluster.client(protocol=protocol) for protocol in ("shm", "tcp")]
     processes = [psutil.Process(), *(psutil.Process(daemon.pid) for daemon in [cluster.meta, *cluster.nodes])]

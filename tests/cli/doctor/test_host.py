@@ -67,7 +67,7 @@ def test_without_the_engines_sizes_the_reserve_is_called_a_guess(tmp_path):
 
 
 @pytest.mark.parametrize(("pin", "severities"), [("auto", ["warning"]), ("required", ["error"]), ("off", [])])
-def test_m1_a_low_lock_limit_weighs_as_pin_says(tmp_path, pin, severities):
+def test_a_low_lock_limit_weighs_as_pin_says(tmp_path, pin, severities):
     limited = snapshot(tmp_path, [Node()], memlock=65536)
     problems = examine_host(limited, [], NodeSettings(dram_size="4GB", pin=pin), Engines(1, GIB)).problems
     assert [problem.severity for problem in problems] == severities

@@ -48,19 +48,19 @@ def test_the_environment_beats_the_file_and_overrides_beat_both(file, monkeypatc
         ("AUTO", "auto"),
     ],
 )
-def test_m3_a_size_is_honoured_however_it_is_written(file, written, size):
+def test_a_size_is_honoured_however_it_is_written(file, written, size):
     assert load(NodeSettings, file(dram_size=written)).dram_size == size
 
 
 @pytest.mark.parametrize("written", [4, 2.5, 0, -1, "4 gigs", "0%", "120%", "all", True, ["4GB"]])
-def test_m3_a_doubtful_size_is_refused_by_name(file, written):
+def test_a_doubtful_size_is_refused_by_name(file, written):
     with pytest.raises(SettingsError, match=r"settings\.json: dram_size: "):
         load(NodeSettings, file(dram_size=written))
 
 
 @pytest.mark.parametrize("model", [NodeSettings, BackendSettings])
 @pytest.mark.parametrize("key", ["dram_sise", "dramsize", "dram", "ram_size", "global_segment_size"])
-def test_m3_a_misspelt_size_key_is_refused_with_the_right_one(model, key):
+def test_a_misspelt_size_key_is_refused_with_the_right_one(model, key):
     with pytest.raises(SettingsError, match=f"'{key}' is not a setting; .* dram_size"):
         load(model, overrides={key: "4GB"})
 

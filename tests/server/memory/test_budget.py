@@ -67,7 +67,7 @@ def test_sixteen_ranks_that_ask_for_auto_one_after_another_get_equal_shares(host
     assert sum(claim.pending_bytes for claim in claims) <= 538 * GIB
 
 
-def test_m4_a_bound_node_is_refused_rather_than_spilled_onto_other_numa_nodes(tmp_path):
+def test_a_bound_node_is_refused_rather_than_spilled_onto_other_numa_nodes(tmp_path):
     bound = snapshot(tmp_path, large_host(), policy="bind:3", cpus="0-23")
     assert make_budget(bound, Request(60 * GIB)).place() == [Placement(3, 60 * GIB, 0)]
     assert make_budget(bound, Request(70 * GIB)).place() is None

@@ -34,7 +34,7 @@ def test_this_host_reads_as_other_tools_see_it():
         ({"mems": "7", "cpus": "0-23"}, [7]),
     ],
 )
-def test_m4_the_inherited_policy_affinity_and_cpuset_choose_the_numa_nodes(tmp_path, inherited, allowed):
+def test_the_inherited_policy_affinity_and_cpuset_choose_the_numa_nodes(tmp_path, inherited, allowed):
     assert [node.id for node in snapshot(tmp_path, large_host(), **inherited).allowed_nodes] == allowed
 
 

@@ -37,7 +37,7 @@ def container():
         folder.rmdir()
 
 
-def test_m1_a_low_lock_limit_gives_the_limit_the_need_and_the_fixes(cluster):
+def test_a_low_lock_limit_gives_the_limit_the_need_and_the_fixes(cluster):
     cluster.start()
     refused = cluster.daemon("node", LOW_LOCK_LIMIT, dram_size="32MB", pin="required").spawn()
     assert refused.popen.wait(60) == 1
@@ -59,7 +59,7 @@ def test_a_donation_is_locked_and_resident_before_the_first_write(cluster):
     assert cluster.stats()["nodes"][0]["pinned"]
 
 
-def test_m2_more_than_the_container_has_is_refused_before_it_is_touched(container, cluster):
+def test_more_than_the_container_has_is_refused_before_it_is_touched(container, cluster):
     prefix, folder = container
     node = cluster.start().daemon("node", prefix, dram_size="3GB").spawn()
     assert node.popen.wait(60) == 1
@@ -70,7 +70,7 @@ def test_m2_more_than_the_container_has_is_refused_before_it_is_touched(containe
 
 
 @pytest.mark.slow
-def test_m2_eight_that_start_at_once_do_not_count_the_same_memory(container, cluster):
+def test_eight_that_start_at_once_do_not_count_the_same_memory(container, cluster):
     cluster.start()
     nodes = [cluster.daemon("node", container[0], dram_size="400MB").spawn() for _ in range(8)]
     wait_until(lambda: all("ready on" in node.log() or node.popen.poll() is not None for node in nodes), 100)
@@ -80,7 +80,7 @@ def test_m2_eight_that_start_at_once_do_not_count_the_same_memory(container, clu
 
 
 @pytest.mark.skipif(not shutil.which("numactl"), reason="install numactl")
-def test_m4_the_inherited_policy_and_affinity_are_kept_and_the_landing_reported(cluster):
+def test_the_inherited_policy_and_affinity_are_kept_and_the_landing_reported(cluster):
     cpu = min(os.sched_getaffinity(0))
     numa_node = int(next(Path(f"/sys/devices/system/cpu/cpu{cpu}").glob("node*")).name[4:])
     node = cluster.start().add_node(prefix=["numactl", f"--membind={numa_node}", f"--physcpubind={cpu}"])

@@ -21,7 +21,7 @@ def figures_of(cluster, label):
     return next(entry for entry in cluster.stats()["namespaces"] if entry["label"] == label)
 
 
-def test_w1_no_hit_under_anything_that_changes_the_bytes(rig, calls, attach):
+def test_no_hit_under_anything_that_changes_the_bytes(rig, calls, attach):
     assert all(calls.write(attach(rig.mha()), KEYS))
     strangers = {
         "model": attach(rig.mha(), model="another"),
@@ -40,7 +40,7 @@ def test_w1_no_hit_under_anything_that_changes_the_bytes(rig, calls, attach):
 
 
 @pytest.mark.parametrize("axis", ["tp", "pp", "attn_cp"])
-def test_w1_each_rank_reads_its_own_shard(rig, calls, attach, axis):
+def test_each_rank_reads_its_own_shard(rig, calls, attach, axis):
     def rank(number):
         place = {f"{axis}_rank": number, f"{axis}_size": 2}
         if axis == "attn_cp":
@@ -107,7 +107,7 @@ def test_servers_of_different_tp_sizes_share_through_tp_lcm_size(rig, calls, att
         assert rig.as_bytes(half.pools["kv"].kv_buffer[:, :6]) == rig.as_bytes(expected)
 
 
-def test_w2_the_hit_stops_at_a_missing_side_page(rig, calls, attach):
+def test_the_hit_stops_at_a_missing_side_page(rig, calls, attach):
     writer, reader = attach(rig.dsa()), attach(rig.dsa())
     for pool in (*writer.pools.values(), *reader.pools.values()):
         rig.fill_random(pool)
