@@ -72,7 +72,7 @@ class Settings(BaseModel):
             raise SettingsError(f"token_file {self.token_file} must hold 1 to {_MAX_TOKEN_BYTES} bytes of token")
         return stripped
 
-    def require_trust(self, listen: Address) -> None:
+    def require_auth(self, listen: Address) -> None:
         """Refuses to listen where strangers could come in unchecked."""
         if self.secret() is None and self.auth != "off" and not listen.is_loopback:
             raise SettingsError(
@@ -151,7 +151,7 @@ class MetaSettings(Settings):
         return _addresses(self.etcd_url)
 
     def check(self) -> None:
-        self.require_trust(self.listen_address)
+        self.require_auth(self.listen_address)
 
 
 class _TransportSettings(Settings):
@@ -231,7 +231,7 @@ class NodeSettings(DonorSettings):
     def check(self) -> None:
         super().check()
         if self.data_address is not None:
-            self.require_trust(self.data_address)
+            self.require_auth(self.data_address)
 
 
 class ClientSettings(_TransportSettings):

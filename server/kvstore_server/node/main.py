@@ -93,7 +93,7 @@ def _readiness(nodes: list[Node]) -> tuple[bool, str]:
 def _data_address(settings: NodeSettings) -> Address:
     advertised = settings.advertise_address
     address = settings.data_address or Address(_own_host_towards(settings), advertised.port if advertised else 0)
-    settings.require_trust(address)
+    settings.require_auth(address)
     return address
 
 

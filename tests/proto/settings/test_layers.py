@@ -157,10 +157,10 @@ def test_the_later_of_token_and_token_file_wins(file, tmp_path, monkeypatch):
 def test_listening_beyond_loopback_takes_a_token_or_a_choice():
     beyond = Address("10.0.0.1", 5000)
     with pytest.raises(SettingsError, match=r'^[^\n]*KVSTORE_TOKEN.*"auth": "off"[^\n]*$'):
-        NodeSettings().require_trust(beyond)
-    NodeSettings().require_trust(Address("127.0.0.1", 5000))
-    NodeSettings(token="secret").require_trust(beyond)
-    NodeSettings(auth="off").require_trust(beyond)
+        NodeSettings().require_auth(beyond)
+    NodeSettings().require_auth(Address("127.0.0.1", 5000))
+    NodeSettings(token="secret").require_auth(beyond)
+    NodeSettings(auth="off").require_auth(beyond)
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
