@@ -20,7 +20,7 @@ import psutil
 from kvstore_cli.common import admin
 from kvstore_client import Client
 from kvstore_proto.errors import UnavailableError
-from kvstore_proto.host.children import ending_with_us
+from kvstore_proto.host.daemons import ending_with_us
 from kvstore_proto.settings import ClientSettings
 from tests.support import CHECKOUT, needs, wait_until
 

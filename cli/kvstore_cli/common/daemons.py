@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kvstore_proto.errors import KVStoreError
-from kvstore_proto.host.children import ending_with_us
+from kvstore_proto.host.daemons import ending_with_us
 from kvstore_proto.settings.layers import VARIABLE_PREFIX
 
 _START_TIMEOUT_S = 600  # A large donation takes a while.

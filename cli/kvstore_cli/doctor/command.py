@@ -16,7 +16,7 @@ from kvstore_proto.settings import ClientSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import MIB, parse_size
 from kvstore_server.memory.claims import read_claims
 from kvstore_server.memory.host import read_host
-from kvstore_server.memory.procfs import read_text
+from kvstore_proto.host.procfs import read_text
 
 _SGLANG_GB = 10**9  # Its flags count in powers of ten.
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from kvstore_proto.errors import KVStoreError
-from kvstore_proto.host.children import ending_with_us
+from kvstore_proto.host.daemons import ending_with_us
 from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.settings import BackendSettings, NodeSettings
 from kvstore_proto.settings.layers import VARIABLE_PREFIX

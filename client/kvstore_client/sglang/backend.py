@@ -17,8 +17,8 @@ from kvstore_client.sglang import adapters, compat, decode_offload, scheduler
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
-from kvstore_client.sglang.samples import Samples
-from kvstore_client.sglang.sharding import Rank
+from kvstore_client.engine.samples import Samples
+from kvstore_client.engine.sharding import Rank
 from kvstore_client.sglang.weight_updates import DISCARDED, FAILED, UNNAMED
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import BackendSettings, load

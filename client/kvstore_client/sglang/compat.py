@@ -16,7 +16,7 @@ from sglang.srt.layers.dp_attention import is_dp_attention_enabled
 from sglang.srt.mem_cache.hicache_storage import PoolTransferResult
 from sglang.srt.server_args import ServerArgs
 
-from kvstore_client.sglang.sharding import Rank
+from kvstore_client.engine.sharding import Rank
 from kvstore_proto.errors import SettingsError
 
 _HAS_CONTEXT = find_spec("sglang.srt.runtime_context") is not None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kvstore_client.sglang.addresses import AddressError, Piece, checked, tensors_of
+from kvstore_client.engine.addresses import AddressError, Piece, checked, tensors_of
 from kvstore_proto.errors import SettingsError
 
 # What SGLang's pools raise for a call that their layout does not support.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from kvstore_proto.settings.sizes import size_setting
-from kvstore_server.memory.procfs import read_counters, read_number, read_text
+from kvstore_proto.host.procfs import read_counters, read_number, read_text
 
 _V1_UNLIMITED_BYTES = 2**62
 

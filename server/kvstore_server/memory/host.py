@@ -9,7 +9,7 @@ from pathlib import Path
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings.sizes import KIB, MIB
 from kvstore_server.memory.cgroups import Cgroup, read_huge_page_room, read_memory_limits
-from kvstore_server.memory.procfs import parse_ids, read_counters, read_number, read_text
+from kvstore_proto.host.procfs import parse_ids, read_counters, read_number, read_text
 
 UNKNOWN_NODE = -1
 _CAP_IPC_LOCK = 14

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kvstore_proto.host import libc
 from kvstore_server.memory.budget import Placement
-from kvstore_server.memory.procfs import read_text
+from kvstore_proto.host.procfs import read_text
 
 _MLOCK_ONFAULT = 1
 _MPOL_BIND = 2

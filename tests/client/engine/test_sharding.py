@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from kvstore_client.sglang.sharding import Rank
+from kvstore_client.engine.sharding import Rank
 
 
 def server(tp, pp, cp, dp_attention):
