@@ -81,12 +81,13 @@ def _stands_still(task):
 
 
 class Daemon(Process):
-    def __init__(self, role, settings, log_path, prefix=(), env=None):
+    def __init__(self, role, settings, log_path, prefix=(), env=None, program=None):
         flags = [
             f"--{key}={value if isinstance(value, str | Path) else json.dumps(value)}"
             for key, value in settings.items()
         ]
-        super().__init__([*prefix, *ending_with_us(f"kvstore_server.{role}.main", *flags)], log_path, env)
+        program = program or ending_with_us(f"kvstore_server.{role}.main")
+        super().__init__([*prefix, *program, *flags], log_path, env)
         self.settings = settings
 
     def start(self):
@@ -150,8 +151,8 @@ class Cluster(contextlib.ExitStack):
     def await_nodes(self, nodes):
         wait_until(lambda: all("registered with" in node.log() for node in nodes))
 
-    def daemon(self, role, prefix=(), env=None, **settings):
-        """Not yet started."""
+    def daemon(self, role, prefix=(), env=None, program=None, **settings):
+        """Not yet started. `program` is a command to run in place of this checkout's daemon."""
         name = f"{role}{len(self.nodes) if role == 'node' else len(self.processes)}"
         defaults = {
             "meta": {"state_dir": self.folder / "state", "metrics_url": f"http://127.0.0.1:{self.reserve_port()}"},
@@ -163,19 +164,24 @@ class Cluster(contextlib.ExitStack):
             },
         }[role]
         settings = {"meta_service_url": self.url, **defaults, **self.common, **settings}
-        daemon = self.adopt(Daemon(role, settings, self.folder / f"{name}.log", prefix, env))
+        daemon = self.adopt(Daemon(role, settings, self.folder / f"{name}.log", prefix, env, program))
         if role == "node":
             self.nodes.append(daemon)
         return daemon
 
-    def start_with_standby(self, *dram_sizes, **settings):
-        """Returns the two services. The first leads."""
+    def start_etcd(self):
+        """Returns its URL."""
         needs(shutil.which("etcd"), "install etcd: apt-get install etcd-server")
         client_url, peer_url = (f"http://127.0.0.1:{self.reserve_port()}" for _ in range(2))
         flags = [f"--data-dir={self.folder}/etcd", f"--initial-cluster=default={peer_url}"]
         flags += [f"--{name}-urls={client_url}" for name in ("listen-client", "advertise-client")]
         flags += [f"--{name}-urls={peer_url}" for name in ("listen-peer", "initial-advertise-peer")]
         self.etcd = self.spawn(["etcd", *flags])
+        return client_url
+
+    def start_with_standby(self, *dram_sizes, **settings):
+        """Returns the two services. The first leads."""
+        client_url = self.start_etcd()
         urls = [self.url, f"tcp://127.0.0.1:{self.reserve_port()}"]
         self.url = ",".join(urls)
         services = [
