@@ -8,6 +8,7 @@ from kvstore_client import Client, KVStoreError
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import UnavailableError
 from kvstore_proto.net import control
+from kvstore_proto.net.fence import Fence
 from kvstore_proto.settings import Address
 from tests.support import raw, wait_until
 from tests.support.pages import chain, get, put
@@ -150,7 +151,7 @@ def test_a_deposed_leader_does_no_harm(cluster):
     leader, standby = cluster.start_with_standby("8MB")
     client = cluster.client(lookup_timeout_s=0.5)
     put(client, KEYS)
-    old_conversation, _ = control.connect(Address.parse(leader.url), None, control.Fence(), raw.deadline())
+    old_conversation, _ = control.connect(Address.parse(leader.url), None, raw.deadline())
     with old_conversation:
         with leader.frozen():
             old_conversation.send(control.framed(pb.Request(clear=pb.Clear(who="a late request"))))
@@ -175,7 +176,7 @@ def test_without_etcd_no_one_leads_and_with_it_all_returns(cluster):
 
 
 def test_peers_refuse_a_lower_term():
-    fence = control.Fence()
-    fence.check(7)
+    fence = Fence()
+    fence.check(7, now=0)
     with pytest.raises(UnavailableError, match="no longer the leader"):
-        fence.check(6)
+        fence.check(6, now=1)

@@ -67,7 +67,7 @@ def test_the_control_port_serves_nothing_before_the_proof(guarded):
 def test_a_recorded_proof_does_not_open_a_second_conversation(guarded):
     address = Address.parse(guarded.url)
     with Relay(address.port) as relay:
-        control.connect(Address.parse(relay.url), TOKEN.encode(), control.Fence(), raw.deadline())[0].close()
+        control.connect(Address.parse(relay.url), TOKEN.encode(), raw.deadline())[0].close()
     with sockets.dial(address, raw.deadline()) as replayer:
         assert control.exchange(replayer, bytes(relay.seen["in"]), raw.deadline()).HasField("challenge")
         assert "not that of" in control.exchange(replayer, b"", raw.deadline()).refusal.message

@@ -26,7 +26,7 @@ def dial(url):
 
 
 def meta_session(cluster):
-    return control.connect(Address.parse(cluster.url), cluster.settings.secret(), control.Fence(), deadline())[0]
+    return control.connect(Address.parse(cluster.url), cluster.settings.secret(), deadline())[0]
 
 
 def ask_meta(connection, request):

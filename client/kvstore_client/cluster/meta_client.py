@@ -8,6 +8,7 @@ import time
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 from kvstore_proto.net import control, sockets
+from kvstore_proto.net.fence import Fence
 from kvstore_proto.settings import Address
 
 log = logging.getLogger("kvstore")
@@ -24,7 +25,7 @@ class MetaLink:
         self.own_host = ""  # our address on the way to the service
         self._addresses = addresses  # the one in use, or to try next, is first
         self._token = token
-        self._fence = control.Fence()
+        self._fence = Fence()
         self._term = 0
         self._lock = threading.Lock()
         self._idle: list[socket.socket] = []
@@ -46,7 +47,8 @@ class MetaLink:
             if connection is None or reply is None:
                 if connection:
                     connection.close()
-                connection, self._term = control.connect(address, self._token, self._fence, deadline)
+                connection, self._term = control.connect(address, self._token, deadline)
+                self._fence.check(self._term, time.monotonic())
                 reply = control.exchange(connection, frames, deadline)
             if reply.refusal.try_again:
                 raise UnavailableError(reply.refusal.message)
@@ -58,7 +60,7 @@ class MetaLink:
             failure = UnavailableError(f"the metadata service at {address} failed: {sockets.cause(error)}")
             self._fail(failure, generation)
             raise failure from error
-        self._fence.note(self._term)
+        self._fence.note(self._term, time.monotonic())
         self._keep(connection, generation)
         return control.accepted(reply)
 
@@ -69,7 +71,8 @@ class MetaLink:
             address = self._addresses[0]
             try:
                 deadline = time.monotonic() + _PROBE_TIMEOUT_S
-                connection, self._term = control.connect(address, self._token, self._fence, deadline)
+                connection, self._term = control.connect(address, self._token, deadline)
+                self._fence.check(self._term, time.monotonic())
             except (OSError, KVStoreError) as error:
                 causes.append(f"{address} ({sockets.cause(error)})")
                 is_refused |= isinstance(error, RefusedError)

@@ -1,7 +1,6 @@
 """The caller's side of a session with the metadata service, whatever carries it."""
 
 import socket
-import time
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError, Message
@@ -14,25 +13,6 @@ from kvstore_proto.settings.address import Address
 
 Call = Callable[[pb.Request], pb.Reply]
 HOW_TO_START = "Start one with `kvstore up` or `kvstore-meta`, or correct meta_service_url."
-
-# A deposed leader steps down long before this. Forgetting lets a cluster move to a new etcd, or do without one.
-_TERM_MEMORY_S = 60.0
-
-
-class Fence:
-    """Refuses a service that was elected before the one last heard from."""
-
-    def __init__(self) -> None:
-        self._term = 0
-        self._heard_at = 0.0
-
-    def check(self, term: int) -> None:
-        if 0 < term < self._term and time.monotonic() - self._heard_at < _TERM_MEMORY_S:
-            raise UnavailableError("it is no longer the leader")
-        self.note(term)
-
-    def note(self, term: int) -> None:
-        self._term, self._heard_at = term, time.monotonic()
 
 
 def accepted(reply: pb.Reply) -> pb.Reply:
@@ -71,12 +51,11 @@ def exchange(connection: socket.socket, frames: bytes, deadline: float) -> pb.Re
         raise ConnectionError("its reply is malformed") from None
 
 
-def connect(address: Address, token: bytes | None, fence: Fence, deadline: float) -> tuple[socket.socket, int]:
-    """An open session in bare frames, and the service's term."""
+def connect(address: Address, token: bytes | None, deadline: float) -> tuple[socket.socket, int]:
+    """Opens a session in bare frames. Returns it with the service's term, which the caller checks against its Fence."""
     connection = sockets.dial(address, deadline)
     try:
         term = open_session(lambda request: exchange(connection, framed(request), deadline), token)
-        fence.check(term)
     except BaseException:
         connection.close()
         raise

@@ -11,6 +11,7 @@ import time
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.net import control, sockets
+from kvstore_proto.net.fence import Fence
 from kvstore_proto.settings import Address, NodeSettings
 from kvstore_server.node.core.reporter import Reporter
 from kvstore_server.node.core.table import Table
@@ -98,7 +99,7 @@ class MetaLink:
         self._token = settings.secret()
         self._table = table
         self._changed = changed
-        self._fence = control.Fence()
+        self._fence = Fence()
         self._complaints: set[str] = set()
 
     def run(self, info: pb.NodeInfo) -> None:
@@ -110,7 +111,7 @@ class MetaLink:
             listener = threading.Thread(target=line.take_orders, name="orders", daemon=True)
             listener.start()
             self._converse(line, address)
-            self._fence.note(term)
+            self._fence.note(term, time.monotonic())
             self.is_synced.clear()
             self.line = None
             listener.join()
@@ -158,7 +159,13 @@ class MetaLink:
             self._addresses = [*self._addresses[1:], address]
             try:
                 deadline = time.monotonic() + _CONNECT_TIMEOUT_S
-                return (*control.connect(address, self._token, self._fence, deadline), address)
+                connection, term = control.connect(address, self._token, deadline)
+                try:
+                    self._fence.check(term, time.monotonic())
+                except KVStoreError:
+                    connection.close()
+                    raise
+                return connection, term, address
             except (OSError, KVStoreError) as error:
                 if not self._was_let_in and isinstance(error, RefusedError):
                     raise RefusedError(f"cannot join {address}: {error}") from None
