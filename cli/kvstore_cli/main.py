@@ -9,11 +9,10 @@ from typing import Annotated
 
 import typer
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Before it loads. Its lines would repeat ours, less clearly.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads this on import. Its log would repeat our errors.
 
 from kvstore_cli.bench import bench
 from kvstore_cli.clear import clear
-from kvstore_cli.common.daemons import ExitedError
 from kvstore_cli.common.text import plain
 from kvstore_cli.demo import demo
 from kvstore_cli.doctor.command import doctor
@@ -46,13 +45,11 @@ def _root(
 
 def main() -> None:
     logging.basicConfig(format="kvstore: %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that children are stopped, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop our children, as on Ctrl-C.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="kvstore")
-    except ExitedError:
-        sys.exit(1)
     except KVStoreError as error:
         print("kvstore:", "\n".join(map(plain, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2 if isinstance(error, SettingsError) else 1)

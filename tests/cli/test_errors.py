@@ -22,6 +22,7 @@ def assert_one_line(run, cause):
         ("kvstore-meta --meta-service-url tcp://0.0.0.0:5000 --check", "set KVSTORE_TOKEN"),
         ("kvstore-node --dram-siz 4GB", "--dram-size"),
         ("kvstore-node --dram-size lots", "'lots'"),
+        ("kvstore-node --dram_size=lots", "'lots'"),
         ("kvstore-node --token-file absent --check", "cannot read token_file"),
         ("kvstore up --dram-size lots", "'lots'"),
         ("kvstore stats --since yesterday", "is not a length of time"),

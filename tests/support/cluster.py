@@ -1,9 +1,7 @@
 """Real daemons on loopback, which a test can kill, freeze and restart."""
 
 import contextlib
-import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -20,7 +18,7 @@ import psutil
 from kvstore_cli.common import admin
 from kvstore_client import Client
 from kvstore_proto.errors import UnavailableError
-from kvstore_proto.host.daemons import ending_with_us
+from kvstore_proto.host.daemons import as_flags, daemon_command, ready_url
 from kvstore_proto.settings import ClientSettings
 from tests.support import CHECKOUT, needs, wait_until
 
@@ -82,22 +80,16 @@ def _stands_still(task):
 
 class Daemon(Process):
     def __init__(self, role, settings, log_path, prefix=(), env=None, program=None):
-        flags = [
-            f"--{key}={value if isinstance(value, str | Path) else json.dumps(value)}"
-            for key, value in settings.items()
-        ]
-        program = program or ending_with_us(f"kvstore_server.{role}.main")
-        super().__init__([*prefix, *program, *flags], log_path, env)
+        super().__init__([*prefix, *(program or daemon_command(role)), *as_flags(settings)], log_path, env)
         self.settings = settings
 
     def start(self):
         return self.spawn().await_ready()
 
     def await_ready(self):
-        wait_until(lambda: "ready on" in self.log() or self.popen.poll() is not None, timeout_s=120)
-        ready = re.search(r"ready on (tcp://[^\s,]+)", self.log())
-        assert ready, self.log()
-        self.url = ready[1]
+        wait_until(lambda: ready_url(self.log()) or self.popen.poll() is not None, timeout_s=120)
+        self.url = ready_url(self.log())
+        assert self.url, self.log()
         return self
 
     def restart(self):
@@ -212,7 +204,7 @@ class Cluster(contextlib.ExitStack):
         return self.enter_context(Client(self.url, namespace, **self.client_settings(**settings)))
 
     def client_settings(self, **settings):
-        if settings.get("protocol") == "mooncake_tcp":  # The engine is only for nodes whose memory cannot be mapped.
+        if settings.get("protocol") == "mooncake_tcp":  # Mooncake is used only where a node's memory cannot be mapped.
             settings["socket_dir"] = self.folder / "hidden"
         # A busy test machine must not turn a lookup into a miss, unless a test asks for the default.
         return {"lookup_timeout_s": 10, "attach_timeout_s": 30, **self.common, **settings}
@@ -232,7 +224,7 @@ class Cluster(contextlib.ExitStack):
                 if condition(stats := self.stats()):
                     return stats
             time.sleep(0.05)
-        raise AssertionError(f"the figures never met the condition: {stats}")
+        raise AssertionError(f"the stats never met the condition: {stats}")
 
     def command(self, *arguments, **options):
         """Runs `kvstore` against this cluster."""

@@ -12,11 +12,11 @@ from kvstore_cli.common.options import Json
 from kvstore_cli.doctor.cluster import examine_cluster
 from kvstore_cli.doctor.host import Engines, examine_host
 from kvstore_proto.errors import SettingsError
+from kvstore_proto.host.procfs import read_text
 from kvstore_proto.settings import ClientSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import MIB, parse_size
 from kvstore_server.memory.claims import read_claims
 from kvstore_server.memory.host import read_host
-from kvstore_proto.host.procfs import read_text
 
 _SGLANG_GB = 10**9  # Its flags count in powers of ten.
 

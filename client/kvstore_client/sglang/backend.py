@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, NoReturn
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolTransfer, PoolTransferResult
 from sglang.srt.observability.metrics_collector import StorageMetrics
 
-from kvstore_client.engine.embedded_node import ensure_rank_node
+from kvstore_client.engine.embedded_node import ensure_embedded_node
+from kvstore_client.engine.samples import Samples
+from kvstore_client.engine.sharding import Rank
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
 from kvstore_client.sglang import adapters, compat, decode_offload, scheduler
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
-from kvstore_client.engine.samples import Samples
-from kvstore_client.engine.sharding import Rank
 from kvstore_client.sglang.weight_updates import DISCARDED, FAILED, UNNAMED
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import BackendSettings, load
@@ -99,7 +99,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         # Beside HiCache's pools, decode offload makes another of the anchor's size, and attaches it next.
         has_later_pool = self._is_first and compat.offloads_decode() and compat.flag("enable_hierarchical_cache")
         with _detaching_on_error():
-            ensure_rank_node(
+            ensure_embedded_node(
                 self._settings,
                 ranks_on_host=compat.ranks_on_host(),
                 host_pool_bytes=pool_bytes,

@@ -1,1 +1,1 @@
-"""The host that a process runs on: its identity, its system calls, and child processes."""
+"""The host that a process runs on: its identity, /proc, system calls, sibling ranks, and daemons as children."""

@@ -1,28 +1,25 @@
-"""What nodes and clients need to know of where they run."""
+"""Where this process runs: under which kernel, and on which NUMA node."""
 
 import ctypes
 import socket
 from functools import cache
 from pathlib import Path
 
+from kvstore_proto.host.procfs import read_text
+
+# Unlike `libc.call`, PyDLL keeps the GIL. Taking the GIL back would cost more than this call does.
+_getcpu = getattr(ctypes.PyDLL(None), "getcpu", None)
+
 
 @cache
 def boot_id() -> str:
-    """Equal for all processes under one kernel, in whatever container and under whatever host name."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return socket.gethostname()
+    """An id that all processes under one kernel share, whatever their container and their host name."""
+    return read_text(Path("/proc/sys/kernel/random/boot_id")).strip() or socket.gethostname()
 
 
 def numa_node() -> int:
-    """Where the calling thread runs at this moment, or -1."""
+    """The NUMA node on which the calling thread runs at this moment, or -1."""
     node = ctypes.c_int(-1)
-    if getcpu := getattr(_libc(), "getcpu", None):
-        getcpu(None, ctypes.byref(node))
+    if _getcpu:
+        _getcpu(None, ctypes.byref(node))
     return node.value
-
-
-@cache
-def _libc() -> ctypes.PyDLL:
-    return ctypes.PyDLL(None)  # Keeps the GIL: taking it back would cost more than the call.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from kvstore_proto.settings.sizes import size_setting
 from kvstore_proto.host.procfs import read_counters, read_number, read_text
+from kvstore_proto.settings.sizes import size_setting
 
 _V1_UNLIMITED_BYTES = 2**62
 

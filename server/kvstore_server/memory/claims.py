@@ -13,9 +13,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from kvstore_proto.host.procfs import read_text
 from kvstore_proto.settings.sizes import MIB
 from kvstore_server.memory.budget import Claim
-from kvstore_proto.host.procfs import read_text
 
 _PREFIX = "kvstore-memory-1"  # The format's version.
 _CLAIM = re.compile(rf" @{_PREFIX}/\w+/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f,]*)$", re.MULTILINE)

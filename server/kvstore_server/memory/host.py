@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
+from kvstore_proto.host.procfs import parse_ids, read_counters, read_number, read_status, read_text
 from kvstore_proto.settings.sizes import KIB, MIB
 from kvstore_server.memory.cgroups import Cgroup, read_huge_page_room, read_memory_limits
-from kvstore_proto.host.procfs import parse_ids, read_counters, read_number, read_text
 
 UNKNOWN_NODE = -1
 _CAP_IPC_LOCK = 14
@@ -73,7 +73,7 @@ def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
     if "MemAvailable" not in meminfo:
         raise KVStoreError("cannot check this host's memory: /proc/meminfo is missing or incomplete. Mount /proc.")
     memory = _memory(meminfo)
-    status = dict(re.findall(r"^(\w+):\s*(.*)$", read_text(root / "proc/self/status"), re.MULTILINE))
+    status = read_status(root / "proc/self")
     cpus = parse_ids(status.get("Cpus_allowed_list", "0"))
     host_pools = root / "sys/kernel/mm/hugepages"
     # The program's own text comes first and has no policy but the process's.

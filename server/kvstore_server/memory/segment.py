@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kvstore_proto.host import libc
-from kvstore_server.memory.budget import Placement
 from kvstore_proto.host.procfs import read_text
+from kvstore_server.memory.budget import Placement
 
 _MLOCK_ONFAULT = 1
 _MPOL_BIND = 2
