@@ -56,7 +56,7 @@ def test_what_a_past_release_prints_and_serves_is_still_there(observed, past, to
 
 
 def observe(release):
-    """Puts a cluster of one release through enough that its answers have every optional field, and lists them."""
+    """Puts a cluster of one release through enough that its answers are filled in, and lists the names in them."""
     with ClientProcess(release) as process, Cluster() as cluster:
         trace, node_url = cluster.folder / "trace.jsonl", f"http://127.0.0.1:{cluster.reserve_port()}"
         start(cluster, release, release, node_settings={"metrics_url": node_url}, trace_file=trace)
@@ -64,8 +64,9 @@ def observe(release):
         for name in "abc":  # The third does not fit.
             wait_until(lambda name=name: all(put(client, chain(name, 200))))
         put(other, ["cleared"]), put(client, ["cleared"]), client.clear()
-        put(client, chain("kept", 8)), get(client, chain("kept", 8)), client.lookup(chain("kept", 9))
-        cluster.await_stats(lambda stats: len(stats["latency_ms"]) == 5 and len(stats["engines"]) == 2)
+        put(client, chain("kept", 8)), get(client, chain("kept", 8))
+        client.lookup(chain("kept", 400))  # The hit-rate curve appears only after some traffic.
+        cluster.await_stats(lambda stats: stats["curve"] and stats["fetched_pages"] and len(stats["engines"]) == 2)
         found = {"metrics": set(metrics(cluster.meta)), "routes": set(routes(cluster))}
 
         ask = functools.partial(release.kvstore, cluster=cluster)
