@@ -1,1 +1,1 @@
-"""What the adapter for any inference engine needs. It imports no engine."""
+"""What the adapter for any inference engine can reuse. Nothing here imports an engine, or torch."""

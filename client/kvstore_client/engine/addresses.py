@@ -1,13 +1,11 @@
-"""Checks SGLang's addresses for a pool's pages against the pool's own tensors, and mends those that it can.
+"""Checks an engine's addresses for a pool's pages against the pool's own tensors, and corrects those that it can.
 
-SGLang works them out by hand for each pool and layout. A slip there makes a read overwrite another page, and no
+An engine works them out by hand for each pool and layout. A mistake there makes a read overwrite another page, and no
 checksum can notice.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import torch
 
 _MOST_SPARE_PAGES = 2  # DSA's indexer has one, or two at page size 1.
 
@@ -17,7 +15,7 @@ class AddressError(Exception):
 
 
 class Piece(NamedTuple):
-    """A run of bytes of every page."""
+    """A range of bytes that every page has, at a fixed stride from page to page."""
 
     first_address: int
     stride_bytes: int
@@ -27,16 +25,8 @@ class Piece(NamedTuple):
         return self.first_address + (pages - 1) * self.stride_bytes + self.size_bytes
 
 
-def tensors_of(pool: Any) -> list[Any]:
-    """The tensors that hold the pool's pages."""
-    listed = pool.get_hybrid_pool_buffer() if hasattr(pool, "get_hybrid_pool_buffer") else [pool.kv_buffer]
-    # The NPU's ModelSlim MXFP8 pool leaves K's scales out of that list, and out of its addresses.
-    listed = [*listed, getattr(pool, "k_scale_host", None)]
-    return list({each.data_ptr(): each for each in listed if torch.is_tensor(each) and each.numel()}.values())
-
-
 def checked(pieces: Sequence[Piece], tensors: Sequence[Any], pages: int) -> list[Piece]:
-    """Pieces with which the pages stay inside the tensors, overlap nowhere and leave nothing out. Or raises."""
+    """Returns pieces with which the pages stay inside the tensors, never overlap and leave nothing out, or raises."""
     pieces = list(pieces)
     if not all(any(_starts_in(piece, tensor) for tensor in tensors) for piece in pieces):
         raise AddressError("some lie outside the pool")
@@ -52,7 +42,7 @@ def checked(pieces: Sequence[Piece], tensors: Sequence[Any], pages: int) -> list
 
 
 def _problem(pieces: Sequence[Piece], tensor: Any, pages: int) -> str | None:
-    """Of one tensor's pieces, in the order of their addresses."""
+    """What is wrong with one tensor's pieces, which are sorted by address."""
     if any(piece.stride_bytes < 0 or piece.end(pages) > _end(tensor) for piece in pieces):
         return "they run past its end"
     if _overlap(pieces, pages):
@@ -64,7 +54,7 @@ def _problem(pieces: Sequence[Piece], tensor: Any, pages: int) -> str | None:
 
 
 def _overlap(pieces: Sequence[Piece], pages: int) -> bool:
-    """Pieces either take turns within one stride, or each has a range of its own, as layers do in `layer_first`."""
+    """Sound pieces are either interleaved within one stride, or each has a range of its own, as a layer may."""
     leader = previous = None
     for piece in pieces:
         if leader is None or previous is None or piece.first_address >= previous.end(pages):

@@ -1,4 +1,4 @@
-"""Transfer sizes and speeds for SGLang's own metrics."""
+"""Transfer sizes and speeds for an engine's own metrics."""
 
 import time
 from collections import deque
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from kvstore_client.parts import Batch
 from kvstore_proto.settings.sizes import GIB
 
-MAX_SAMPLES = 1024  # nobody takes them unless SGLang's metrics are on
+MAX_SAMPLES = 1024  # Nobody takes them unless the engine's metrics are on.
 
 
 class Samples(deque[tuple[int, float]]):
-    """Pages and GiB/s of each call. Workers add and the scheduler takes, with no lock."""
+    """The pages and GiB/s of each call. Workers add and the scheduler takes, and a deque needs no lock for that."""
 
     def __init__(self) -> None:
         super().__init__(maxlen=MAX_SAMPLES)

@@ -7,7 +7,7 @@ from kvstore_client.parts import Part
 
 @dataclass(frozen=True)
 class Rank:
-    """One scheduler's place among those that serve a request together. Data-parallel replicas are alike."""
+    """A rank's place in tensor, pipeline and context parallelism. Data-parallel replicas have the same places."""
 
     tp_rank: int = 0
     tp_size: int = 1
@@ -15,7 +15,7 @@ class Rank:
     pp_size: int = 1
     cp_rank: int = 0
     cp_size: int = 1
-    cp_within_tp: bool = True  # without DP attention, tp_rank counts through the CP ranks as well
+    cp_within_tp: bool = True  # Whether tp_rank counts through the CP ranks as well, as it does without DP attention.
 
     @property
     def leads(self) -> bool:
@@ -23,7 +23,7 @@ class Rank:
 
     @property
     def copies(self) -> int:
-        """The width of attention: how many ranks of a CP rank hold the same bytes of a replicated pool."""
+        """How many ranks with this CP rank hold the same bytes of a replicated pool. It is attention's TP size."""
         return self.tp_size // self.cp_size if self.cp_within_tp else self.tp_size
 
     def without_cp(self) -> "Rank":
@@ -31,7 +31,7 @@ class Rank:
         return Rank(self.tp_rank % self.copies, self.copies, self.pp_rank, self.pp_size)
 
     def parts(self, pool: str, shape: str, *, is_anchor: bool, replicated: bool, head_slices: int = 1) -> list[Part]:
-        """This rank's parts of a pool: one, or one for each slice of its heads."""
+        """This rank's parts of a pool, one for each slice of its heads. The anchor is the pool of the main KV."""
         if replicated:
             shard, shards = self.cp_rank, self.cp_size
         elif self.cp_within_tp:

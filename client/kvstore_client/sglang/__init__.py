@@ -1,4 +1,4 @@
-"""The backend for SGLang's HiCache.
+"""The backend for SGLang's HiCache. What any engine could use belongs in `engine`.
 
 Every SGLang process imports this package for its plugin, whether or not it uses kvstore, so nothing is loaded here
 until it is asked for.

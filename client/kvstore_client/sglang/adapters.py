@@ -16,7 +16,8 @@ from typing import Any
 
 import torch
 
-from kvstore_client.engine.fingerprint import content_digest
+from kvstore_client.engine.fingerprint import content_digest, short_digest
+from kvstore_client.engine.patching import wrap
 from kvstore_client.sglang import compat, scheduler
 
 _ID_CHARS = 32  # SGLang's own ids have as many.
@@ -26,8 +27,8 @@ _CONFIG_KEYS = ("r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern", "al
 log = logging.getLogger(__name__)
 
 
-def follow() -> str | None:
-    """From now on, for every adapter.
+def key_by_content() -> str | None:
+    """Keys the pages of every adapter by its content from now on.
 
     If this SGLang gives no way to, it returns a trait for the namespace instead, which covers the adapters that were
     named at launch. That is safe too, but it also keeps apart the base model's pages.
@@ -37,7 +38,7 @@ def follow() -> str | None:
     request_class: Any = getattr(sys.modules.get(scheduler.MODULE), "Req", None)
     if not hasattr(manager, "load_lora_weights") or "lora_id" not in inspect.signature(request_class).parameters:
         named = sorted((ref.lora_id, content_digest(Path(ref.lora_path))) for ref in compat.flag("lora_paths") or ())
-        return hashlib.sha256(repr(named).encode()).hexdigest()[:16] if named else None
+        return short_digest(repr(named).encode()) if named else None
     if hasattr(manager, "kvstore_is_following"):
         return None
 
@@ -57,8 +58,8 @@ def follow() -> str | None:
     for lora_id, lora_ref in manager.lora_refs.items():
         if manager.configs[lora_id].path is not None:
             _identify(manager, lora_ref)
-    scheduler.wrap(manager, "load_lora_weights", load)
-    scheduler.wrap(request_class, "__init__", make_request)
+    wrap(manager, "load_lora_weights", load)
+    wrap(request_class, "__init__", make_request)
     manager.kvstore_is_following = True
     return None
 
@@ -66,10 +67,10 @@ def follow() -> str | None:
 def _identify(manager: Any, lora_ref: Any) -> None:
     """Digests what SGLang has loaded, since the files may have changed already."""
     adapter = manager.loras[lora_ref.lora_id]
-    tables = [layer.weights for layer in adapter.layers] + [adapter.embedding_layers, adapter.added_tokens_embeddings]
+    groups = [layer.weights for layer in adapter.layers] + [adapter.embedding_layers, adapter.added_tokens_embeddings]
     config = {key: adapter.config.hf_config.get(key) or None for key in _CONFIG_KEYS}
     digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode())
-    for tensors in tables:
+    for tensors in groups:
         for name, tensor in sorted(tensors.items()):
             # SGLang's tensors are mapped from the file, and would change with it under the same digest.
             if not tensor.untyped_storage().resizable():

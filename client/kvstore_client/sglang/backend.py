@@ -1,6 +1,7 @@
 """`KVStoreBackend`: SGLang's storage calls, turned into a namespace, parts and (address, size) pieces."""
 
 import contextlib
+import io
 import itertools
 import logging
 import time
@@ -11,22 +12,28 @@ from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolTransfer, P
 from sglang.srt.observability.metrics_collector import StorageMetrics
 
 from kvstore_client.engine.embedded_node import ensure_embedded_node
+from kvstore_client.engine.patching import caller, wrap
 from kvstore_client.engine.samples import Samples
 from kvstore_client.engine.sharding import Rank
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
-from kvstore_client.sglang import adapters, compat, decode_offload, scheduler
+from kvstore_client.sglang import adapters, compat, decode_offload, hooks, scheduler
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
-from kvstore_client.sglang.host_pools import HostPool, Runs, open_pool
+from kvstore_client.sglang.host_pools import HostPool, open_pool
 from kvstore_client.sglang.weight_updates import DISCARDED, FAILED, UNNAMED
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import BackendSettings, load
 
 KV = "kv"
-_DECODE_PROBE = "__storage_hit_query__"  # the request id that a PD decode server gives to all of its own lookups
+_DECODE_PROBE = "__storage_hit_query__"  # A PD decode server gives this request id to all of its own lookups.
 _ROLE_SWITCH = "sglang.srt.disaggregation.role_switch"
 _HYBRID_CONTROLLER = "sglang.srt.mem_cache.hybrid_cache.hybrid_cache_controller"
+_PAGE_SIZE_1 = (
+    "SGLang's page size is 1, so kvstore keeps, looks up and checks every token as a page of its own. That takes 64"
+    " times the memory and work in the metadata service, and SGLang copies a prompt's keys again for every 128 tokens"
+    " that it stores. Start SGLang with --page-size 64."
+)
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +41,11 @@ log = logging.getLogger(__name__)
 class _Stored(NamedTuple):
     host: HostPool
     parts: list[Part]
-    shared: bool  # with other ranks
+    shared: bool  # Whether other ranks read the same bytes.
 
 
 class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
-    """One for each rank, and a second under decode offload. SGLang calls it from four threads at once."""
+    """Each rank has one, and a second under decode offload. SGLang calls it from four threads at once."""
 
     rank_keyed_mha_drafts = True
 
@@ -50,7 +57,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         extra_config["interface_v1"] = 1
         self._rank = compat.rank_of(storage_config)
         self._pools: dict[str, _Stored] = {}
-        self._namespace: Namespace | None = None  # None while the weights are in doubt
+        self._namespace: Namespace | None = None  # It is None while the weights are not known.
         self._last_namespace: Namespace | None = None
         self._why_off: str | None = None
         self._reads, self._writes = Samples(), Samples()
@@ -65,26 +72,14 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         rank = self._rank_for(mem_pool_host)
         # SGLang elects the writer of replicated pages by TP rank alone, which would leave other CP ranks' unwritten.
         self.requires_rank_local_backup = rank.cp_size > 1 and rank.cp_within_tp
-        if not scheduler.watch():
-            log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
-        if calling := compat.caller(scheduler.MODULE):
-            scheduler.current.attach(calling["self"])
-        if calling := compat.caller(decode_offload.MODULE):
-            scheduler.wrap(calling["self"], "_trigger_backup", decode_offload.write_with_parent)
-        is_replicated = compat.is_replicated(self._config, mem_pool_host)
-        tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
-        traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.follow()}
-        self._launched = naming.at_launch(self._config, self._settings, mem_pool_host, traits)
-        self._is_first = not scheduler.served.listeners
+        self._is_first = not hooks.weights.listeners
+        _hook_into_callers()
+        self._launched = self._namespace_at_launch(mem_pool_host, rank)
         if mem_pool_host.page_size == 1 and self._is_first and self._rank.leads and compat.global_rank() == 0:
-            log.warning(
-                "SGLang's page size is 1, so kvstore keeps, looks up and checks every token as a page of its own. That"
-                " takes 64 times the memory and work in the metadata service, and SGLang copies a prompt's keys again"
-                " for every 128 tokens that it stores. Start SGLang with --page-size 64."
-            )
-        scheduler.served.listeners.append(self._follow_weights)
+            log.warning(_PAGE_SIZE_1)
+        hooks.weights.listeners.append(self._follow_weights)
         self._follow_weights()
-        if not hasattr(HiCacheStorage, "on_host_pools_registered"):  # 0.5.10
+        if not hasattr(HiCacheStorage, "on_host_pools_registered"):  # SGLang 0.5.10 does not call it.
             self.on_host_pools_registered()
 
     def register_mem_host_pool_v2(self, host_pool: Any, host_pool_name: Any) -> None:
@@ -107,7 +102,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             )
 
     def batch_exists(self, keys: list[str], extra_info: Any = None) -> int:
-        # A logical anchor says nothing of a page by itself.
+        # A logical anchor stores no bytes, so it cannot tell by itself whether a page is stored.
         return self._lookup(keys, (), extra_info).pages if self._pools[KV].parts else 0
 
     def batch_exists_v2(self, keys: list[str], pool_transfers: Any = None, extra_info: Any = None) -> Any:
@@ -138,14 +133,14 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         """Empties the namespace that this engine uses, or used last. Every rank is asked, and one is enough."""
         if not self._rank.leads:
             return
-        if compat.caller(_ROLE_SWITCH):
+        if caller(_ROLE_SWITCH):
             log.info("kvstore keeps its pages through this PD role switch: other servers share them.")
         elif self._last_namespace:
             self._session.clear(self._last_namespace, who=f"SGLang {self._engine}")
 
     def close(self) -> None:
-        if self._follow_weights in scheduler.served.listeners:
-            scheduler.served.listeners.remove(self._follow_weights)
+        if self._follow_weights in hooks.weights.listeners:
+            hooks.weights.listeners.remove(self._follow_weights)
         self._session.close()
 
     def _copying_call(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -162,6 +157,12 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._pools[name] = _Stored(host, parts[: host.slices], shared)
         log.info("kvstore stores the %s pool: %s", name, host.shape)
 
+    def _namespace_at_launch(self, anchor: Any, rank: Rank) -> Namespace:
+        is_replicated = compat.is_replicated(self._config, anchor)
+        tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
+        traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.key_by_content()}
+        return naming.at_launch(self._config, self._settings, anchor, traits)
+
     def _rank_for(self, pool: Any) -> Rank:
         """CP ranks that hold the same bytes name them as a server without CP does, and so store them once."""
         is_replicated = self._rank.cp_size > 1 and compat.is_replicated_over_cp(self._config, pool)
@@ -176,8 +177,8 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         return slices
 
     def _follow_weights(self) -> None:
-        weights, namespace = scheduler.served, None
-        why_off = weights.doubt
+        weights, namespace = hooks.weights, None
+        why_off = weights.why_off
         if weights.in_memory and why_off not in (FAILED, DISCARDED) and not self._settings.run_tag:
             why_off = (
                 "its weights were changed in memory, where they cannot be told from other engines'. A restart turns"
@@ -195,7 +196,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._namespace, self._why_off = namespace, why_off
 
     def _lookup(self, keys: list[str], transfers: Sequence[Any], extra_info: Any) -> Hit:
-        """One call, however many pools. Here a transfer's own keys are placeholders, of which only the count counts."""
+        """Asks about every pool in one call. A transfer's own keys are placeholders, and only their number matters."""
         namespace = self._namespace
         if namespace is None or not keys:
             return Hit(0, {}, [])
@@ -223,24 +224,21 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         """Reads the transfers, or writes them after the given prefix, all in one call."""
         started_s = time.perf_counter()
         namespace, writing = self._namespace, write_after is not None
+        transfers_with_keys = [transfer for transfer in transfers if transfer.keys]
         results: dict[str, list[bool]] = {str(transfer.name): [] for transfer in transfers}
-        transfers = [transfer for transfer in transfers if transfer.keys]
         if namespace is None:
-            for transfer in transfers:
+            for transfer in transfers_with_keys:
                 results[str(transfer.name)] += [False] * len(transfer.keys)
             return results
 
-        moves: list[tuple[Any, HostPool, list[int], list[Runs]]] = []
-        batches: list[Batch] = []
-        for transfer in transfers:
+        moves, batches = [], list[Batch]()
+        for transfer in transfers_with_keys:
             host, parts, shared = self._pools[str(transfer.name)]
             pages = host.pages(transfer.host_indices, len(transfer.keys))
-            runs = host.sources(pages) if writing else host.targets(pages)
-            moves.append((transfer, host, pages, runs))
-            for part, run in zip(parts, runs):
-                batch = Batch(
-                    part, transfer.keys, run.addresses, run.sizes, None, shared, self._counts(transfer, batches)
-                )
+            buffers = host.sources(pages) if writing else host.targets(pages)
+            moves.append((str(transfer.name), host, pages, buffers))
+            for part, (addresses, sizes, _) in zip(parts, buffers):
+                batch = Batch(part, transfer.keys, addresses, sizes, None, shared, self._counts(transfer, batches))
                 # A block's key is its last page's, so the key before it is not its parent.
                 batches += _page_by_page(batch) if writing and transfer.hit_policy == BLOCK_GROUPS else [batch]
 
@@ -252,21 +250,30 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             outcomes = self._session.write(namespace, batches, write_after)
         (self._writes if writing else self._reads).add(batches, outcomes, started_s)
 
-        flags, at = b"".join(outcomes), 0
-        for transfer, host, pages, runs in moves:
-            by_slice = [flags[at : (at := at + len(pages))] for _ in runs]
-            done = list(map(bool, _in_all(by_slice, len(pages))))
+        flags = io.BytesIO(b"".join(outcomes))
+        for name, host, pages, buffers in moves:
+            done = list(map(bool, _in_all([flags.read(len(pages)) for _ in buffers], len(pages))))
             if not writing:
-                host.land(pages, runs, done)
-            results[str(transfer.name)] += done
+                host.finish_read(pages, buffers, done)
+            results[name] += done
         return results
 
     def _counts(self, transfer: Any, earlier: list[Batch]) -> bool:
-        """Whether this part stands for the page: the first of the KV, or beside a logical anchor of any full pool."""
+        """Whether stats count this part as the page. That is the KV's first part, or else any full pool's first."""
         if not self._rank.leads or any(batch.counts_as_page for batch in earlier):
             return False
         anchor = self._pools[KV]
         return self._pools[str(transfer.name)] is anchor if anchor.parts else bool(transfer.hit_policy == ALL_PAGES)
+
+
+def _hook_into_callers() -> None:
+    """SGLang tells a backend neither who calls it nor why, so the call stack is the only sign of either."""
+    if not hooks.install():
+        log.warning("kvstore cannot see live weight updates in this SGLang. Restart it to change its weights.")
+    if calling := caller(scheduler.MODULE):
+        scheduler.current.attach(calling["self"])
+    if calling := caller(decode_offload.MODULE):
+        wrap(calling["self"], "_trigger_backup", decode_offload.write_with_parent)
 
 
 @contextlib.contextmanager
@@ -275,14 +282,14 @@ def _detaching_on_error() -> Iterator[None]:
     try:
         yield
     except KVStoreError:
-        if calling := compat.caller(_HYBRID_CONTROLLER):
+        if calling := caller(_HYBRID_CONTROLLER):
             calling["self"].detach_storage_backend()
         raise
 
 
 def _prefix(extra_info: Any) -> Sequence[str]:
     keys = getattr(extra_info, "prefix_keys", None)
-    return keys if keys and keys[0] is not None else ()  # 0.5.10's default is (None,)
+    return keys if keys and keys[0] is not None else ()  # The default in SGLang 0.5.10 is (None,).
 
 
 def _policy_pages(transfer: Any) -> int:
@@ -290,7 +297,7 @@ def _policy_pages(transfer: Any) -> int:
 
 
 def _in_all(flags: Sequence[bytes], count: int) -> bytes:
-    """1 where every one of `flags` has 1."""
+    """Has 1 for each page for which every one of `flags` has 1."""
     both = int.from_bytes(b"\1" * count, "little")
     for one in flags:
         both &= int.from_bytes(one, "little")
@@ -299,8 +306,7 @@ def _in_all(flags: Sequence[bytes], count: int) -> bytes:
 
 def _page_by_page(batch: Batch) -> list[Batch]:
     pieces = len(batch.sizes) // len(batch.keys)
-    spans = [slice(i * pieces, (i + 1) * pieces) for i in range(len(batch.keys))]
     return [
-        batch._replace(keys=[key], addresses=batch.addresses[span], sizes=batch.sizes[span])
-        for key, span in zip(batch.keys, spans)
+        batch._replace(keys=[key], addresses=batch.addresses[at : at + pieces], sizes=batch.sizes[at : at + pieces])
+        for key, at in zip(batch.keys, itertools.count(0, pieces))
     ]

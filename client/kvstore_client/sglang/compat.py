@@ -1,10 +1,9 @@
-"""What the SGLang around us says of itself. The differences between its versions end here."""
+"""Reads SGLang's flags, variables and rank layout, and hides the differences between its versions."""
 
 import dataclasses
 import logging
 import os
 import socket
-import sys
 from importlib.util import find_spec
 from typing import Any
 
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def flag(name: str) -> Any:
-    """A launch flag's value in effect; None if this version has no such flag."""
+    """A launch flag's value in effect, or None if this version has no such flag."""
     if not _HAS_CONTEXT:
         from sglang.srt.server_args import get_global_server_args
 
@@ -48,8 +47,10 @@ def is_given(name: str) -> bool:
     return bool(getattr(get_server_args(), name, None) == flag(name))
 
 
-def variable(name: str) -> Any:
-    """An environment variable as SGLang parses it. It reads those outside its registry as text or as booleans."""
+def switch(name: str) -> Any:
+    """A flag (lower case) or a variable (upper case). SGLang reads unregistered variables as text or as booleans."""
+    if not name[0].isupper():
+        return flag(name)
     if hasattr(envs, name):
         return getattr(envs, name).get()
     text = os.environ.get(name) or None
@@ -76,7 +77,7 @@ def offloads_decode() -> bool:
 
 
 def dp_groups_take_requests_apart() -> bool:
-    """Whether each DP group handles a control request in a step of its own. From 1.0."""
+    """Whether each DP group handles a control request in a step of its own. This needs SGLang 1.0."""
     from sglang.srt.runtime_context import is_control_broadcast_local
 
     return bool(is_control_broadcast_local())
@@ -89,7 +90,7 @@ def rank_of(config: Any) -> Rank:
 
 
 def is_replicated(config: Any, pool: Any) -> bool:
-    """Whether every TP rank holds the same bytes. Beside latent KV, recurrent state and MHA drafts stay sharded."""
+    """Whether every TP rank holds the same bytes. Recurrent state and MHA drafts are sharded even beside MLA's KV."""
     replicated_kv = getattr(config, "is_rank_replicated", config.is_mla_model)
     return bool(replicated_kv) and not _is_a(pool, "MambaPoolHost") and not _is_a(pool, "MHATokenToKVPoolHost")
 
@@ -105,7 +106,7 @@ def is_replicated_over_cp(config: Any, pool: Any) -> bool:
 
 
 def server_name() -> str:
-    """The same on all ranks of a server, across its hosts too."""
+    """A name that all ranks of a server share, across its hosts too."""
     return str(flag("dist_init_addr") or f"{socket.gethostname()}:{flag('port')}")
 
 
@@ -120,19 +121,8 @@ def global_rank() -> int:
     return int(replica * torch.distributed.get_world_size() + torch.distributed.get_rank())
 
 
-def caller(module: str) -> dict[str, Any] | None:
-    """The local variables of the nearest function of that module among our callers.
-
-    SGLang tells a backend neither who calls it nor why, so this is the only sign of either.
-    """
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") != module:
-        frame = frame.f_back
-    return None if frame is None else dict(frame.f_locals)
-
-
 def check_version(anchor: Any) -> None:
-    """Before restorable prefixes (0.5.10), side pools lay outside a page's pieces and hashes had no seed."""
+    """Refuses what SGLang 0.5.10 gets wrong: it hides side pools from a backend, and does not seed page hashes."""
     if hasattr(PoolTransferResult, "restorable_prefix_pages"):
         return
     upgrade = "Upgrade to SGLang 0.5.23 or later."

@@ -11,7 +11,7 @@ _DRAIN_TIMEOUT_S = 5.0
 
 
 def write_with_parent(trigger_backup: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """It writes a page at a time and names no prefix, so eviction would take a chain's head before its tail."""
+    """Offload writes a page at a time and names no prefix, so eviction would take a chain's head before its tail."""
     parent = inspect.signature(trigger_backup).bind(*args, **kwargs).arguments.get("prior_hash")
     controller = trigger_backup.__self__.cache_controller  # type: ignore[attr-defined]
     write = controller.write_storage
@@ -23,9 +23,9 @@ def write_with_parent(trigger_backup: Callable[..., Any], *args: Any, **kwargs: 
 
 
 def drain_writes(manager: Any) -> bool:
-    """Waits for its queue of writes, which a flush neither empties nor waits for. False if some remain."""
+    """Waits for offload's queue of writes, which a flush does not wait for. Returns False if some remain."""
     deadline = time.monotonic() + _DRAIN_TIMEOUT_S
-    # Only the scheduler's thread, which this is, takes acknowledgements off their queue.
+    # Only the scheduler's thread takes acknowledgements off their queue, and that is this thread.
     while manager.cache_controller.ack_backup_queue.qsize() < len(manager.ongoing_backup):
         if time.monotonic() > deadline:
             return False

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kvstore_proto.pages.holders import leading
+
 ALL_PAGES = "all_pages"
 TRAILING_PAGES = "trailing_pages"
 BLOCK_GROUPS = "block_groups"
@@ -11,22 +13,17 @@ BLOCK_GROUPS = "block_groups"
 
 class SidePool(NamedTuple):
     name: str
-    stored: bytes  # 1 or 0 for each page of the prompt
+    stored: bytes  # It has 1 or 0 for each page of the prompt.
     policy: str = ALL_PAGES
-    pages: int = 1  # of a trailing window or of a block
+    pages: int = 1  # The length of a trailing window or of a block.
 
 
 class Hit(NamedTuple):
-    """In the order of SGLang's `PoolTransferResult`."""
+    """The fields are in the order of SGLang's `PoolTransferResult`."""
 
     pages: int
     pages_by_pool: dict[str, int]
-    restorable: list[int]  # every length at which all pools can resume
-
-
-def leading(stored: bytes) -> int:
-    """How many pages come before the first one that is missing."""
-    return len(stored) - len(stored.lstrip(b"\1"))
+    restorable: list[int]  # Every length at which all pools can resume.
 
 
 def longest_hit(kv_stored: bytes, side_pools: Sequence[SidePool]) -> Hit:
@@ -41,13 +38,13 @@ def longest_hit(kv_stored: bytes, side_pools: Sequence[SidePool]) -> Hit:
 
 
 def _lengths(stored: bytes, policy: str, pages: int) -> Sequence[int]:
-    """The prefix lengths that one pool allows, rising."""
+    """The prefix lengths that one pool allows, shortest first."""
     if policy == ALL_PAGES:
         return range(1, leading(stored) + 1)
     if policy == BLOCK_GROUPS:
         return range(pages, leading(stored[pages - 1 :: pages]) * pages + 1, pages)
     if policy == TRAILING_PAGES:
         # A window is shorter only where it reaches back to the first page.
-        runs = (run.span() for run in re.finditer(b"\1+", stored))
-        return [length for start, end in runs for length in range(start + pages if start else 1, end + 1)]
+        ranges = (match.span() for match in re.finditer(b"\1+", stored))
+        return [length for start, end in ranges for length in range(start + pages if start else 1, end + 1)]
     raise ValueError(f"this SGLang has a hit policy, {policy!r}, that kvstore does not know. Upgrade kvstore.")

@@ -7,32 +7,32 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kvstore_client.engine.addresses import AddressError, Piece, checked, tensors_of
+from kvstore_client.engine.addresses import AddressError, Piece, checked
 from kvstore_proto.errors import SettingsError
 
 # What SGLang's pools raise for a call that their layout does not support.
 _UNSUPPORTED = (NotImplementedError, ValueError, AssertionError, AttributeError)
 
 
-class Runs(NamedTuple):
-    """One part's pieces, page after page."""
+class Buffers(NamedTuple):
+    """The address and size of each piece of one part, page after page."""
 
     addresses: Sequence[int]
     sizes: Sequence[int]
-    staging: Any = None  # the tensor behind the addresses, where that is not the pool itself
+    staging: Any = None  # The tensor behind the addresses, if that is not the pool itself.
 
 
 class HostPool:
-    """A pool that holds no bytes on this rank, such as DeepSeek-V4's logical anchor; and the base of the others."""
+    """The base class. By itself it is a pool with no bytes on this rank, such as DeepSeek-V4's logical anchor."""
 
     route = "no bytes"
-    slices = 0  # parts that a page is cut into
+    slices = 0  # How many parts a page is cut into.
+    piece_sizes: Sequence[int] = ()
 
     def __init__(self, pool: Any) -> None:
         self.pool = pool
         self.slots_per_page = int(getattr(pool, "storage_page_span", None) or pool.page_size)
         self.page_count: int = pool.size // self.slots_per_page
-        self.piece_sizes: list[int] = []
 
     @property
     def size_bytes(self) -> int:
@@ -41,40 +41,40 @@ class HostPool:
     @property
     def shape(self) -> str:
         """All that decides a part's bytes and is not in the namespace."""
-        sizes = "+".join(f"{len(list(run))}x{size}" for size, run in itertools.groupby(self.piece_sizes))
+        sizes = "+".join(f"{len(list(same))}x{size}" for size, same in itertools.groupby(self.piece_sizes))
         dtypes = sorted({str(value) for value in vars(self.pool).values() if isinstance(value, torch.dtype)})
         layers = f"{getattr(self.pool, 'start_layer', None)}-{getattr(self.pool, 'end_layer', None)}"
         return f"{self.route}, {self.pool.layout}, layers {layers}, {sizes} bytes, {'/'.join(dtypes)}"
 
     def pages(self, slots: Any, count: int) -> list[int]:
-        """The page numbers of SGLang's `host_indices`. Checked, because they become raw addresses."""
-        span = self.slots_per_page
-        # Through numpy, since each torch operator lets go of the GIL, and getting it back can take 5 ms.
+        """The page numbers of SGLang's `host_indices`. They are checked, because they become raw addresses."""
+        step = self.slots_per_page
+        # This uses numpy, since each torch operator releases the GIL, and getting it back can take 5 ms.
         all_slots = slots.numpy(force=not slots.is_cpu)
-        first_slots = all_slots[::span].tolist()
-        pages = [slot // span for slot in first_slots]
-        is_whole = len(all_slots) == count * span and sum(first_slots) == span * sum(pages)
+        first_slots = all_slots[::step].tolist()
+        pages = [slot // step for slot in first_slots]
+        is_whole = len(all_slots) == count * step and sum(first_slots) == step * sum(pages)
         if not is_whole or min(pages) < 0 or max(pages) >= self.page_count:
-            raise ValueError(f"{len(all_slots)} slots are not {count} whole pages of {span} inside the pool")
+            raise ValueError(f"{len(all_slots)} slots are not {count} whole pages of {step} inside the pool")
         return pages
 
-    def sources(self, pages: list[int]) -> list[Runs]:
+    def sources(self, pages: list[int]) -> list[Buffers]:
         """Where a write finds these pages, by slice."""
         return []
 
-    def targets(self, pages: list[int]) -> list[Runs]:
-        """Where a read puts these pages, by slice. `land` must follow."""
+    def targets(self, pages: list[int]) -> list[Buffers]:
+        """Where a read puts these pages, by slice. Call `finish_read` after the read."""
         return self.sources(pages)
 
-    def land(self, pages: list[int], targets: list[Runs], arrived: list[bool]) -> None:
+    def finish_read(self, pages: list[int], targets: list[Buffers], arrived: list[bool]) -> None:
         """Brings the pages that arrived into the pool, unless they were read straight into it."""
 
 
 class AddressedPool(HostPool):
-    """Read and written in place.
+    """A pool that is read and written in place.
 
-    SGLang is asked for addresses only at attach: its own sums take up to a torch operator a page. Each piece lies a
-    fixed stride after the same piece of the page before, and that is checked at the pool's far end.
+    SGLang is asked for addresses only at attach, because it can spend a torch operator on each page. Each piece lies a
+    fixed stride after the same piece of the page before, and that is checked at the pool's last page.
     """
 
     route = "zero-copy"
@@ -86,20 +86,18 @@ class AddressedPool(HostPool):
         pieces = [Piece(address, after - address, size) for (address, size), (after, _) in zip(first, second)]
         if far != [(piece.first_address + last * piece.stride_bytes, piece.size_bytes) for piece in pieces]:
             raise NotImplementedError("its pages are not evenly spaced")
-        whole = checked(pieces, tensors_of(pool), self.page_count)
+        whole = checked(pieces, _tensors(pool), self.page_count)
         if slices > 1 and whole != pieces:
             raise AddressError("its slices of heads leave bytes out")
-        pieces = whole
-        count = len(pieces) // slices
-        self.slices = slices if pieces else 0
-        self.piece_sizes = [piece.size_bytes for piece in pieces[:count]]
-        self._sizes = array("Q", self.piece_sizes)
-        self._slices = [pieces[i * count : (i + 1) * count] for i in range(self.slices)]
+        count = len(whole) // slices
+        self.slices = slices if whole else 0
+        self.piece_sizes = self._sizes = array("Q", [piece.size_bytes for piece in whole[:count]])
+        self._slices = [whole[i * count : (i + 1) * count] for i in range(self.slices)]
 
-    def sources(self, pages: list[int]) -> list[Runs]:
+    def sources(self, pages: list[int]) -> list[Buffers]:
         sizes = self._sizes * len(pages)
         return [
-            Runs(array("Q", [first + page * stride for page in pages for first, stride, _ in pieces]), sizes)
+            Buffers(array("Q", [first + page * stride for page in pages for first, stride, _ in pieces]), sizes)
             for pieces in self._slices
         ]
 
@@ -109,7 +107,7 @@ class AddressedPool(HostPool):
 
 
 class CopiedPool(HostPool):
-    """Passed through SGLang's flat pages, for the layouts that give no addresses."""
+    """A pool whose layout gives no addresses. Its pages are copied through SGLang's flat pages."""
 
     route = "copied"
     slices = 1
@@ -120,49 +118,41 @@ class CopiedPool(HostPool):
         self._dtype, self._numel = page.dtype, page.numel()
         self.piece_sizes = [page.numel() * page.element_size()]
 
-    def sources(self, pages: list[int]) -> list[Runs]:
-        return self._runs(torch.stack([self.pool.get_data_page(page * self.slots_per_page) for page in pages]))
+    def sources(self, pages: list[int]) -> list[Buffers]:
+        return _staged(torch.stack([self.pool.get_data_page(page * self.slots_per_page) for page in pages]))
 
-    def targets(self, pages: list[int]) -> list[Runs]:
-        return self._runs(torch.empty((len(pages), self._numel), dtype=self._dtype))
+    def targets(self, pages: list[int]) -> list[Buffers]:
+        return _staged(torch.empty((len(pages), self._numel), dtype=self._dtype))
 
-    def land(self, pages: list[int], targets: list[Runs], arrived: list[bool]) -> None:
+    def finish_read(self, pages: list[int], targets: list[Buffers], arrived: list[bool]) -> None:
         for page, flat in itertools.compress(zip(pages, targets[0].staging), arrived):
             self.pool.set_from_flat_data_page(page * self.slots_per_page, flat)
 
-    def _runs(self, staging: Any) -> list[Runs]:
-        size, count = self.piece_sizes[0], len(staging)
-        return [Runs([staging.data_ptr() + i * size for i in range(count)], [size] * count, staging)]
-
 
 class MarkedPool(HostPool):
-    """Stores one byte a page for a pipeline stage with no KV layer, since the other stages' parts need a sibling."""
+    """A pipeline stage with no KV layer. It stores one byte a page, since a page needs a part from every stage."""
 
     route = "marker"
     slices = 1
+    piece_sizes = (1,)
 
-    def __init__(self, pool: Any) -> None:
-        super().__init__(pool)
-        self.piece_sizes = [1]
-
-    def sources(self, pages: list[int]) -> list[Runs]:
-        marks = torch.zeros(len(pages), dtype=torch.uint8)
-        return [Runs(list(range(marks.data_ptr(), marks.data_ptr() + len(pages))), [1] * len(pages), marks)]
+    def sources(self, pages: list[int]) -> list[Buffers]:
+        return _staged(torch.zeros((len(pages), 1), dtype=torch.uint8))
 
 
 def open_pool(name: str, pool: Any, head_slices: int = 1, needs_a_part: bool = False) -> HostPool:
-    """The quickest route that the pool allows."""
+    """Chooses the fastest route that the pool allows."""
+    refusal = f"kvstore cannot store the {name!r} pool ({type(pool).__name__}) in the {pool.layout} layout"
     try:
-        return _open(name, pool, head_slices, needs_a_part)
+        return _open(pool, head_slices, needs_a_part, refusal)
     except AddressError as error:
         raise SettingsError(
-            f"kvstore cannot store the {name!r} pool ({type(pool).__name__}) in the {pool.layout} layout: SGLang's"
-            f" addresses for its pages are wrong ({error}), so a read would corrupt them."
+            f"{refusal}: SGLang's addresses for its pages are wrong ({error}), so a read would corrupt them."
             " Use another --hicache-mem-layout, or another version of SGLang."
         ) from None
 
 
-def _open(name: str, pool: Any, head_slices: int, needs_a_part: bool) -> HostPool:
+def _open(pool: Any, head_slices: int, needs_a_part: bool, refusal: str) -> HostPool:
     if head_slices > 1:
         if pool.head_num % head_slices:
             raise SettingsError(
@@ -181,9 +171,23 @@ def _open(name: str, pool: Any, head_slices: int, needs_a_part: bool) -> HostPoo
         return CopiedPool(pool)
     except _UNSUPPORTED as no_pages:
         raise SettingsError(
-            f"kvstore cannot store the {name!r} pool ({type(pool).__name__}) in the {pool.layout} layout: it gives"
-            f" neither addresses ({no_addresses}) nor flat pages ({no_pages}). Use --hicache-mem-layout page_first."
+            f"{refusal}: it gives neither addresses ({no_addresses}) nor flat pages ({no_pages})."
+            " Use --hicache-mem-layout page_first."
         ) from None
+
+
+def _tensors(pool: Any) -> list[Any]:
+    """The tensors that hold the pool's pages."""
+    listed = pool.get_hybrid_pool_buffer() if hasattr(pool, "get_hybrid_pool_buffer") else [pool.kv_buffer]
+    # The NPU's ModelSlim MXFP8 pool leaves K's scales out of that list, and out of its addresses.
+    listed = [*listed, getattr(pool, "k_scale_host", None)]
+    return list({each.data_ptr(): each for each in listed if torch.is_tensor(each) and each.numel()}.values())
+
+
+def _staged(rows: Any) -> list[Buffers]:
+    """`rows` is a new tensor with a row for each page."""
+    size_bytes = rows.nbytes // len(rows)
+    return [Buffers([rows.data_ptr() + i * size_bytes for i in range(len(rows))], [size_bytes] * len(rows), rows)]
 
 
 def _flat(values: Sequence[Any]) -> Iterator[int]:

@@ -1,23 +1,20 @@
-"""An engine's namespace: all that decides a page's bytes besides its key, and is the same on every rank.
-
-A new trait must stay out of the namespace of an engine that does not use it, or an upgrade would empty the cache.
-"""
+"""SGLang's namespace: all that decides a page's bytes besides its key, and is the same on every rank."""
 
 import logging
 import pkgutil
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import sglang
 import torch
 
+from kvstore_client.engine.checkpoints import warn_if_unread
+from kvstore_client.engine.traits import in_training_run, model_label
 from kvstore_client.parts import Namespace
-from kvstore_client.sglang import compat, scheduler, switches
+from kvstore_client.sglang import compat, scheduler
 from kvstore_client.sglang.compat import flag
-from kvstore_client.sglang.launch_files import LaunchFiles, unread_path
+from kvstore_client.sglang.launch_files import SWITCHES, LaunchFiles
 from kvstore_client.sglang.weight_updates import ServedWeights
-from kvstore_proto.pages.names import VERSION_TRAIT
 from kvstore_proto.settings import BackendSettings
 
 _PRECISION_FLAGS = (
@@ -29,7 +26,6 @@ _PRECISION_FLAGS = (
     "json_model_override_args",
 )
 _UNSET = (None, "auto", "{}")
-_CHECKPOINTS = ("weights", "draft_weights")
 # On ROCm these choose the order and rotation of an indexer's keys, by what is installed.
 _ROCM_INDEXER_CHOICES = {
     "preshuffled": "sglang.srt.layers.attention.dsa.utils:aiter_can_use_preshuffle_paged_mqa",
@@ -59,61 +55,65 @@ def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[
         "speculative_algorithm": flag("speculative_algorithm") if compat.has_draft() else None,
         **{name: flag(name) for name in _PRECISION_FLAGS},
     }
-    kv_is_fp8 = "float8" in kv_format or "fp8" in str(flag("kv_cache_dtype"))
     traits = {name: str(value) for name, value in traits.items() if value not in _UNSET}
-    traits |= switches.traits(
-        files.of_switches, kv_is_fp8=kv_is_fp8, has_mistral_files=files.has_mistral_files, index_topk=index_topk
-    )
-    if newer := sorted(switches.unclassified()):
-        log.warning(
-            "kvstore does not know whether these switches of SGLang %s change the KV: %s. If one does, give the engines"
-            " that differ in it their own extra_backend_tag.",
-            sglang.__version__,
-            ", ".join(newer),
-        )
-    # The served name is the model's path by default, and where a host mounts it must not matter.
-    is_path = served_name == flag("model_path") or Path(served_name).is_absolute()
-    return Namespace(Path(served_name).name if is_path else served_name, traits, anchor.page_size)
+    traits |= _switch_traits(files, index_topk, kv_is_fp8="float8" in kv_format or "fp8" in str(flag("kv_cache_dtype")))
+    return Namespace(model_label(served_name, flag("model_path")), traits, anchor.page_size)
 
 
 def now_serving(launched: Namespace, weights: ServedWeights, settings: BackendSettings) -> Namespace:
     """The namespace after the weight updates so far."""
     traits = dict(launched.traits)
     if weights.version is not None and settings.run_tag:
-        # The trainer's names stand for the weights, whichever checkpoint an engine started from.
-        del traits["weights"]
-        traits.pop("load_format", None)
-        traits["config"] = str(scheduler.current.files and scheduler.current.files.config)
-        traits |= {"run_tag": switches.shown(settings.run_tag), VERSION_TRAIT: switches.shown(weights.version)}
+        files = scheduler.current.files
+        traits = in_training_run(traits, files.model.config if files else None, settings.run_tag, weights.version)
     elif weights.checkpoint:
         if draft := traits.get("draft_weights"):
             # SGLang loads the draft from the same path, and a separate one keeps the tensors that only it has.
             is_separate = draft != traits["weights"]
             traits["draft_weights"] = f"{draft} under {weights.checkpoint}" if is_separate else weights.checkpoint
         traits["weights"] = weights.checkpoint
-    for name in traits.keys() & _CHECKPOINTS:
-        if (path := unread_path(traits[name])) and settings.weights_tag is None:
-            log.warning(
-                "kvstore cannot read the weights at %r, so it knows them by that name alone."
-                " Set weights_tag, and change it whenever they change, or old pages will be served for new weights.",
-                path,
-            )
+    if settings.weights_tag is None:
+        for name in ("weights", "draft_weights"):
+            warn_if_unread(traits.get(name, ""))
     return replace(launched, traits=traits)
 
 
+def _switch_traits(files: LaunchFiles, index_topk: int | None, kv_is_fp8: bool) -> dict[str, str]:
+    defaults = compat.defaults()
+    if newer := SWITCHES.unclassified(defaults):
+        log.warning(
+            "kvstore does not know whether these switches of SGLang %s change the KV: %s. If one does, give the engines"
+            " that differ in it their own extra_backend_tag.",
+            sglang.__version__,
+            ", ".join(newer),
+        )
+    facts = {
+        "always": True,
+        "with_draft": compat.has_draft(),
+        "with_indexer": index_topk is not None,
+        "with_mistral_files": files.has_mistral_files,
+        "with_fp8_kv": kv_is_fp8,
+        "with_wider_kv": not kv_is_fp8,
+        "deterministic": flag("enable_deterministic_inference"),
+        "index_topk": index_topk,
+        "quantization": flag("quantization"),
+    }
+    return SWITCHES.traits(defaults, files.of_switches, facts)
+
+
 def _gpu(has_indexer: bool) -> str | None:
-    """The hardware, where it changes pages. SGLang calls ROCm's device `cuda` too."""
+    """Describes the hardware where that changes pages. SGLang calls ROCm's device `cuda` too."""
     if flag("device") != "cuda":
         return None
     facts = [torch.cuda.get_device_name()] if flag("enable_deterministic_inference") else []
     if torch.version.hip and has_indexer:
         # The architecture decides the encoding of fp8, which pools of bytes do not show.
         facts.append(torch.cuda.get_device_properties(torch.cuda.current_device()).gcnArchName.partition(":")[0])
-        facts += [name for name, function in _ROCM_INDEXER_CHOICES.items() if _holds(function)]
+        facts += [name for name, function in _ROCM_INDEXER_CHOICES.items() if _is_chosen(function)]
     return ", ".join(facts) or None
 
 
-def _holds(function: str) -> bool:
+def _is_chosen(function: str) -> bool:
     try:
         return bool(pkgutil.resolve_name(function)())
     except (ImportError, AttributeError):  # This version has no such choice.

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from kvstore_client.sglang import scheduler
+from kvstore_client.sglang import hooks, scheduler
 
 NAME = "kvstore"
 AS_DYNAMIC = {"backend_name": NAME, "module_path": "kvstore_client.sglang", "class_name": "KVStoreBackend"}
@@ -37,8 +37,7 @@ def register() -> None:
     if scheduler.MODULE in sys.modules:
         _hook(ATTACH, _attach_as_dynamic, "storage_backend", "storage_backend_extra_config")
         _hook(CONFIGURE, _pass_prefix_keys, "storage_backend", PREFIX_KEYS)
-        # From the start, since kvstore may be attached after an update.
-        scheduler.watch()
+        hooks.install()  # Weight updates are followed from the start, since kvstore may be attached after one.
 
 
 def _hook(target: str, hook: Callable[..., Any], *parameters: str) -> None:
@@ -52,10 +51,10 @@ def _hook(target: str, hook: Callable[..., Any], *parameters: str) -> None:
     if fits:
         HookRegistry.register(target, hook, HookType.AROUND)
     else:
-        _say_moved(target)
+        _warn_of_change(target)
 
 
-def _say_moved(what: str) -> None:
+def _warn_of_change(what: str) -> None:
     log.warning(
         "kvstore cannot be selected by name in this SGLang, where %s has changed. To use it, add your settings to: %s",
         what,
@@ -67,7 +66,7 @@ def _admit_name(add_flags: Callable[..., Any], parser: argparse.ArgumentParser, 
     result = add_flags(parser, *args, **kwargs)
     option = next((action for action in parser._actions if action.dest == "hicache_storage_backend"), None)
     if option is None:
-        _say_moved("--hicache-storage-backend")
+        _warn_of_change("--hicache-storage-backend")
     elif option.choices is not None:
         option.choices = [*option.choices, NAME]
     return result
@@ -86,7 +85,7 @@ def _attach_as_dynamic(attach: Callable[..., Any], controller: Any, *args: Any, 
 
 
 def _pass_prefix_keys(configure: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Eviction learns from them which page follows which."""
+    """Turns on SGLang's prefix keys, from which eviction learns which page follows which."""
     call = inspect.signature(configure).bind(*args, **kwargs)
     if call.arguments.get("storage_backend") == NAME:
         call.arguments[PREFIX_KEYS] = True

@@ -1,6 +1,6 @@
-"""Which weights made the KV in SGLang's own caches, worked out from the requests that its scheduler handles.
+"""Tracks which weights made the KV in SGLang's own caches, from the requests that its scheduler handles.
 
-Storage is on only while that is known. Only the scheduler's thread comes here, and it computes no KV meanwhile, so a
+Storage is on only while that is known. Only the scheduler's thread runs this, and it computes no KV meanwhile, so a
 change of state takes effect before the first page of new weights can be queued for writing.
 """
 
@@ -8,7 +8,9 @@ import logging
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+
+from kvstore_client.sglang.scheduler import Scheduler
 
 _FROM_DISK = "UpdateWeightFromDiskReqInput"
 _FROM_IPC = "UpdateWeightsFromIPCReqInput"  # All of its buckets travel within the one request.
@@ -44,43 +46,20 @@ class _Outcome(NamedTuple):
     checkpoint: str | None = None
 
 
-class Scheduler(Protocol):
-    """What is asked of the SGLang around us."""
-
-    def weight_version(self) -> str | None: ...
-
-    def read_checkpoint(self, path: str, previous: str | None, is_known: bool) -> str | None:
-        """What stands for the weights after a load over `previous`. None if some remain, and those are not known."""
-
-    def is_on_disk(self, checkpoint: str | None) -> bool:
-        """Whether the path last loaded still holds that checkpoint, or with None the first one."""
-
-    def fails_everywhere(self, path: str) -> bool:
-        """Whether a load that failed here has failed on every rank that `ranks_agree` does not ask."""
-
-    def ranks_agree(self, outcome: object) -> bool:
-        """Whether the ranks that handle this request together all have this outcome. Each of them must call it."""
-
-    def discards_weights(self, request: Any) -> bool: ...
-
-    def drain_writes(self) -> bool:
-        """Waits for the writes that a flush leaves queued. False if some remain."""
-
-
 class ServedWeights:
     def __init__(self, scheduler: Scheduler) -> None:
-        self.checkpoint: str | None = None  # of the last update from disk; None for the one it was launched with
-        self.in_memory = False  # The weights have changed since, and no file has them.
-        self.version: str | None = None  # the trainer's name for those
+        self.checkpoint: str | None = None  # The identity of the last update from disk, or None before the first.
+        self.in_memory = False  # Whether the weights have changed since then, so that no file has them.
+        self.version: str | None = None  # The trainer's name for weights that changed in memory.
         self.listeners: list[Callable[[], None]] = []
         self._scheduler = scheduler
         self._used_versions: deque[str | None] = deque(maxlen=_REMEMBERED_VERSIONS)
         self._offered_version: str | None = None
-        self._fault: str | None = None  # why only a new update can make the weights known again
+        self._fault: str | None = None  # Why only a new update can make the weights known again.
         self._is_updating = self._awaits_flush = self._is_handling = False
 
     @property
-    def doubt(self) -> str | None:
+    def why_off(self) -> str | None:
         """Why pages cannot be shared now, and the remedy."""
         if self._fault:
             return self._fault
@@ -94,7 +73,7 @@ class ServedWeights:
 
     @property
     def state(self) -> object:
-        """Equal on ranks that have had the same updates with the same outcomes."""
+        """A value that is equal on ranks that have had the same updates with the same outcomes."""
         return None if self.in_memory else self.checkpoint, self.in_memory, self.version, self._fault
 
     def serve(self, request: Any, handle: Callable[[], Any]) -> Any:
@@ -133,7 +112,7 @@ class ServedWeights:
     def _updated(self, kind: str, request: Any, reply: Any, version_before: str | None) -> None:
         try:
             outcome = self._outcome(kind, request, reply)
-        except Exception:  # It reads files at a caller's path, and the engine must not die of that.
+        except Exception:  # It reads files at a caller's path, and an error there must not end the engine.
             log.exception("kvstore cannot tell what a weight update did")
             outcome = _Outcome(has_failed=True)
         # SGLang reports only its first rank's outcome, and a rank's KV depends on every other's weights.
@@ -168,16 +147,14 @@ class ServedWeights:
         if getattr(reply, "success", False) or message.startswith(_NOT_FLUSHED):
             if kind != _FROM_DISK:
                 return _Outcome(has_failed=kind == _END and self._fault is not None)
-            return _Outcome(
-                checkpoint=scheduler.read_checkpoint(request.model_path, self.checkpoint, not self.in_memory)
-            )
+            identity = scheduler.read_checkpoint(request.model_path, self.checkpoint, not self.in_memory)
+            return _Outcome(checkpoint=identity)
         is_refused = bool(_REFUSED.match(message))
         if kind == _FROM_DISK and not is_refused:
             # SGLang rolls back by reading its old path again, where there may be other weights by now.
             is_back = message.endswith(_ROLLED_BACK) and not self.in_memory and scheduler.is_on_disk(self.checkpoint)
-            is_refused = (is_back or message.startswith(_NOT_STARTED)) and scheduler.fails_everywhere(
-                request.model_path
-            )
+            is_unchanged = is_back or message.startswith(_NOT_STARTED)
+            is_refused = is_unchanged and scheduler.fails_everywhere(request.model_path)
         return _Outcome(is_refused, has_failed=not is_refused)
 
     def _leave_known_weights(self, version_before: str | None) -> None:

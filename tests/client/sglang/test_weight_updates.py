@@ -30,7 +30,7 @@ class Engine:
     @property
     def state(self):
         weights = self.weights
-        return weights.doubt or (
+        return weights.why_off or (
             f"version {weights.version}" if weights.in_memory else weights.checkpoint or "launched"
         )
 

@@ -17,13 +17,13 @@ pytestmark = [pytest.mark.sglang, pytest.mark.timeout(300)]
 KEYS = chain("page", 6)
 
 
-def figures_of(cluster, label):
+def stats_of(cluster, label):
     return next(entry for entry in cluster.stats()["namespaces"] if entry["label"] == label)
 
 
 def test_no_hit_under_anything_that_changes_the_bytes(rig, calls, attach):
     assert all(calls.write(attach(rig.mha()), KEYS))
-    strangers = {
+    others = {
         "model": attach(rig.mha(), model="another"),
         "dtype": attach(rig.mha(dtype=rig.torch.float16)),
         "layout": attach(rig.mha("page_first_direct")),
@@ -34,8 +34,8 @@ def test_no_hit_under_anything_that_changes_the_bytes(rig, calls, attach):
         "deployment": attach(rig.mha(), settings={"extra_backend_tag": "staging"}),
         "quantization": attach(rig.mha(), flags={"quantization": "fp8"}),
     }
-    hits = {name: (other.batch_exists(KEYS), any(calls.read(other, KEYS))) for name, other in strangers.items()}
-    assert hits == dict.fromkeys(strangers, (0, False))
+    hits = {name: (other.batch_exists(KEYS), any(calls.read(other, KEYS))) for name, other in others.items()}
+    assert hits == dict.fromkeys(others, (0, False))
     assert attach(rig.mha(), dp_rank=1).batch_exists(KEYS) == 6
 
 
@@ -62,7 +62,7 @@ def test_a_replicated_pool_is_stored_once_and_read_at_any_tp_size(rig, calls, at
     assert all(calls.write(writer, KEYS)) and all(calls.read(reader, KEYS))
     page = rig.page_bytes(writer.pools["kv"], 0)
     assert rig.page_bytes(reader.pools["kv"], 0) == page
-    assert figures_of(shared_cluster, "mla")["used_bytes"] == 6 * len(page)
+    assert stats_of(shared_cluster, "mla")["used_bytes"] == 6 * len(page)
 
 
 @pytest.mark.parametrize("kind", ["mha", "mla"])
@@ -83,7 +83,7 @@ def test_cp_ranks_store_their_kv_once_and_share_it_with_servers_without_cp(rig, 
         assert reader.batch_exists(KEYS) == 6 and all(calls.read(reader, KEYS))
         page = rig.page_bytes(reader.pools["kv"], 3)
         assert page == rig.page_bytes(writers[6 + tp_rank].pools["kv"], 3)
-    assert figures_of(shared_cluster, f"cp {kind}")["used_bytes"] == 6 * len(page) * (2 if kind == "mha" else 1)
+    assert stats_of(shared_cluster, f"cp {kind}")["used_bytes"] == 6 * len(page) * (2 if kind == "mha" else 1)
 
 
 def test_recurrent_state_stays_with_its_cp_rank(rig, calls, attach):
@@ -131,7 +131,7 @@ def test_trailing_and_block_pools_take_one_lookup(rig, calls, attach, shared_clu
     mamba, blocks = calls.probe("mamba", "trailing_pages", 1), calls.probe("c128", "block_groups", block_pages=2)
     assert backend.batch_exists_v2(KEYS, [mamba]).restorable_prefix_pages == [2, 5]
     assert backend.batch_exists_v2(KEYS, [mamba, blocks]).restorable_prefix_pages == [2]
-    assert figures_of(shared_cluster, "one lookup")["lookup_pages"] == 2 * len(KEYS)
+    assert stats_of(shared_cluster, "one lookup")["lookup_pages"] == 2 * len(KEYS)
     assert backend.batch_get_v2([]) == {}
 
 

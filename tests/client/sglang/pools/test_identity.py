@@ -22,9 +22,9 @@ READS_A_VARIABLE = re.compile(
 
 @pytest.fixture
 def switches(rig):
-    from kvstore_client.sglang import switches
+    from kvstore_client.sglang.launch_files import SWITCHES
 
-    return switches
+    return SWITCHES
 
 
 @pytest.fixture
@@ -71,13 +71,12 @@ def test_every_switch_of_the_pinned_sglang_is_classified(switches):
         for match in READS_A_VARIABLE.findall(file.read_text())
     }
     assert {"SGLANG_USE_FIA_NZ", "SGLANG_DSV4_KV_LAYOUT", "enable_lora"} < read | defaults().keys()
-    assert sorted((read | defaults().keys()) - switches.table().classified) == [], "add these to switches.yaml"
+    assert sorted((read | defaults().keys()) - switches.classified) == [], "add these to switches.yaml"
 
 
 def test_a_switch_that_nobody_has_classified_is_named_when_it_is_used(switches, engine, monkeypatch, caplog):
-    table = switches.table()
     newer = {"stream_interval", "SGLANG_LOG_MS", "max_running_requests"}
-    monkeypatch.setattr(switches, "table", lambda: table._replace(classified=table.classified - newer))
+    monkeypatch.setattr(switches, "classified", switches.classified - newer)
     engine({"stream_interval": 2, "SGLANG_LOG_MS": "1"})
     assert "change the KV: SGLANG_LOG_MS, stream_interval." in caplog.text
 
