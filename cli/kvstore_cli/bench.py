@@ -13,7 +13,7 @@ import typer
 
 from kvstore_cli.common import admin
 from kvstore_cli.common.daemons import private_cluster
-from kvstore_cli.common.options import Config, Json, TokenFile, ask_leave, cluster_settings
+from kvstore_cli.common.options import Config, Json, TokenFile, cluster_settings, confirm, parse_size_flag
 from kvstore_cli.common.text import table
 from kvstore_client import Client
 from kvstore_client.transports.connection import is_on_this_host
@@ -21,12 +21,12 @@ from kvstore_proto.errors import KVStoreError, SettingsError
 from kvstore_proto.limits import MAX_PART_BYTES
 from kvstore_proto.net.wire import footprint
 from kvstore_proto.settings import ClientSettings
-from kvstore_proto.settings.sizes import MIB, format_size, parse_size
+from kvstore_proto.settings.sizes import MIB, format_size
 
 _BATCH_PAGES = 128
-_MAX_PAGES = 1 << 16  # of one size, so that tiny pages do not take minutes
+_MAX_PAGES = 1 << 16  # The most of one size, so that tiny pages do not take minutes.
 _STAMP_BYTES = 8
-_FULL_SHARE = 0.95  # Below any usual threshold of eviction.
+_FULL_SHARE = 0.95  # This is below any usual eviction threshold.
 
 
 class _Result(NamedTuple):
@@ -53,31 +53,27 @@ def bench(
 ) -> None:
     """Measure put, get and lookup by page size and path, in a namespace of its own that it then clears."""
     total_bytes = _size("--size", size, 1, 1 << 50)
-    sizes = [
-        _size("--page-sizes", word, _STAMP_BYTES, min(total_bytes, MAX_PART_BYTES)) for word in page_sizes.split(",")
-    ]
-    with _cluster(meta_service_url, config, token_file, total_bytes) as settings:
-        _check_room(settings, max(_page_count(total_bytes, each) * footprint(each) for each in sizes), yes)
+    largest_bytes = min(total_bytes, MAX_PART_BYTES)
+    sizes = [_size("--page-sizes", word, _STAMP_BYTES, largest_bytes) for word in page_sizes.split(",")]
+    settings = cluster_settings(meta_service_url, config, token_file)
+    with contextlib.ExitStack() as stack:
+        if "meta_service_url" not in settings.model_fields_set:
+            own_url = stack.enter_context(private_cluster(f"{total_bytes * 5 // 4 // MIB + 16}MB"))
+            settings = ClientSettings(meta_service_url=own_url)
+        _check_free_space(settings, max(_page_count(total_bytes, each) * footprint(each) for each in sizes), yes)
         usual = "shm,tcp" if any(map(is_on_this_host, admin.nodes(settings))) else "tcp"
-        results = [
-            result
-            for protocol in (protocols or usual).split(",")
-            for result in _measure_path(settings, protocol.strip(), sizes, total_bytes)
-        ]
+        paths = map(str.strip, (protocols or usual).split(","))
+        results = [result for path in paths for result in _measure_path(settings, path, sizes, total_bytes)]
     if as_json:
         print(json.dumps({"results": [result._asdict() for result in results]}))
         return
-    rows = [[path, format_size(page), *(f"{figure:.2f}" for figure in figures)] for path, page, *figures in results]
+    rows = [[path, format_size(page), *(f"{number:.2f}" for number in numbers)] for path, page, *numbers in results]
     print("\n".join(table(["Path", "Page", "Put GB/s", "Get GB/s", "Lookup ms"], rows)))
     print(f"\nOne client, batches of up to {_BATCH_PAGES} pages, checksums on. Lookups are medians.")
 
 
 def _size(flag: str, text: str, least: int, most: int) -> int:
-    try:
-        size_bytes = parse_size(text)
-    except SettingsError as error:
-        raise SettingsError(f"{flag}: {error}") from None
-    if not least <= size_bytes <= most:
+    if not least <= (size_bytes := parse_size_flag(flag, text)) <= most:
         raise SettingsError(f"{flag}: {text!r} is not from {format_size(least)} to {format_size(most)}")
     return size_bytes
 
@@ -86,23 +82,13 @@ def _page_count(total_bytes: int, page_bytes: int) -> int:
     return min(total_bytes // footprint(page_bytes), _MAX_PAGES) or 1
 
 
-@contextlib.contextmanager
-def _cluster(url: str | None, config: Config, token_file: TokenFile, total_bytes: int) -> Iterator[ClientSettings]:
-    given = cluster_settings(url, config, token_file)
-    if "meta_service_url" in given.model_fields_set:
-        yield given
-    else:
-        with private_cluster(f"{total_bytes * 5 // 4 // MIB + 16}MB") as own_url:
-            yield ClientSettings(meta_service_url=own_url)
-
-
-def _check_room(settings: ClientSettings, wanted_bytes: int, yes: bool) -> None:
+def _check_free_space(settings: ClientSettings, wanted_bytes: int, yes: bool) -> None:
     stats = admin.inspect(settings, "stats")
     usable_bytes = int(_FULL_SHARE * stats["capacity_bytes"])
     if wanted_bytes > usable_bytes:
         raise SettingsError(f"the cluster holds {format_size(stats['capacity_bytes'])}: give a smaller --size")
     if (excess_bytes := stats["used_bytes"] + wanted_bytes - usable_bytes) > 0 and not yes:
-        ask_leave(f"Writing {format_size(wanted_bytes)} may evict up to {format_size(excess_bytes)} of live pages.")
+        confirm(f"Writing {format_size(wanted_bytes)} may evict up to {format_size(excess_bytes)} of live pages.")
 
 
 def _measure_path(settings: ClientSettings, protocol: str, sizes: list[int], total_bytes: int) -> Iterator[_Result]:
@@ -117,9 +103,7 @@ def _measure_path(settings: ClientSettings, protocol: str, sizes: list[int], tot
 
 
 def _measure(client: Client, page_bytes: int, count: int) -> tuple[float, float, float]:
-    memory = memoryview(
-        mmap.mmap(-1, min(count, _BATCH_PAGES) * page_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    )
+    memory = memoryview(mmap.mmap(-1, min(count, _BATCH_PAGES) * page_bytes, flags=mmap.MAP_PRIVATE))
     buffers = [memory[at : at + page_bytes] for at in range(0, len(memory), page_bytes)]
     for buffer in buffers:
         buffer[:] = b"\1" * page_bytes

@@ -9,7 +9,7 @@ import typer
 
 from kvstore_cli.common import admin
 from kvstore_cli.common.namespaces import known_namespaces
-from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, ask_leave, cluster_settings
+from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings, confirm
 from kvstore_cli.common.text import counted
 from kvstore_proto.errors import SettingsError
 
@@ -34,7 +34,7 @@ def clear(
     pages = sum(entry.pages for entry in chosen)
     what = f"{counted(pages, 'page')} of {'every namespace' if everything else chosen[0]}"
     if not yes:
-        ask_leave(f"This drops {what}, for every engine.")
+        confirm(f"This drops {what}, for every engine.")
     who = f"{os.environ.get('USER') or f'uid {os.getuid()}'}@{socket.gethostname()} (kvstore clear)"
     admin.clear(settings, None if everything else chosen[0].namespace.encoded, who)
     cleared = [{"id": entry.id, "label": entry.namespace.label, "pages": entry.pages} for entry in chosen]

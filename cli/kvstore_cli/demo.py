@@ -51,12 +51,10 @@ def demo(as_json: Json = False) -> None:
     asked, hit, wrong, read_s, write_s = map(sum, zip(*by_turn))
     read_speed, write_speed = hit * _PAGE_BYTES / read_s / 1e9, (asked - hit) * _PAGE_BYTES / write_s / 1e9
     if as_json:
-        figures = {"lookup_pages": asked, "hit_pages": hit, "wrong_pages": wrong}
-        print(json.dumps(figures | {"get_gb_per_s": read_speed, "put_gb_per_s": write_speed}))
+        counts = {"lookup_pages": asked, "hit_pages": hit, "wrong_pages": wrong}
+        print(json.dumps(counts | {"get_gb_per_s": read_speed, "put_gb_per_s": write_speed}))
     else:
-        rows = [
-            [turn, *served[:2], percent(served.hit_pages, served.asked_pages)] for turn, served in enumerate(by_turn, 1)
-        ]
+        rows = [[turn, pages, hits, percent(hits, pages)] for turn, (pages, hits, *_) in enumerate(by_turn, 1)]
         print(f"Two processes take turns serving {_CONVERSATIONS} conversations that share a system prompt.\n")
         print("\n".join(table(["Turn", "Pages asked", "Hit", "Hit rate"], rows)))
         print(f"\nHit rate {percent(hit, asked)}, with {stats['pages']} pages ({format_size(stats['used_bytes'])}).")

@@ -13,7 +13,7 @@ from kvstore_cli.common.namespaces import known_namespaces
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
 from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain
 from kvstore_cli.sglang.http import SGLangApi
-from kvstore_cli.sglang.page_keys import page_keys, parse_tokens, tokenize
+from kvstore_cli.sglang.page_keys import page_keys
 from kvstore_proto.errors import RefusedError, SettingsError
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.pages.names import VERSION_TRAIT
@@ -39,9 +39,9 @@ def why(
     if [bool(keys), tokens is not None, prompt is not None].count(True) != 1:
         raise SettingsError("give one of: page keys, --tokens, or --prompt with --url")
     settings = cluster_settings(meta_service_url, config, token_file)
-    ids = parse_tokens(_text(tokens)) if tokens is not None else []
+    ids = _parse_tokens(_text(tokens)) if tokens is not None else []
     if prompt is not None:
-        ids = tokenize(SGLangApi(url, os.environ.get("SGLANG_API_KEY")), _tokenize_request(_text(prompt), chat))
+        ids = SGLangApi(url, os.environ.get("SGLANG_API_KEY")).tokenize(_tokenize_request(_text(prompt), chat))
 
     candidates = [known.namespace for known in known_namespaces(settings, namespace)]
     if not keys and not (candidates := [candidate for candidate in candidates if candidate.page_tokens]):
@@ -76,6 +76,14 @@ def _text(argument: str) -> str:
         raise SettingsError(f"cannot read {argument[1:]}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{argument[1:]} is not text in UTF-8 or UTF-16") from None
+
+
+def _parse_tokens(text: str) -> list[int]:
+    words = text.strip().strip("[]").replace(",", " ").split()
+    for word in words:
+        if not (word.isascii() and word.isdigit() and len(word) <= 10 and int(word) < 2**32):
+            raise SettingsError(f"{word[:40]!r} is not a token id: give whole numbers, separated by commas or spaces")
+    return list(map(int, words))
 
 
 def _tokenize_request(prompt: str, is_chat: bool) -> dict[str, Any]:

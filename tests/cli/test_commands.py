@@ -28,8 +28,8 @@ def test_up_prints_flags_that_work_and_ctrl_c_stops_both(cluster):
 
 
 def test_demo():
-    figures = json.loads(kvstore("demo", "--json").stdout)
-    assert (figures["lookup_pages"], figures["hit_pages"], figures["wrong_pages"]) == (2784, 2192, 0)
+    report = json.loads(kvstore("demo", "--json").stdout)
+    assert (report["lookup_pages"], report["hit_pages"], report["wrong_pages"]) == (2784, 2192, 0)
 
 
 def test_bench_starts_a_cluster_of_its_own():

@@ -46,7 +46,7 @@ def test_never_written_is_told_from_evicted(cluster):
     assert (misses["evicted"], misses["never_written"]) == (200 - kept, 10)
 
 
-def test_asking_why_changes_no_figure_and_no_order(cluster):
+def test_asking_why_changes_no_counter_and_no_order(cluster):
     client = cluster.start("1MB", eviction_policy="lru").client()
     put(client, chain("first", 100)), put(client, chain("second", 100))
     cluster.command("why", *chain("first", 100))

@@ -1,1 +1,1 @@
-"""What several commands share: options, text, and calls to the service."""
+"""What several commands share: options, text, daemons as children, and calls to the metadata service."""

@@ -1,4 +1,4 @@
-"""Asks the metadata service, over gRPC."""
+"""Calls the metadata service over gRPC."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ _TIMEOUT_S = 8.0
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
-    ("grpc.use_local_subchannel_pool", 1),  # Or a new channel would inherit an old one's back-off.
+    ("grpc.use_local_subchannel_pool", 1),  # Otherwise a new channel would inherit an old one's back-off.
     ("grpc.min_reconnect_backoff_ms", int(_OPEN_TIMEOUT_S * 1000)),  # It is gRPC's timeout for connecting.
     ("grpc.initial_reconnect_backoff_ms", int(_OPEN_TIMEOUT_S * 1000)),
 ]
@@ -45,7 +45,7 @@ def _ask(settings: Settings, request: pb.Request) -> pb.Reply:
     causes = []
     for address in settings.meta_addresses:
         try:
-            with _conversation(address) as call:
+            with _session(address) as call:
                 control.open_session(call, settings.secret())
                 return control.accepted(call(request))
         except RefusedError as error:
@@ -56,8 +56,8 @@ def _ask(settings: Settings, request: pb.Request) -> pb.Reply:
 
 
 @contextlib.contextmanager
-def _conversation(address: Address) -> Iterator[control.Call]:
-    # A plain connection first: it gives a cause that a person can read, and the address that the name resolved to.
+def _session(address: Address) -> Iterator[control.Call]:
+    # A plain connection comes first. It gives a readable cause of failure, and the address that the name resolves to.
     with sockets.dial(address, time.monotonic() + _OPEN_TIMEOUT_S) as probe:
         target = Address(*probe.getpeername()[:2])
     requests: queue.SimpleQueue[pb.Request | None] = queue.SimpleQueue()

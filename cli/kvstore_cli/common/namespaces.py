@@ -1,4 +1,4 @@
-"""The cluster's namespaces, and picking among them by label or id."""
+"""Lists the cluster's namespaces, and picks among them by label or id."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Known(NamedTuple):
 
 
 def known_namespaces(settings: Settings, name: str | None = None) -> list[Known]:
-    """All of them, or those with this label or id. Raises if there is none such."""
+    """Returns all of them, or those with this label or id. Raises if none has it."""
     listed = admin.inspect(settings, "namespaces")["namespaces"]
     known = [Known(entry["id"], Namespace.decode(entry["encoded"].encode()), entry["pages"]) for entry in listed]
     named = [entry for entry in known if name in (None, entry.id, entry.namespace.label)]

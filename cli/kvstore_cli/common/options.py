@@ -6,16 +6,12 @@ from typing import Annotated
 
 import typer
 
-from kvstore_proto.errors import RefusedError
+from kvstore_proto.errors import RefusedError, SettingsError
 from kvstore_proto.settings import ClientSettings, load
+from kvstore_proto.settings.sizes import parse_size
 
 MetaUrl = Annotated[
-    str | None,
-    typer.Option(
-        "--meta-service-url",
-        help="The metadata service. Default: KVSTORE_META_SERVICE_URL, or tcp://127.0.0.1:5000.",
-        show_default=False,
-    ),
+    str | None, typer.Option(help="The metadata service. Default: KVSTORE_META_SERVICE_URL, or tcp://127.0.0.1:5000.")
 ]
 Config = Annotated[Path | None, typer.Option(help="Any kvstore settings file, for its address and token.")]
 TokenFile = Annotated[Path | None, typer.Option(help="A file that holds the token, in place of KVSTORE_TOKEN.")]
@@ -27,8 +23,15 @@ def cluster_settings(meta_service_url: str | None, config: Path | None, token_fi
     return load(ClientSettings, config, overrides, note_other_roles=False)
 
 
-def ask_leave(plan: str) -> None:
-    """Returns only on a yes."""
+def parse_size_flag(flag: str, text: str) -> int:
+    try:
+        return parse_size(text)
+    except SettingsError as error:
+        raise SettingsError(f"{flag}: {error}") from None
+
+
+def confirm(plan: str) -> None:
+    """Asks whether to go on, and ends the command unless the answer is yes."""
     try:
         if typer.confirm(f"{plan} Go on?", err=True):
             return

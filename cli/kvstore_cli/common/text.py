@@ -1,4 +1,4 @@
-"""Figures and labels as a terminal shows them."""
+"""Numbers, labels and tables as a terminal shows them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -39,9 +39,7 @@ def parse_duration(text: str, flag: str) -> float:
     lowered = text.strip().lower()
     seconds = sum(float(number) * _UNITS_S[unit[0]] for number, unit in _DURATION.findall(lowered))
     if _DURATION.sub("", lowered) or not 0 < seconds < 1e12:
-        raise SettingsError(
-            f"{flag} {text!r} is not a length of time: write a number and a unit, such as 90s, 15m or 1h"
-        )
+        raise SettingsError(f"{flag} {text!r} is not a length of time: write one with a unit, such as 90s, 15m or 1h")
     return seconds
 
 
@@ -51,8 +49,8 @@ def bar(share: float, width: int = 30) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    """The first column to the left and the rest to the right."""
-    cells = [[plain(cell) for cell in row] for row in [header, *rows]]
+    """Aligns the first column to the left and the rest to the right. A table with no rows has no lines."""
+    cells = [[plain(cell) for cell in row] for row in [header, *rows]] if rows else []
     widths = [max(map(cell_len, column)) for column in zip(*cells)]
     lines = []
     for row in cells:
@@ -62,7 +60,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def differences(differs: Mapping[str, Mapping[str, str | None]]) -> str:
-    sides = [
-        (name, *(plain(values[side] or "unset") for side in ("this", "other"))) for name, values in differs.items()
-    ]
-    return ", ".join(f"{plain(name)} is {this} here and {other} there" for name, this, other in sides)
+    return ", ".join(
+        plain(f"{name} is {values['this'] or 'unset'} here and {values['other'] or 'unset'} there")
+        for name, values in differs.items()
+    )

@@ -2,19 +2,19 @@
 
 import json
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kvstore_cli.common.options import Json
+from kvstore_cli.common.options import Json, parse_size_flag
 from kvstore_cli.doctor.cluster import examine_cluster
 from kvstore_cli.doctor.host import Engines, examine_host
+from kvstore_cli.doctor.report import Report
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.host.procfs import read_text
 from kvstore_proto.settings import ClientSettings, NodeSettings, load
-from kvstore_proto.settings.sizes import MIB, parse_size
+from kvstore_proto.settings.sizes import MIB
 from kvstore_server.memory.claims import read_claims
 from kvstore_server.memory.host import read_host
 
@@ -51,19 +51,20 @@ def doctor(
     settings = load(NodeSettings, config, flags)
 
     host = examine_host(read_host(), read_claims(), settings, Engines(ranks, pool_bytes, _sglang_is_running()))
-    cluster = examine_cluster(_as_client(settings)) if "meta_service_url" in settings.model_fields_set else None
-    problems = host.problems + (cluster.problems if cluster else [])
+    cluster = Report(None, ["Cluster: not checked. Give --meta-service-url to check one."], [])
+    if "meta_service_url" in settings.model_fields_set:
+        # Pass on only what was given, since a node's default socket_dir would hide where other nodes say theirs is.
+        given = settings.model_fields_set & ClientSettings.model_fields.keys()
+        cluster = examine_cluster(ClientSettings(**{key: getattr(settings, key) for key in given}))
+    problems = host.problems + cluster.problems
 
     if as_json:
-        report = {"host": host.as_json(), "cluster": cluster and cluster.as_json()}
-        print(json.dumps(report | {"problems": [asdict(problem) for problem in problems]}))
+        print(
+            json.dumps({"host": host.json, "cluster": cluster.json, "problems": [each._asdict() for each in problems]})
+        )
     else:
-        sections = [
-            host.as_lines(),
-            cluster.as_lines() if cluster else ["Cluster: not checked. Give --meta-service-url to check one."],
-            [f"{problem.severity}: {problem.message}" for problem in problems] or ["No problems found."],
-        ]
-        print("\n\n".join("\n".join(lines) for lines in sections))
+        verdict = [f"{severity}: {message}" for severity, message in problems] or ["No problems found."]
+        print(*host.lines, "", *cluster.lines, "", *verdict, sep="\n")
     if any(problem.severity == "error" for problem in problems):
         raise typer.Exit(1)
 
@@ -78,19 +79,9 @@ def _host_pool_bytes(size_gb: float | None, ratio: float | None, device_pool_siz
         return None
     if ratio is None or device_pool_size is None:
         raise SettingsError("give --hicache-size above 0, or both --hicache-ratio and --device-pool-size")
-    try:
-        device_bytes = parse_size(device_pool_size)
-    except SettingsError as error:
-        raise SettingsError(f"--device-pool-size: {error}") from None
-    if device_bytes < MIB:
+    if (device_bytes := parse_size_flag("--device-pool-size", device_pool_size)) < MIB:
         raise SettingsError(f"--device-pool-size is {device_bytes} bytes: add a unit, such as 40GB")
     return math.ceil(ratio * device_bytes)
-
-
-def _as_client(settings: NodeSettings) -> ClientSettings:
-    """Only what was given: a node's default socket_dir would hide where other nodes say that theirs is."""
-    given = settings.model_fields_set & ClientSettings.model_fields.keys()
-    return ClientSettings(**{key: getattr(settings, key) for key in given})
 
 
 def _sglang_is_running() -> bool:

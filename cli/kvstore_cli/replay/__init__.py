@@ -1,1 +1,1 @@
-"""`kvstore replay`."""
+"""`kvstore replay`: reads a trace, and simulates eviction on it."""

@@ -48,11 +48,9 @@ def replay(
             results.append((share, capacity_pages, rates))
 
     if as_json:
-        runs = [
-            {"capacity_percent": share, "capacity_pages": pages, "hit_rate": rates} for share, pages, rates in results
-        ]
+        listed = [dict(zip(("capacity_percent", "capacity_pages", "hit_rate"), result)) for result in results]
         sizes = {"requests": len(requests), "lookup_pages": asked_pages, "distinct_pages": distinct_pages}
-        print(json.dumps({**sizes, "results": runs}))
+        print(json.dumps({**sizes, "results": listed}))
         return
     print(f"{counted(len(requests), 'request')} ask for {counted(asked_pages, 'page')}, {distinct_pages:,} distinct.\n")
     rows = [

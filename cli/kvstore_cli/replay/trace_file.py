@@ -1,6 +1,5 @@
 """Reads a trace in Mooncake's format: a line of JSON for each request."""
 
-import codecs
 import gzip
 import io
 import json
@@ -34,17 +33,13 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with path.open("rb") as file:
             stream = io.BufferedReader(gzip.GzipFile(fileobj=file)) if file.peek(2).startswith(_GZIP_MAGIC) else file
-            text = io.TextIOWrapper(stream, _encoding(stream.peek(4)[:4]), errors="replace")
+            text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="replace")
             for line_number, line in enumerate(text, 1):
                 yield line_number, line.rstrip("\x1a")
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise SettingsError(f"{path}: the gzip data is cut short or damaged after line {line_number}") from None
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _encoding(start: bytes) -> str:
-    return codecs.lookup(json.detect_encoding(start)).name
 
 
 def _full_pages(line: str, block_tokens: int) -> list[int | str]:

@@ -1,4 +1,4 @@
-"""The few routes of a running SGLang server that `kvstore verify` needs."""
+"""The routes of a running SGLang server that `kvstore verify` and `kvstore why` call."""
 
 import http.client
 import json
@@ -8,8 +8,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from kvstore_proto.errors import RefusedError, SettingsError, UnavailableError
 
@@ -22,13 +21,12 @@ TIERS = ("device", "host", "storage")
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """One greedy generation."""
 
     tokens: list[int]
-    logprobs: list[dict[int, float]]  # at each step, of the likeliest tokens
-    cached_tokens: dict[str, int]  # by tier
+    logprobs: list[dict[int, float]]  # Those of the likeliest tokens, at each step.
+    cached_tokens: dict[str, int]  # How many came from each tier.
     first_token_s: float
 
     def drift_from(self, other: "Answer") -> float:
@@ -48,7 +46,7 @@ class Answer:
 
 
 class BusyError(RefusedError):
-    """HTTP 400, which is also how SGLang puts off a flush."""
+    """HTTP 400, which is also how SGLang refuses a flush while it is busy."""
 
 
 class SGLangApi:
@@ -56,7 +54,7 @@ class SGLangApi:
         if not url.startswith(("http://", "https://")):
             raise SettingsError(f"{url!r} is not the URL of an SGLang server. Write it as http://127.0.0.1:30000.")
         self.url = url.rstrip("/")
-        self.dp_rank: int | None = None  # the data-parallel rank that gets every prompt
+        self.dp_rank: int | None = None  # The data-parallel rank that gets every prompt.
         self._api_key = api_key
         self._admin_api_key = admin_api_key or api_key
 
@@ -108,6 +106,12 @@ class SGLangApi:
         if not tokens:
             raise RefusedError(f"{self.url}/generate returned no tokens. Read the server's log.")
         return Answer(tokens, logprobs, {tier: cached.get(tier) or 0 for tier in TIERS}, first_token_s)
+
+    def tokenize(self, request: dict[str, Any]) -> list[int]:
+        try:
+            return [int(token) for token in json.loads(self.call("/tokenize", request))["tokens"]]
+        except (ValueError, KeyError, TypeError):
+            raise RefusedError(f"{self.url}/tokenize did not answer with tokens. Give them with --tokens.") from None
 
     def prefill(self, prompt: Sequence[int]) -> None:
         self.call("/generate", {"input_ids": prompt, "sampling_params": {"max_new_tokens": 1}})

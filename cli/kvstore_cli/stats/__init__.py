@@ -1,1 +1,1 @@
-"""`kvstore stats` and `kvstore top`."""
+"""`kvstore stats` and `kvstore top`: the service's stats as text, with advice."""

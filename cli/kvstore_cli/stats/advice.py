@@ -1,4 +1,4 @@
-"""One sentence of advice, where the figures support one."""
+"""One sentence of advice, where the stats support one."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _BY_REASON = {
 
 
 def advise(stats: dict[str, Any]) -> str | None:
-    """The most pressing first."""
+    """Returns only the most pressing advice."""
     if not stats["nodes"]:
         return "No node is serving: start kvstore-node, or put dram_size in SGLang's extra config."
     lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats

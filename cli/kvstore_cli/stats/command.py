@@ -1,8 +1,10 @@
 """`kvstore stats` and `kvstore top`."""
 
+import contextlib
 import itertools
 import json
 import time
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -29,8 +31,8 @@ def stats(
 ) -> None:
     """Show what is stored, the hit rate, and why pages missed."""
     since_s = None if since is None else parse_duration(since, "--since")
-    figures = admin.inspect(cluster_settings(meta_service_url, config, token_file), "stats", since_s=since_s)
-    print(_as_json(figures) if as_json else "\n".join(describe(figures, with_changes=since is not None)))
+    answer = admin.inspect(cluster_settings(meta_service_url, config, token_file), "stats", since_s=since_s)
+    print(_as_json(answer) if as_json else "\n".join(describe(answer, with_changes=since is not None)))
 
 
 def top(
@@ -43,33 +45,27 @@ def top(
 ) -> None:
     """Show the same as stats, live. Ctrl-C ends it."""
     settings, console = cluster_settings(meta_service_url, config, token_file), Console()
-    figures = admin.inspect(settings, "stats", since_s=_TOP_WINDOW_S)
+    ask = partial(admin.inspect, settings, "stats", since_s=_TOP_WINDOW_S)
+    answer, error = ask(), ""
     is_screen = console.is_terminal and not as_json
     live = Live(console=console, screen=True, auto_refresh=False, vertical_overflow="crop")
-    try:
-        if is_screen:
-            live.start()
+    with contextlib.suppress(KeyboardInterrupt), live if is_screen else contextlib.nullcontext():
         for update in range(count) if count else itertools.count():
-            trouble = ""
             if update:
                 time.sleep(interval)
                 try:
-                    figures = admin.inspect(settings, "stats", since_s=_TOP_WINDOW_S)
-                except UnavailableError as error:
-                    trouble = str(error)
+                    answer, error = ask(), ""
+                except UnavailableError as unavailable:
+                    error = str(unavailable)
             title = f"kvstore top  {settings.meta_service_url}  {time.strftime('%H:%M:%S')}"
-            lines = [title, "", *([plain(trouble)] if trouble else describe(figures, with_changes=False))]
+            text = "\n".join([title, "", *([plain(error)] if error else describe(answer, with_changes=False))])
             if is_screen:
-                live.update(Text("\n".join(lines), no_wrap=True, overflow="ellipsis"), refresh=True)
+                live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
             elif as_json:
-                print(json.dumps({"error": trouble}) if trouble else _as_json(figures), flush=True)
+                print(json.dumps({"error": error}) if error else _as_json(answer), flush=True)
             else:
-                print("\n".join(lines), end="\n\n", flush=True)
-    except KeyboardInterrupt:
-        pass
-    finally:
-        live.stop()
+                print(text, end="\n\n", flush=True)
 
 
-def _as_json(figures: dict[str, Any]) -> str:
-    return json.dumps(figures | {"advice": advise(figures)})
+def _as_json(answer: dict[str, Any]) -> str:
+    return json.dumps(answer | {"advice": advise(answer)})

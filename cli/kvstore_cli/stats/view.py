@@ -1,4 +1,4 @@
-"""The service's figures as lines of text, for `kvstore stats` and `kvstore top`."""
+"""The service's stats as lines of text, for `kvstore stats` and `kvstore top`."""
 
 from collections import Counter
 from typing import Any
@@ -9,12 +9,12 @@ from kvstore_proto.counters import ERROR_COUNTERS
 from kvstore_proto.pages.names import VERSION_TRAIT
 from kvstore_proto.settings.sizes import format_size
 
-Figures = dict[str, Any]
+Stats = dict[str, Any]
 
 _MAX_ROWS = 16
 
 
-def describe(stats: Figures, with_changes: bool) -> list[str]:
+def describe(stats: Stats, with_changes: bool) -> list[str]:
     sections = [
         _summary(stats),
         _misses(stats),
@@ -29,14 +29,12 @@ def describe(stats: Figures, with_changes: bool) -> list[str]:
     return [line for section in sections if section for line in [*section, ""]][:-1]
 
 
-def _summary(stats: Figures) -> list[str]:
+def _summary(stats: Stats) -> list[str]:
     lately, used_bytes, capacity_bytes = stats["lately"], stats["used_bytes"], stats["capacity_bytes"]
     ranks = counted(stats["ranks"], "rank") + (f" of {stats['world_size']} expected" if stats["world_size"] else "")
     hits = f"{_rate(stats)} of {counted(stats['lookup_pages'], 'page')}"
-    if stats["lookup_tokens"]:
-        hits += (
-            f", {percent(stats['hit_tokens'], stats['lookup_tokens'])} of {counted(stats['lookup_tokens'], 'token')}"
-        )
+    if tokens := stats["lookup_tokens"]:
+        hits += f", {percent(stats['hit_tokens'], tokens)} of {counted(tokens, 'token')}"
     fetched = counted(stats["fetched_pages"], "page")
     if stats["fetched_tokens"]:
         fetched += f" ({counted(stats['fetched_tokens'], 'token')})"
@@ -58,26 +56,23 @@ def _summary(stats: Figures) -> list[str]:
     return [f"{name:<10}{text}" for name, text in lines.items()]
 
 
-def _misses(stats: Figures) -> list[str]:
+def _misses(stats: Stats) -> list[str]:
     lately = stats["lately"]["misses"]
     rows = [
         [reason.replace("_", " "), f"{pages:,}", percent(pages, stats["lookup_pages"]), f"{lately[reason]:,}"]
         for reason, pages in Counter[str](stats["misses"]).most_common()
         if pages
     ]
-    return table(["Missed because", "Pages", "Of lookups", "Lately"], rows) if rows else []
+    return table(["Missed because", "Pages", "Of lookups", "Lately"], rows)
 
 
-def _curve(stats: Figures) -> list[str]:
+def _curve(stats: Stats) -> list[str]:
     names = {0.5: "half", 1: "as now", 2: "twice", 4: "four times", None: "unlimited"}
-    rows = [
-        [names[point["memory_factor"]], percent(point["hit_rate"], 1), bar(point["hit_rate"])]
-        for point in stats["curve"]
-    ]
-    return table(["With memory", "Hit rate", ""], rows) if rows else []
+    rates = {names[point["memory_factor"]]: point["hit_rate"] for point in stats["curve"]}
+    return table(["With memory", "Hit rate", ""], [[name, percent(rate, 1), bar(rate)] for name, rate in rates.items()])
 
 
-def _namespaces(stats: Figures) -> list[str]:
+def _namespaces(stats: Stats) -> list[str]:
     rows = [
         [
             namespace_name(namespace["label"], namespace["id"], namespace["traits"].get(VERSION_TRAIT)),
@@ -92,7 +87,7 @@ def _namespaces(stats: Figures) -> list[str]:
     return _first_rows(["Namespace", "Pages", "Size", "Asked", "Hit rate", "Lately"], rows)
 
 
-def _nodes(stats: Figures) -> list[str]:
+def _nodes(stats: Stats) -> list[str]:
     rows = [
         [
             node["name"] + state,
@@ -104,42 +99,41 @@ def _nodes(stats: Figures) -> list[str]:
             format_size(node["local_read_bytes"]),
             format_size(node["remote_read_bytes"]),
         ]
-        for state, nodes in {" (SILENT)": stats["silent_nodes"], "": stats["nodes"]}.items()
+        for state, nodes in {" (SUSPECT)": stats["silent_nodes"], "": stats["nodes"]}.items()
         for node in nodes
     ]
     return _first_rows(["Node", "Used", "Capacity", "Pinned", "NUMA", "Hits", "Same host", "Remote"], rows)
 
 
-def _engines(stats: Figures) -> list[str]:
+def _engines(stats: Stats) -> list[str]:
     shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in ERROR_COUNTERS)]
     shown.sort(key=lambda engine: -sum(engine[name] for name in ERROR_COUNTERS))
     rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in ERROR_COUNTERS)] for engine in shown]
     return _first_rows(["Engine", "Ranks", "Timeouts", "Failed puts", "Bad checksums", "Fallbacks"], rows)
 
 
-def _latency(stats: Figures) -> list[str]:
+def _latency(stats: Stats) -> list[str]:
     rows = [
         [stage, f"{calls['count']:,}", f"{calls['p50']:.2f}", f"{calls['p99']:.2f}"]
         for stage, calls in stats["latency_ms"].items()
         if calls["count"]
     ]
-    return table(["Stage", "Calls", "Median ms", "p99 ms"], rows) if rows else []
+    return table(["Stage", "Calls", "Median ms", "p99 ms"], rows)
 
 
-def _changes(stats: Figures) -> list[str]:
+def _changes(stats: Stats) -> list[str]:
     lately = stats["lately"]
-    lines = [
-        f"In the last {duration(lately['window_s'])}: hit rate {_rate(lately)}, after {_rate(stats['earlier'])} before"
-    ]
+    rates = f"hit rate {_rate(lately)}, after {_rate(stats['earlier'])} before"
+    lines = [f"In the last {duration(lately['window_s'])}: {rates}"]
     lines += [f"  {duration(event['ago_s']):>7} ago  {_event(event)}" for event in stats["events"]]
     return lines if stats["events"] else [*lines, "  No node, namespace or engine changed, and nothing was cleared."]
 
 
-def _event(event: Figures) -> str:
+def _event(event: Stats) -> str:
     node, label = plain(event.get("node")), plain(event.get("label"))
     match event["kind"]:
         case "service_started":
-            return "the metadata service started or took over; its figures begin here"
+            return "the metadata service started or took over; its stats begin here"
         case "node_joined":
             return f"node {node} joined"
         case "node_silent":
@@ -159,10 +153,10 @@ def _event(event: Figures) -> str:
     return plain(event["kind"])
 
 
-def _rate(outcomes: Figures) -> str:
+def _rate(outcomes: Stats) -> str:
     return percent(outcomes["hit_pages"], outcomes["lookup_pages"])
 
 
 def _first_rows(header: list[str], rows: list[list[Any]]) -> list[str]:
     more = [f"and {len(rows) - _MAX_ROWS} more, which --json lists"] if len(rows) > _MAX_ROWS else []
-    return table(header, rows[:_MAX_ROWS]) + more if rows else []
+    return table(header, rows[:_MAX_ROWS]) + more

@@ -1,1 +1,1 @@
-"""`kvstore verify`."""
+"""`kvstore verify`: checks the answers that a running engine gives from each of its cache tiers."""

@@ -4,14 +4,13 @@ import json
 import os
 import sys
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from kvstore_cli.common.options import Json, ask_leave
+from kvstore_cli.common.options import Json, confirm
 from kvstore_cli.sglang.http import TIERS, SGLangApi
-from kvstore_cli.verify.tiers import Run, drive, passed
+from kvstore_cli.verify.tiers import TierResult, drive, passed
 from kvstore_proto.errors import KVStoreError, RefusedError, SettingsError
 
 
@@ -41,24 +40,25 @@ def verify(
         info |= json.loads(server.call("/hicache/storage-backend", admin=True))
     if not yes:
         tokens = info["max_total_num_tokens"]
-        ask_leave(f"This sends {server.url} about {tokens} tokens of random prompts and empties its L1 and L2 caches.")
+        confirm(f"This sends {server.url} about {tokens} tokens of random prompts and empties its L1 and L2 caches.")
 
-    runs = drive(server, info, tolerance, lambda step: print(f"{step} ...", file=sys.stderr))
-    print(json.dumps({"passed": passed(runs), "runs": [asdict(run) for run in runs]}) if as_json else _table(runs))
-    if not passed(runs):
+    results = drive(server, info, tolerance, lambda step: print(f"{step} ...", file=sys.stderr))
+    report = {"passed": passed(results), "runs": [result._asdict() for result in results]}
+    print(json.dumps(report) if as_json else _table(results))
+    if not passed(results):
         raise typer.Exit(1)
 
 
-def _table(runs: list[Run]) -> str:
+def _table(results: list[TierResult]) -> str:
     row = "{:<6}{:>8}{:>8}{:>9}{:>16}{:>15}  {}".format
     lines = [row("Run", "Device", "Host", "Storage", "First token ms", "Logprob drift", "Output")]
-    for run in runs:
-        drift = "too large" if run.drift is None else f"{run.drift:.1e}"
-        output = "-" if run is runs[0] else "matches" if run.matches else "DIFFERS"
-        lines.append(row(run.tier, *(run.cached_tokens[tier] for tier in TIERS), run.first_token_ms, drift, output))
-    lines += [f"{run.tier} was not reached. {run.not_reached}" for run in runs if run.not_reached]
-    if differing := [run.tier for run in runs if not run.matches]:
-        lines.append(f"FAIL: the answer from {' and '.join(differing)} differs from the cold run's.")
+    for result in results:
+        drift = "too large" if result.drift is None else f"{result.drift:.1e}"
+        output = "-" if result is results[0] else "matches" if result.matches else "DIFFERS"
+        lines.append(row(result.tier, *map(result.cached_tokens.get, TIERS), result.first_token_ms, drift, output))
+    lines += [f"{result.tier} was not reached. {result.not_reached}" for result in results if result.not_reached]
+    if differing := [result.tier for result in results if not result.matches]:
+        lines.append(f"FAIL: the answer from {' and '.join(differing)} differs from the cold answer.")
     else:
-        lines.append("PASS" if passed(runs) else "FAIL: nothing came from L3.")
+        lines.append("PASS" if passed(results) else "FAIL: nothing came from L3.")
     return "\n".join(lines)

@@ -3,17 +3,16 @@
 import math
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvstore_cli.sglang.http import Answer, SGLangApi
 from kvstore_proto.errors import RefusedError
 
 PREFIX_TOKENS = 1024
-TAIL_TOKENS = 8  # the last token is always computed, so the prompt runs a little past its last page
+TAIL_TOKENS = 8  # The last token is always computed, so the prompt goes a little past its last page.
 FILLER_TOKENS = 8192
-MIN_STORAGE_HIT_TOKENS = 256  # SGLang's default prefetch_threshold
-TOKEN_IDS = range(100, 20000)  # inside any vocabulary, and past its special tokens
+MIN_STORAGE_HIT_TOKENS = 256  # This is SGLang's default prefetch_threshold.
+TOKEN_IDS = range(100, 20000)  # These are inside any vocabulary, and past its special tokens.
 
 # Computing a prompt in one step or in two rounds differently, by an amount that depends on the dtype and the kernels.
 # The L1 hit measures that amount. An L2 or L3 hit makes the same sums, so it may differ by little more.
@@ -22,29 +21,28 @@ MIN_TOLERANCE = 0.01
 NOISE_MARGIN = 3
 
 
-@dataclass(frozen=True)
-class Run:
+class TierResult(NamedTuple):
     tier: str
     cached_tokens: dict[str, int]
     first_token_ms: float
-    drift: float | None  # of the logprobs from the cold run's; None if too far to measure
+    drift: float | None  # How far the logprobs are from the cold answer's, or None if too far to measure.
     matches: bool
-    not_reached: str | None  # why the prompt did not come from this tier, and what to change
+    not_reached: str | None  # Why the prompt did not come from this tier, and what to change.
 
 
-def passed(runs: list[Run]) -> bool:
-    return all(run.matches for run in runs) and runs[-1].not_reached is None
+def passed(results: list[TierResult]) -> bool:
+    return all(result.matches for result in results) and results[-1].not_reached is None
 
 
 def drive(
     server: SGLangApi, info: Mapping[str, Any], tolerance: float | None, progress: Callable[[str], None]
-) -> list[Run]:
-    """The cold, L1, L2 and L3 runs. Flushes the server."""
+) -> list[TierResult]:
+    """Returns the results when cold and from L1, L2 and L3. It flushes the server."""
     if (info.get("dp_size") or 1) * (info.get("attn_dp_size") or 1) > 1:
-        server.dp_rank = 0  # Each has an L1 and an L2 of its own.
+        server.dp_rank = 0  # Each DP rank has an L1 and an L2 of its own.
     prompt = _random_prompt(_prefix_tokens(info) + TAIL_TOKENS)
     progress("cold, then L1")
-    server.prefill(_random_prompt(len(prompt)))  # so that the cold run's time holds no first-call costs
+    server.prefill(_random_prompt(len(prompt)))  # This keeps the costs of a first call out of the cold time.
     cold = server.generate(prompt)
     from_device = server.generate(prompt)
 
@@ -63,12 +61,12 @@ def drive(
     server.flush()
     from_storage = server.generate(prompt)
 
-    def judge(tier: str, answer: Answer, limit: float, source: str | None, why: str | None) -> Run:
+    def judge(tier: str, answer: Answer, limit: float, source: str | None, why: str | None) -> TierResult:
         drift = answer.drift_from(cold)
-        reached = source is None or answer.cached_tokens[source] > 0
+        hit = source is None or answer.cached_tokens[source] > 0
         shown_drift = drift if math.isfinite(drift) else None
         milliseconds = round(answer.first_token_s * 1000, 1)
-        return Run(tier, answer.cached_tokens, milliseconds, shown_drift, drift <= limit, None if reached else why)
+        return TierResult(tier, answer.cached_tokens, milliseconds, shown_drift, drift <= limit, None if hit else why)
 
     noise = min(from_device.drift_from(cold), MAX_L1_DRIFT)
     limit = max(MIN_TOLERANCE, NOISE_MARGIN * noise) if tolerance is None else tolerance
@@ -82,8 +80,8 @@ def drive(
 
 def _prefix_tokens(info: Mapping[str, Any]) -> int:
     page_size = info.get("page_size") or 1
-    room = min(PREFIX_TOKENS, info["max_req_input_len"] - 4 * TAIL_TOKENS)
-    tokens: int = room // page_size * page_size
+    most_tokens = min(PREFIX_TOKENS, info["max_req_input_len"] - 4 * TAIL_TOKENS)
+    tokens: int = most_tokens // page_size * page_size
     if tokens < MIN_STORAGE_HIT_TOKENS:
         raise RefusedError(
             f"the server takes prompts of {info['max_req_input_len']} tokens in pages of {page_size}, and SGLang"

@@ -1,10 +1,9 @@
-"""What to tell an operator about a budget. Pure, and no command in it is ever run for them."""
+"""What to tell an operator about a budget. The commands that it suggests are never run for them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from kvstore_proto.settings.sizes import GIB, KIB, MIB, format_size, size_setting
-from kvstore_server.memory.budget import Budget, Claim, Placement, make_budget, small_page_bytes
+from kvstore_server.memory.budget import Budget, make_budget
 from kvstore_server.memory.host import Host
 
 _DROP_CACHES = "sync; echo 1 | sudo tee /proc/sys/vm/drop_caches"
@@ -20,7 +19,7 @@ def round_for_setting(size_bytes: int) -> int:
 
 
 def sums(budget: Budget) -> list[str]:
-    """Each figure that went into the budget."""
+    """Each term that went into the budget."""
     host, request = budget.host, budget.request
     terms = [f"available {format_size(budget.available_bytes)}"]
     if (cache := min(host.memory.cache_bytes - host.memory.dirty_bytes, budget.available_bytes)) > 0:
@@ -38,7 +37,7 @@ def sums(budget: Budget) -> list[str]:
         terms.append(f"page tables for {request.clients} clients {format_size(tables)}")
     if budget.huge_bytes:
         terms.append(f"plus free huge pages {format_size(budget.huge_bytes)}")
-    if left_bytes := host.huge_page_room_bytes.get(request.engine_page_bytes):
+    if left_bytes := host.free_huge_bytes.get(request.engine_page_bytes):
         terms.append(f"not counting {format_size(left_bytes)} of huge pages left to SGLang (SGLANG_HUGEPAGE_SIZE)")
     if _numa_is_the_limit(budget):
         nodes = ",".join(map(str, budget.numa_bytes))
@@ -46,15 +45,15 @@ def sums(budget: Budget) -> list[str]:
     return terms
 
 
-def refusal(budget: Budget, others: Sequence[Claim] = (), siblings_bytes: Sequence[int] = ()) -> str:
-    """Why the donation does not fit, and what would. `siblings_bytes` is what earlier ranks of this engine got."""
-    donors = budget.request.donors
+def refusal(budget: Budget) -> str:
+    """Why the donation does not fit, and what would."""
+    donors, served = budget.donors_left, budget.served_bytes
     asked = "any memory" if budget.request.dram_size == "auto" else format_size(budget.wanted_bytes)
     each = f" for each of {donors} ranks" if donors > 1 else ""
     lines = [f"cannot donate {asked}{each}: only {format_size(budget.usable_bytes)} is usable{each and ' by each'}."]
     lines.append(", ".join(sums(budget)))
-    # On the next start every rank asks for the new size, those that were served this time too.
-    largest = round_for_setting((budget.usable_bytes * donors + sum(siblings_bytes)) // (donors + len(siblings_bytes)))
+    # On the next start every rank asks for the new size, including those that were served this time.
+    largest = round_for_setting((budget.usable_bytes * donors + sum(served)) // (donors + len(served)))
     remedies = [f"set dram_size to {size_setting(largest)} or less"] if largest else ["free some memory"]
     if budget.container_bytes is not None and budget.container_bytes < budget.available_bytes:
         remedies.append("raise the container's memory limit")
@@ -66,15 +65,15 @@ def refusal(budget: Budget, others: Sequence[Claim] = (), siblings_bytes: Sequen
         remedies.append("lower memory_reserve")
     remedy = ", ".join([*remedies, "or lower SGLang's --hicache-ratio."])
     lines.append(remedy[0].upper() + remedy[1:])
-    if make_budget(_after_dropping_caches(budget.host), budget.request, others).place():
+    if make_budget(_after_dropping_caches(budget.host), budget.request, budget.others).plans:
         freed = format_size(budget.host.memory.cache_bytes)
         lines.append(f"Unwritten page cache is in the way. It would fit after this frees {freed}: {_DROP_CACHES}")
     return "\n  ".join(lines)
 
 
-def lock_problem(budget: Budget, placements: Sequence[Placement], cause: str | None = None) -> str | None:
+def lock_problem(budget: Budget, cause: str | None = None) -> str | None:
     """Why the donation cannot be locked, or None if it can. Huge pages need no lock: they are never swapped."""
-    need_bytes, limit_bytes = small_page_bytes(placements), budget.host.lock_limit_bytes
+    need_bytes, limit_bytes = budget.small_page_bytes, budget.host.lock_limit_bytes
     if cause is None:
         if limit_bytes is None or need_bytes <= limit_bytes:
             return None
@@ -87,11 +86,11 @@ def lock_problem(budget: Budget, placements: Sequence[Placement], cause: str | N
     )
 
 
-def slow_start(budget: Budget, placements: Sequence[Placement]) -> list[str]:
-    """What will slow a donation that fits, each with its cure."""
-    host, need_bytes = budget.host, small_page_bytes(placements)
+def slow_start(budget: Budget) -> list[str]:
+    """What will slow a donation that fits, each with its remedy."""
+    host, need_bytes = budget.host, budget.small_page_bytes
     notes = []
-    if (reclaimed := _cache_to_reclaim(host, placements)) >= _NOTICEABLE_BYTES:
+    if (reclaimed := _cache_to_reclaim(budget)) >= _NOTICEABLE_BYTES:
         notes.append(
             f"the start will be slow, as {format_size(reclaimed)} of page cache must be reclaimed on the way."
             f" This frees {format_size(host.memory.cache_bytes)} beforehand: {_DROP_CACHES}"
@@ -101,7 +100,7 @@ def slow_start(budget: Budget, placements: Sequence[Placement]) -> list[str]:
     compact = f"This joins up to {format_size(scattered_bytes)} of fragmented free memory: {_COMPACT_MEMORY}"
     if not budget.request.huge_pages:
         return notes
-    if host.huge_page_room_bytes and need_bytes >= min(host.huge_page_room_bytes):
+    if host.free_huge_bytes and need_bytes >= min(host.free_huge_bytes):
         notes.append(
             f"{format_size(need_bytes)} falls back to small pages, as only {format_size(budget.huge_bytes)} of the"
             " host's huge pages is free and allowed here. Raise vm.nr_hugepages, or the container's share of them."
@@ -112,24 +111,19 @@ def slow_start(budget: Budget, placements: Sequence[Placement]) -> list[str]:
     return notes
 
 
-def _cache_to_reclaim(host: Host, placements: Sequence[Placement]) -> int:
-    def beyond_free(need_bytes: int, free_bytes: int, cache_bytes: int) -> int:
-        return max(0, min(need_bytes - free_bytes, cache_bytes))
-
-    need_bytes = small_page_bytes(placements)
+def _cache_to_reclaim(budget: Budget) -> int:
+    host, by_node = budget.host, {plan.numa_node: plan.size_bytes for plan in budget.plans if not plan.huge_page_bytes}
     on_nodes = sum(
-        beyond_free(placement.size_bytes, node.memory.free_bytes, node.memory.cache_bytes)
-        for placement in placements
+        max(0, min(by_node.get(node.id, 0) - node.memory.free_bytes, node.memory.cache_bytes))
         for node in host.numa_nodes
-        if node.id == placement.numa_node and not placement.huge_page_bytes
     )
-    in_groups = [beyond_free(need_bytes, g.limit_bytes - g.used_bytes, g.cache_bytes) for g in host.cgroups]
+    in_groups = [min(budget.small_page_bytes - (g.limit_bytes - g.used_bytes), g.cache_bytes) for g in host.cgroups]
     return min(max([on_nodes, *in_groups]), host.memory.cache_bytes)
 
 
 def _numa_is_the_limit(budget: Budget) -> bool:
-    # The nodes' figures are estimates, so a shortfall of a few percent says nothing about NUMA.
-    return sum(budget.numa_bytes.values()) < 0.95 * budget.shared_bytes / budget.request.donors
+    # A NUMA node's available memory is an estimate, so a shortfall of a few percent says nothing about NUMA.
+    return sum(budget.numa_bytes.values()) < 0.95 * budget.shared_bytes / budget.donors_left
 
 
 def _after_dropping_caches(host: Host) -> Host:

@@ -1,12 +1,14 @@
-"""How much of a host may be donated, and where it goes. Pure: a function of a snapshot and a request."""
+"""How much of a host may be donated, and where it goes. This is a pure function of a snapshot and a request."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kvstore_proto.settings import NodeSettings, Percent
+from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.foreign import sglang_huge_page_bytes
 from kvstore_proto.settings.sizes import GIB, MIB
+from kvstore_proto.settings.values import Percent
 from kvstore_server.memory.host import Host
 
 _PAGE_TABLE_ENTRY_BYTES = 8
@@ -16,11 +18,11 @@ _USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST = 8, 16
 
 
 class Claim(NamedTuple):
-    """Another node on this host."""
+    """The memory that a node tells the other nodes of its host that it has taken."""
 
     size_bytes: int
-    pending_bytes: int  # Granted to it and not yet touched, so still shown as free.
-    engine: int = 0  # Of the rank that started it; 0 if none did.
+    pending_bytes: int  # Memory that it has not yet touched, and that the host therefore still shows as free.
+    engine: int = 0  # The engine whose rank started the node, or 0 if none did.
     numa_nodes: frozenset[int] = frozenset()
     cgroups: frozenset[int] = frozenset()
 
@@ -30,8 +32,9 @@ class Request:
     dram_size: int | Percent | Literal["auto"]
     memory_reserve: int | Percent | None = None
     engine_reserve: int | Percent | None = None
-    pools_to_come_bytes: int = 0  # Of sibling ranks.
-    donors: int = 1  # Nodes yet to make this same request, this one included.
+    engine: int = 0  # As in Claim.
+    donors: int = 1  # That engine's ranks on this host. Each makes this same request.
+    pools_to_come_bytes: int = 0  # The host pools that those ranks have yet to take.
     clients: int = _USUAL_RANKS_ON_HOST  # Each needs page tables of its own to map the donation.
     huge_pages: bool = True
     engine_page_bytes: int = 0  # Huge pages of this size were reserved for the engines' host pools.
@@ -48,37 +51,45 @@ class Request:
         )
 
 
-class Placement(NamedTuple):
-    """One segment to make."""
-
+class SegmentPlan(NamedTuple):
     numa_node: int
     size_bytes: int
-    huge_page_bytes: int  # 0 for small pages.
+    huge_page_bytes: int  # It is 0 for small pages.
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Sizes are of small pages unless they say huge: reserved huge pages are in nobody's available memory."""
+    """Sizes are of small pages unless they say huge, since reserved huge pages are not in the available memory."""
 
     host: Host
     request: Request
+    others: Sequence[Claim]
     available_bytes: int
     container_bytes: int | None  # What the tightest cgroup leaves.
-    pending_bytes: int  # Of other nodes that are starting.
+    pending_bytes: int  # What other nodes that are starting have yet to touch.
     reserve_bytes: int
     engine_bytes: int
-    shared_bytes: int  # Usable by all donors together, after the above and page tables.
-    numa_bytes: Mapping[int, int]  # Usable on each allowed NUMA node.
-    huge: tuple[Placement, ...]  # Free on the allowed NUMA nodes, largest pages first.
+    shared_bytes: int  # What all donors can use together, after the above and page tables.
+    numa_bytes: Mapping[int, int]  # What can be used on each allowed NUMA node.
+    huge: tuple[SegmentPlan, ...]  # The free huge pages on the allowed NUMA nodes, largest pages first.
+
+    @property
+    def served_bytes(self) -> list[int]:
+        """What each earlier rank of the same engine got."""
+        return [claim.size_bytes for claim in self.others if claim.engine and claim.engine == self.request.engine]
+
+    @property
+    def donors_left(self) -> int:
+        return max(1, self.request.donors - len(self.served_bytes))
 
     @property
     def huge_bytes(self) -> int:
-        return sum(placement.size_bytes for placement in self.huge)
+        return sum(free.size_bytes for free in self.huge)
 
     @property
     def usable_bytes(self) -> int:
         """The largest donation that each donor can make."""
-        share = (self.shared_bytes + self.huge_bytes) // self.request.donors
+        share = (self.shared_bytes + self.huge_bytes) // self.donors_left
         return _round_down(min(share, sum(self.numa_bytes.values()) + self.huge_bytes), self.host.page_bytes)
 
     @property
@@ -91,85 +102,93 @@ class Budget:
     def page_table_bytes(self, size_bytes: int) -> int:
         return size_bytes // self.host.page_bytes * _PAGE_TABLE_ENTRY_BYTES * (self.request.clients + 1)
 
-    def place(self) -> list[Placement] | None:
-        """The segments for the wanted size, as even over the NUMA nodes as their room allows. None if it cannot fit."""
+    @cached_property
+    def plans(self) -> list[SegmentPlan]:
+        """The segments for the wanted size, spread evenly over the NUMA nodes. There are none if it does not fit."""
         wanted = self.wanted_bytes
         if not 0 < wanted <= self.usable_bytes:
-            return None
+            return []
         # A pod may be given huge pages and little else. The last one is then taken whole.
-        units = sorted({self.host.page_bytes, *(placement.huge_page_bytes for placement in self.huge)})
-        return next(filter(None, (self._place(wanted + -wanted % unit_bytes) for unit_bytes in units)), None)
+        units = sorted({self.host.page_bytes, *(free.huge_page_bytes for free in self.huge)})
+        return next(filter(None, (self._plan(wanted + -wanted % unit_bytes) for unit_bytes in units)), [])
 
-    def _place(self, left: int) -> list[Placement] | None:
-        placements = []
-        for page_bytes in dict.fromkeys(placement.huge_page_bytes for placement in self.huge):
-            rooms = {free.numa_node: free.size_bytes for free in self.huge if free.huge_page_bytes == page_bytes}
-            shares = _spread(left, rooms, page_bytes)
-            placements += [Placement(node, size, page_bytes) for node, size in shares.items()]
+    @property
+    def small_page_bytes(self) -> int:
+        return sum(plan.size_bytes for plan in self.plans if not plan.huge_page_bytes)
+
+    def claim(self, untouched_bytes: int) -> Claim:
+        return Claim(
+            sum(plan.size_bytes for plan in self.plans),
+            untouched_bytes + self.page_table_bytes(untouched_bytes),
+            self.request.engine,
+            frozenset(plan.numa_node for plan in self.plans),
+            frozenset(group.id for group in self.host.cgroups),
+        )
+
+    def _plan(self, left: int) -> list[SegmentPlan]:
+        plans = []
+        for page_bytes in dict.fromkeys(free.huge_page_bytes for free in self.huge):
+            by_node = {free.numa_node: free.size_bytes for free in self.huge if free.huge_page_bytes == page_bytes}
+            shares = _spread(left, by_node, page_bytes)
+            plans += [SegmentPlan(node, size, page_bytes) for node, size in shares.items()]
             left -= sum(shares.values())
         shares = _spread(left, self.numa_bytes, self.host.page_bytes)
-        if left > self.shared_bytes or left > sum(shares.values()):
-            return None
-        return sorted(placements + [Placement(node, size, 0) for node, size in shares.items()])
+        fits = left <= min(self.shared_bytes, sum(shares.values()))
+        return sorted(plans + [SegmentPlan(node, size, 0) for node, size in shares.items()]) if fits else []
 
 
 def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> Budget:
-    # Dirty pages are left out: writing them back can take longer than the kernel waits before it kills.
+    # Dirty pages are left out: writing them back can take longer than the kernel waits before its OOM killer runs.
     available = max(0, host.memory.available_bytes - host.memory.dirty_bytes)
-    rooms = [(available, sum(claim.pending_bytes for claim in others))]
+    limits = [(available, sum(claim.pending_bytes for claim in others))]
     for group in host.cgroups:
         leaves = max(0, group.limit_bytes - group.used_bytes + group.cache_bytes - group.dirty_bytes)
-        rooms.append((leaves, sum(claim.pending_bytes for claim in others if group.id in claim.cgroups)))
-    room, pending = min(rooms, key=lambda pair: pair[0] - pair[1])
+        limits.append((leaves, sum(claim.pending_bytes for claim in others if group.id in claim.cgroups)))
+    free, pending = min(limits, key=lambda pair: pair[0] - pair[1])
 
     if request.memory_reserve is None:
         reserve = min(max(_DEFAULT_RESERVE.of(host.capacity_bytes), _MIN_RESERVE_BYTES), _MAX_RESERVE_BYTES)
     else:
         reserve = _in_bytes(request.memory_reserve, host)
-    if request.pools_to_come_bytes <= host.huge_page_room_bytes.get(request.engine_page_bytes, 0):
+    if request.pools_to_come_bytes <= host.free_huge_bytes.get(request.engine_page_bytes, 0):
         request = replace(request, pools_to_come_bytes=0)  # They will take no small page.
     engines = request.pools_to_come_bytes
     if request.engine_reserve is not None:
         engines += _in_bytes(request.engine_reserve, host)
     elif request.dram_size == "auto":  # Nothing says what the engines will need.
-        engines += max(0, room - pending - reserve) // 2
+        engines += max(0, free - pending - reserve) // 2
 
     def less_page_tables(size_bytes: int) -> int:
         page_cost_bytes = host.page_bytes + _PAGE_TABLE_ENTRY_BYTES * (request.clients + 1)
         return max(0, size_bytes) // page_cost_bytes * host.page_bytes
 
-    shared = less_page_tables(room - pending - reserve - engines)
+    shared = less_page_tables(free - pending - reserve - engines)
     numa = dict.fromkeys((node.id for node in host.allowed_nodes), shared)
-    if len(host.numa_nodes) > 1:  # Otherwise the host's figures say it all, and more exactly.
+    if len(host.numa_nodes) > 1:  # With one NUMA node, the host's own numbers are more exact.
         for node in host.allowed_nodes:
             kept = (reserve + engines) * node.memory.total_bytes // sum(n.memory.total_bytes for n in host.numa_nodes)
             kept += sum(claim.pending_bytes // len(claim.numa_nodes) for claim in others if node.id in claim.numa_nodes)
             numa[node.id] = less_page_tables(node.memory.available_bytes - node.memory.dirty_bytes - kept)
 
-    container = min((leaves for leaves, _ in rooms[1:]), default=None)
+    container = min((leaves for leaves, _ in limits[1:]), default=None)
     huge = _free_huge_pages(host, request.engine_page_bytes) if request.huge_pages else ()
-    return Budget(host, request, available, container, pending, reserve, engines, shared, numa, huge)
+    return Budget(host, request, others, available, container, pending, reserve, engines, shared, numa, huge)
 
 
-def small_page_bytes(placements: Sequence[Placement]) -> int:
-    return sum(placement.size_bytes for placement in placements if not placement.huge_page_bytes)
-
-
-def _free_huge_pages(host: Host, engine_page_bytes: int) -> tuple[Placement, ...]:
+def _free_huge_pages(host: Host, engine_page_bytes: int) -> tuple[SegmentPlan, ...]:
     free = []
-    for page_bytes, room_bytes in sorted(host.huge_page_room_bytes.items(), reverse=True):
-        if page_bytes == engine_page_bytes:
-            continue
-        rooms = {node.id: node.free_huge_pages.get(page_bytes, 0) * page_bytes for node in host.allowed_nodes}
-        free += [Placement(node, size, page_bytes) for node, size in _spread(room_bytes, rooms, page_bytes).items()]
+    for page_bytes in sorted(host.free_huge_bytes.keys() - {engine_page_bytes}, reverse=True):
+        by_node = {node.id: node.free_huge_pages.get(page_bytes, 0) * page_bytes for node in host.allowed_nodes}
+        shares = _spread(host.free_huge_bytes[page_bytes], by_node, page_bytes)
+        free += [SegmentPlan(node, size, page_bytes) for node, size in shares.items()]
     return tuple(free)
 
 
-def _spread(size_bytes: int, rooms: Mapping[int, int], unit_bytes: int) -> dict[int, int]:
-    """Up to `size_bytes` in whole units. The tightest rooms go first, so the others make up what they lack."""
+def _spread(size_bytes: int, free_bytes: Mapping[int, int], unit_bytes: int) -> dict[int, int]:
+    """Shares out up to `size_bytes` in whole units. The fullest NUMA nodes go first, so the rest make up for them."""
     shares = {}
-    for done, node in enumerate(sorted(rooms, key=rooms.__getitem__)):
-        if share := _round_down(min(rooms[node], size_bytes // (len(rooms) - done)), unit_bytes):
+    for done, node in enumerate(sorted(free_bytes, key=free_bytes.__getitem__)):
+        if share := _round_down(min(free_bytes[node], size_bytes // (len(free_bytes) - done)), unit_bytes):
             shares[node] = share
             size_bytes -= share
     return shares

@@ -12,28 +12,27 @@ _V1_UNLIMITED_BYTES = 2**62
 
 @dataclass(frozen=True)
 class Cgroup:
-    id: int  # Its folder's inode, which is the same from inside and outside a container.
+    id: int  # The inode of its folder, which is the same from inside and outside a container.
     limit_bytes: int
     used_bytes: int
-    cache_bytes: int  # Of the used bytes, those that the kernel can take back once they are clean.
+    cache_bytes: int  # The part of the used bytes that the kernel can take back once they are clean.
     dirty_bytes: int
 
 
 def read_memory_limits(root: Path) -> tuple[Cgroup, ...]:
-    limits = (_read_limit(folder) for folder in _folders(root, "memory"))
-    return tuple(limit for limit in limits if limit is not None)
+    return tuple(filter(None, map(_read_limit, _folders(root, "memory"))))
 
 
-def read_huge_page_room(root: Path, page_bytes: int) -> int | None:
-    """Bytes of huge pages that may still be taken; None without a limit. Kubernetes allows none unless asked."""
+def read_huge_page_allowance(root: Path, page_bytes: int) -> int | None:
+    """The bytes of huge pages that may still be taken, or None without a limit. Kubernetes allows 0 by default."""
     prefix = f"hugetlb.{size_setting(page_bytes)}"
-    rooms = []
-    for folder in _folders(root, "hugetlb"):
-        for limit_name, used_name in (("max", "current"), ("limit_in_bytes", "usage_in_bytes")):
-            limit = read_number(folder / f"{prefix}.{limit_name}")
-            if limit is not None:
-                rooms.append(max(0, limit - (read_number(folder / f"{prefix}.{used_name}") or 0)))
-    return min(rooms, default=None)
+    allowances = [
+        max(0, limit - (read_number(folder / f"{prefix}.{used_name}") or 0))
+        for folder in _folders(root, "hugetlb")
+        for limit_name, used_name in (("max", "current"), ("limit_in_bytes", "usage_in_bytes"))
+        if (limit := read_number(folder / f"{prefix}.{limit_name}")) is not None
+    ]
+    return min(allowances, default=None)
 
 
 def _read_limit(folder: Path) -> Cgroup | None:

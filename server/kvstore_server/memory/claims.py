@@ -17,18 +17,18 @@ from kvstore_proto.host.procfs import read_text
 from kvstore_proto.settings.sizes import MIB
 from kvstore_server.memory.budget import Claim
 
-_PREFIX = "kvstore-memory-1"  # The format's version.
+_PREFIX = "kvstore-memory-1"  # The number is the format's version.
 _CLAIM = re.compile(rf" @{_PREFIX}/\w+/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f,]*)$", re.MULTILINE)
 _MAX_NAME_LENGTH = 107
-_TURN_POLL_S = 0.002
+_LOCK_POLL_S = 0.002
 
 
 @contextlib.contextmanager
-def take_turn(patience_s: float) -> Iterator[bool]:
-    """A lock for the whole host. Yields whether it was won: its holder may be stopped, and must not stop us."""
-    deadline = time.monotonic() + patience_s
+def host_lock(timeout_s: float) -> Iterator[bool]:
+    """Yields whether the lock was taken. It times out because its holder may be frozen, and must not freeze us."""
+    deadline = time.monotonic() + timeout_s
     while (lock := _bind(f"{_PREFIX}/turn")) is None and time.monotonic() < deadline:
-        time.sleep(_TURN_POLL_S)
+        time.sleep(_LOCK_POLL_S)
     with lock or contextlib.nullcontext():
         yield lock is not None
 
@@ -44,8 +44,8 @@ def read_claims() -> list[Claim]:
     return claims
 
 
-class Entry:
-    """This process's claim. Change it during a turn, so that no reader sees both the old one and the new."""
+class Publisher:
+    """Publishes this process's claim. Hold the host lock to change it, so that no reader sees two claims."""
 
     def __init__(self) -> None:
         self._socket: socket.socket | None = None

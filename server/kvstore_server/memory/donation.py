@@ -5,112 +5,83 @@ import logging
 import resource
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.memory import advice, claims, segment
-from kvstore_server.memory.budget import Budget, Claim, Placement, Request, make_budget, small_page_bytes
+from kvstore_server.memory.budget import Budget, Request, make_budget
 from kvstore_server.memory.host import UNKNOWN_NODE, read_host
 from kvstore_server.memory.prefault import Prefault
 from kvstore_server.memory.segment import Segment
 
 log = logging.getLogger("kvstore")
 
-_TURN_PATIENCE_S = 1.0
+_LOCK_TIMEOUT_S = 1.0
 
 
 @dataclass(frozen=True)
 class Donation:
-    """Keep it for as long as the node runs: it also tells later nodes and `kvstore doctor` of this one."""
+    """Keep it for as long as the node runs, since it holds the claim that later nodes and `kvstore doctor` read."""
 
     segments: list[Segment]
     pinned: bool
-    _entry: claims.Entry = field(repr=False)
-
-
-class _HugePagesError(Exception):
-    """The host showed free huge pages and then did not give them."""
+    _publisher: claims.Publisher
 
 
 def donate(settings: NodeSettings) -> Donation:
     """Raises KVStoreError, holding nothing, if the donation does not fit. Signal handlers run throughout."""
     siblings = Siblings.from_environment()
     request = Request.of(settings, siblings.ranks if siblings else None)
-    try:
-        return _take(request, settings.pin, siblings)
-    except _HugePagesError as error:
-        log.warning("could not get the huge pages that the host showed as free (%s): using small pages", error)
-        return _take(replace(request, huge_pages=False), settings.pin, siblings)
+    if siblings:
+        request = replace(
+            request,
+            engine=siblings.engine,
+            donors=siblings.ranks,
+            pools_to_come_bytes=siblings.pools_to_come_bytes,
+            engine_reserve=request.engine_reserve or 0,  # The engine is running, so auto need not guess its size.
+        )
+    return _take(request, settings.pin)
 
 
-def _take(request: Request, pin: str, siblings: Siblings | None) -> Donation:
-    started = time.monotonic()
-    entry = claims.Entry()
-    placements: list[Placement] = []
+def _take(request: Request, pin: str) -> Donation:
+    started, publisher, budget = time.monotonic(), claims.Publisher(), None
     segments: list[Segment] = []
     try:
         with contextlib.ExitStack() as undo:
-            undo.callback(entry.withdraw)
-            with claims.take_turn(_TURN_PATIENCE_S):
-                # Claims first. A node that touches pages between the two reads is then counted twice, not missed.
+            undo.callback(publisher.withdraw)
+            with claims.host_lock(_LOCK_TIMEOUT_S):
+                # Claims are read first, so a node that touches pages between the reads is counted twice, not missed.
                 others = claims.read_claims()
-                budget, placements = _decide(request, others, siblings)
-                for placement in placements:
-                    segments.append(segment.create(placement, request.huge_pages))
+                budget = make_budget(read_host(), request, others)
+                if not budget.plans:
+                    raise KVStoreError(advice.refusal(budget))
+                for plan in budget.plans:
+                    segments.append(segment.create(plan, request.huge_pages))
                     undo.callback(segment.release, segments[-1])
-                claim = _claim(budget, placements, siblings)
-                entry.publish(claim)
-            pinned = pin != "off" and _pin(segments, budget, placements, is_required=pin == "required")
-            _warn(budget, placements, others, siblings)
-            _fill(segments, budget, entry, claim)
+                publisher.publish(budget.claim(budget.small_page_bytes))
+            pinned = pin != "off" and _pin(segments, budget, is_required=pin == "required")
+            _warn(budget)
+            _fill(segments, budget, publisher)
             undo.pop_all()
     except OSError as error:
-        if any(placement.huge_page_bytes for placement in placements):
-            raise _HugePagesError(error.strerror) from None
+        cause = error.strerror
+        if budget and any(plan.huge_page_bytes for plan in budget.plans):
+            log.warning("could not get the huge pages that the host showed as free (%s): using small pages", cause)
+            return _take(replace(request, huge_pages=False), pin)
         raise KVStoreError(
-            f"cannot donate {format_size(small_page_bytes(placements))}: the kernel refused ({error.strerror})."
+            f"cannot donate {format_size(budget.small_page_bytes if budget else 0)}: the kernel refused ({cause})."
             " Check ulimit -v, ulimit -f and vm.overcommit_memory, or lower dram_size."
         ) from None
-    donation = Donation(_as_landed(segments), pinned or all(made.huge_pages for made in segments), entry)
+    donation = Donation(_with_actual_numa_nodes(segments), pinned or not budget.small_page_bytes, publisher)
     _report(donation, time.monotonic() - started)
     return donation
 
 
-def _decide(request: Request, others: Sequence[Claim], siblings: Siblings | None) -> tuple[Budget, list[Placement]]:
-    served = [claim.size_bytes for claim in others if siblings and claim.engine == siblings.engine]
-    if siblings:
-        request = replace(
-            request,
-            donors=max(1, siblings.ranks - len(served)),
-            pools_to_come_bytes=siblings.pools_to_come_bytes,
-            engine_reserve=request.engine_reserve or 0,  # The engine is here, so auto need not guess at it.
-        )
-    budget = make_budget(read_host(), request, others)
-    placements = budget.place()
-    if placements is None:
-        raise KVStoreError(advice.refusal(budget, others, served))
-    return budget, placements
-
-
-def _claim(budget: Budget, placements: Sequence[Placement], siblings: Siblings | None) -> Claim:
-    return Claim(
-        sum(placement.size_bytes for placement in placements),
-        _with_page_tables(small_page_bytes(placements), budget),
-        siblings.engine if siblings else 0,
-        frozenset(placement.numa_node for placement in placements),
-        frozenset(group.id for group in budget.host.cgroups),
-    )
-
-
-def _with_page_tables(size_bytes: int, budget: Budget) -> int:
-    return size_bytes + budget.page_table_bytes(size_bytes)
-
-
-def _pin(segments: Sequence[Segment], budget: Budget, placements: Sequence[Placement], is_required: bool) -> bool:
-    problem = advice.lock_problem(budget, placements)
+def _pin(segments: Sequence[Segment], budget: Budget, is_required: bool) -> bool:
+    problem = advice.lock_problem(budget)
     if problem is None:
         _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
         try:
@@ -121,29 +92,29 @@ def _pin(segments: Sequence[Segment], budget: Budget, placements: Sequence[Place
             return True
         except OSError as error:
             limit = "unlimited" if hard_limit == resource.RLIM_INFINITY else format_size(hard_limit)
-            problem = advice.lock_problem(budget, placements, f"{error.strerror}, with RLIMIT_MEMLOCK {limit}")
+            problem = advice.lock_problem(budget, f"{error.strerror}, with RLIMIT_MEMLOCK {limit}")
     if is_required:
         raise KVStoreError(f"{problem}\n  Or set pin to auto, to run unlocked.")
     log.warning("%s\n  Going on unlocked, so pages may be swapped out. Set pin to off to silence this.", problem)
     return False
 
 
-def _warn(budget: Budget, placements: Sequence[Placement], others: Sequence[Claim], siblings: Siblings | None) -> None:
-    for note in advice.slow_start(budget, placements):
+def _warn(budget: Budget) -> None:
+    for note in advice.slow_start(budget):
         log.warning("%s", note)
     if budget.request.dram_size == "auto":
         log.info("dram_size auto comes to %s: %s", format_size(budget.wanted_bytes), ", ".join(advice.sums(budget)))
         if budget.request.engine_reserve is None:
             log.warning("engine_reserve is not set, so half is left for the engines; kvstore doctor works it out")
-    if siblings and (standing_bytes := sum(claim.size_bytes for claim in others if not claim.engine)):
+    if budget.request.engine and (held_bytes := sum(claim.size_bytes for claim in budget.others if not claim.engine)):
         log.warning(
             "this host already has a kvstore-node, with %s, and this rank's dram_size comes on top of that."
             " Remove dram_size from the extra config unless you mean both.",
-            format_size(standing_bytes),
+            format_size(held_bytes),
         )
 
 
-def _fill(segments: Sequence[Segment], budget: Budget, entry: claims.Entry, claim: Claim) -> None:
+def _fill(segments: Sequence[Segment], budget: Budget, publisher: claims.Publisher) -> None:
     for made in segments:
         if made.numa_node != UNKNOWN_NODE:
             with contextlib.suppress(OSError):  # Docker forbids it by default. First touch then does the placing.
@@ -151,28 +122,27 @@ def _fill(segments: Sequence[Segment], budget: Budget, entry: claims.Entry, clai
     prefault = Prefault(segments, budget.host)
 
     def watch() -> None:
-        with claims.take_turn(patience_s=0) as is_ours:
-            if is_ours:
-                entry.publish(claim._replace(pending_bytes=_with_page_tables(prefault.small_bytes_left, budget)))
-        # An engine, or a node in another network namespace, takes memory without a claim. Yield before the OOM killer.
-        room_bytes = make_budget(read_host(), Request(0, budget.reserve_bytes // 2)).shared_bytes
-        if prefault.small_bytes_left and room_bytes <= max(0, prefault.small_bytes_left - prefault.in_flight_bytes):
+        with claims.host_lock(timeout_s=0) as is_held:
+            if is_held:
+                publisher.publish(budget.claim(prefault.small_bytes_left))
+        # An engine, or a node in another network namespace, takes memory without a claim. Stop before the OOM killer.
+        free_bytes = make_budget(read_host(), Request(0, budget.reserve_bytes // 2)).shared_bytes
+        if prefault.small_bytes_left and free_bytes <= max(0, prefault.small_bytes_left - prefault.in_flight_bytes):
             raise KVStoreError(
                 f"gave up donating {format_size(budget.wanted_bytes)}: other processes took memory meanwhile, and"
-                f" {format_size(room_bytes)} is left for the last {format_size(prefault.small_bytes_left)}."
+                f" {format_size(free_bytes)} is left for the last {format_size(prefault.small_bytes_left)}."
                 " Lower dram_size, or set engine_reserve to what the engines take."
             )
 
     prefault.run(watch)
-    with claims.take_turn(_TURN_PATIENCE_S):
-        entry.publish(claim._replace(pending_bytes=0))
+    with claims.host_lock(_LOCK_TIMEOUT_S):
+        publisher.publish(budget.claim(untouched_bytes=0))
 
 
-def _as_landed(segments: Sequence[Segment]) -> list[Segment]:
-    landings = segment.read_landings()
-    landed = []
+def _with_actual_numa_nodes(segments: Sequence[Segment]) -> list[Segment]:
+    by_address, landed = segment.read_bytes_by_numa_node(), []
     for made in segments:
-        bytes_by_node = landings.get(made.address) or {UNKNOWN_NODE: made.size_bytes}
+        bytes_by_node = by_address.get(made.address) or {UNKNOWN_NODE: made.size_bytes}
         strays = {node: size for node, size in bytes_by_node.items() if node not in (made.numa_node, UNKNOWN_NODE)}
         if strays and made.numa_node != UNKNOWN_NODE:
             log.warning(

@@ -9,7 +9,7 @@ from pathlib import Path
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host.procfs import parse_ids, read_counters, read_number, read_status, read_text
 from kvstore_proto.settings.sizes import KIB, MIB
-from kvstore_server.memory.cgroups import Cgroup, read_huge_page_room, read_memory_limits
+from kvstore_server.memory.cgroups import Cgroup, read_huge_page_allowance, read_memory_limits
 
 UNKNOWN_NODE = -1
 _CAP_IPC_LOCK = 14
@@ -18,11 +18,11 @@ _TRANSPARENT_HUGE_PAGE_BYTES = 2 * MIB
 
 @dataclass(frozen=True)
 class Memory:
-    """Of a host, or of one NUMA node."""
+    """The memory of a host, or of one NUMA node."""
 
     total_bytes: int
     free_bytes: int
-    available_bytes: int  # Free, or reclaimable once clean.
+    available_bytes: int  # What is free, or can be reclaimed once it is clean.
     cache_bytes: int  # The page cache that drop_caches would free after a sync.
     dirty_bytes: int
 
@@ -32,22 +32,22 @@ class NumaNode:
     id: int
     cpus: frozenset[int]
     memory: Memory
-    free_huge_pages: Mapping[int, int]  # By page size in bytes.
+    free_huge_pages: Mapping[int, int]  # The count for each page size in bytes.
 
 
 @dataclass(frozen=True)
 class Host:
     memory: Memory
     cgroups: tuple[Cgroup, ...]
-    numa_nodes: tuple[NumaNode, ...]  # Those with memory. One, UNKNOWN_NODE, where the kernel shows none.
-    huge_page_room_bytes: Mapping[int, int]  # By page size, for each size reserved: free, unpromised and allowed to us.
-    transparent_huge_pages: bool  # For shared memory.
-    unfragmented_bytes: int  # Free in runs as long as a huge page.
+    numa_nodes: tuple[NumaNode, ...]  # Those that have memory. If the kernel shows none, one has the id UNKNOWN_NODE.
+    free_huge_bytes: Mapping[int, int]  # What we may take, for each size of huge page that the host has set aside.
+    transparent_huge_pages: bool  # Whether shared memory can have them.
+    unfragmented_bytes: int  # The free memory that lies in blocks as large as a huge page.
     page_bytes: int
     cpus: frozenset[int]
     cpuset_nodes: frozenset[int]
     policy: str  # The inherited memory policy as the kernel prints it: default, bind:0-1, interleave:0-7, prefer:1.
-    lock_limit_bytes: int | None  # None when it is unlimited, or lifted by CAP_IPC_LOCK.
+    lock_limit_bytes: int | None  # It is None if there is no limit, or CAP_IPC_LOCK lifts it.
 
     @property
     def capacity_bytes(self) -> int:
@@ -55,7 +55,7 @@ class Host:
 
     @property
     def allowed_nodes(self) -> tuple[NumaNode, ...]:
-        """Those that the memory policy names, else those beside our CPUs; within the cpuset in any case.
+        """Within the cpuset, the NUMA nodes that the memory policy names, or else those that have our CPUs.
 
         Nodes without CPUs (CXL, or a GPU's own memory) are thus used only when asked for.
         """
@@ -76,14 +76,16 @@ def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
     status = read_status(root / "proc/self")
     cpus = parse_ids(status.get("Cpus_allowed_list", "0"))
     host_pools = root / "sys/kernel/mm/hugepages"
-    # The program's own text comes first and has no policy but the process's.
-    policy = re.match(r"\w+ ((?:prefer \(many\)|weighted interleave)?\S*)", _first_mapping(root))
+    # The program's own text is the first mapping, and has the process's policy. The kernel walks the page tables of
+    # each mapping that it prints, so only the start of the file is read.
+    mappings = read_text(root / "proc/self/numa_maps", limit=256)
+    policy = re.match(r"\w+ ((?:prefer \(many\)|weighted interleave)?\S*)", mappings)
     shmem_mode = read_text(root / "sys/kernel/mm/transparent_hugepage/shmem_enabled")
     return Host(
         memory=memory,
         cgroups=read_memory_limits(root),
         numa_nodes=_numa_nodes(root) or (NumaNode(UNKNOWN_NODE, cpus, memory, _pools(host_pools, "free_hugepages")),),
-        huge_page_room_bytes=_huge_page_room(root, host_pools),
+        free_huge_bytes=_free_huge_bytes(root, host_pools),
         transparent_huge_pages=bool(re.search(r"\[(always|within_size|advise|force)\]", shmem_mode)),
         unfragmented_bytes=_unfragmented_bytes(root, page_bytes, memory.free_bytes),
         page_bytes=page_bytes,
@@ -92,11 +94,6 @@ def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
         policy=policy[1] if policy else "default",
         lock_limit_bytes=_lock_limit(root, int(status.get("CapEff", "0"), 16)),
     )
-
-
-def _first_mapping(root: Path) -> str:
-    # The kernel walks the page tables of each mapping that it prints, so only the first few are asked for.
-    return read_text(root / "proc/self/numa_maps", limit=256)
 
 
 def _memory(counters: Mapping[str, int]) -> Memory:
@@ -129,21 +126,21 @@ def _pools(folder: Path, counter: str) -> dict[int, int]:
     return {int(re.sub(r"\D", "", pool.name)) * KIB: read_number(pool / counter) or 0 for pool in pools}
 
 
-def _huge_page_room(root: Path, pools: Path) -> dict[int, int]:
-    free, promised = _pools(pools, "free_hugepages"), _pools(pools, "resv_hugepages")
-    rooms = {}
+def _free_huge_bytes(root: Path, pools: Path) -> dict[int, int]:
+    free, reserved = _pools(pools, "free_hugepages"), _pools(pools, "resv_hugepages")
+    usable = {}
     for page_bytes, count in _pools(pools, "nr_hugepages").items():
         if count:
-            room = max(0, free[page_bytes] - promised[page_bytes]) * page_bytes
-            allowed = read_huge_page_room(root, page_bytes)
-            rooms[page_bytes] = room if allowed is None else min(room, allowed)
-    return rooms
+            free_bytes = max(0, free[page_bytes] - reserved[page_bytes]) * page_bytes
+            allowed_bytes = read_huge_page_allowance(root, page_bytes)
+            usable[page_bytes] = free_bytes if allowed_bytes is None else min(free_bytes, allowed_bytes)
+    return usable
 
 
 def _unfragmented_bytes(root: Path, page_bytes: int, free_bytes: int) -> int:
     zones = [line.split()[4:] for line in read_text(root / "proc/buddyinfo").splitlines()]
-    runs = [(page_bytes << order, int(count)) for zone in zones for order, count in enumerate(zone)]
-    return sum(size * count for size, count in runs if size >= _TRANSPARENT_HUGE_PAGE_BYTES) if runs else free_bytes
+    blocks = [(page_bytes << order, int(count)) for zone in zones for order, count in enumerate(zone)]
+    return sum(size * count for size, count in blocks if size >= _TRANSPARENT_HUGE_PAGE_BYTES) if blocks else free_bytes
 
 
 def _lock_limit(root: Path, capabilities: int) -> int | None:
@@ -151,6 +148,6 @@ def _lock_limit(root: Path, capabilities: int) -> int | None:
     in_user_namespace = read_text(root / "proc/self/uid_map").split() not in ([], ["0", "0", "4294967295"])
     if capabilities >> _CAP_IPC_LOCK & 1 and not in_user_namespace:
         return None
-    # The hard limit, since a process may raise its soft one that far.
+    # This reads the hard limit, since a process may raise its soft one that far.
     hard = re.search(r"^Max locked memory +\S+ +(\d+)", read_text(root / "proc/self/limits"), re.MULTILINE)
     return int(hard[1]) if hard else None

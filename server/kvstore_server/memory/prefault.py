@@ -15,7 +15,7 @@ from kvstore_server.memory.segment import Segment, fault_in
 
 log = logging.getLogger("kvstore")
 
-_CHUNK_BYTES = 16 * MIB  # Small enough that a stop is prompt.
+_CHUNK_BYTES = 16 * MIB  # A chunk is small, so that a stop is prompt.
 _MAX_THREADS = 16
 _WATCH_INTERVAL_S = 0.05
 _PROGRESS_INTERVAL_S = 2.0
@@ -23,18 +23,17 @@ _PROGRESS_INTERVAL_S = 2.0
 
 class Prefault:
     def __init__(self, segments: Sequence[Segment], host: Host) -> None:
-        self._total_bytes = sum(segment.size_bytes for segment in segments)
-        self._left_bytes = self._total_bytes
+        self._total_bytes = self._left_bytes = sum(segment.size_bytes for segment in segments)
         self.small_bytes_left = sum(segment.size_bytes for segment in segments if not segment.huge_pages)
         self._threads = min(len(host.cpus), _MAX_THREADS, self._total_bytes // _CHUNK_BYTES + 1)
-        self.in_flight_bytes = self._threads * _CHUNK_BYTES  # At most this much of what is left is touched already.
+        self.in_flight_bytes = self._threads * _CHUNK_BYTES  # Up to this much of what is left is touched already.
         self._cpus = {node.id: node.cpus & host.cpus or host.cpus for node in host.numa_nodes}
-        # Taken in turns, so that the threads spread over the NUMA nodes and over the files' locks.
+        # The segments take turns, so that the threads spread over the NUMA nodes and over the files' locks.
         self._chunks = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*map(_chunks, segments))))
         self._lock = threading.Lock()
 
     def run(self, watch: Callable[[], None]) -> None:
-        """Calls `watch` now and then. Whatever it or a signal handler raises stops the threads first."""
+        """Calls `watch` periodically. If that or a signal handler raises, the threads are stopped first."""
         started = reported = time.monotonic()
         with ThreadPoolExecutor(self._threads, "kvstore-prefault") as pool:
             try:
@@ -45,9 +44,9 @@ class Prefault:
                         future.result()
                     if running:
                         watch()
-                        if time.monotonic() - reported >= _PROGRESS_INTERVAL_S:
-                            reported = time.monotonic()
-                            self._report(reported - started)
+                    if running and time.monotonic() - reported >= _PROGRESS_INTERVAL_S:
+                        reported = time.monotonic()
+                        self._report(reported - started)
             finally:
                 with self._lock:
                     self._chunks = filter(None, ())

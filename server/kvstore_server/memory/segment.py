@@ -1,4 +1,4 @@
-"""One donated memfd: made, bound to a NUMA node, locked and faulted in."""
+"""Creates one donated memfd, binds it to a NUMA node, locks it and faults it in."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kvstore_proto.host import libc
 from kvstore_proto.host.procfs import read_text
-from kvstore_server.memory.budget import Placement
+from kvstore_server.memory.budget import SegmentPlan
 
 _MLOCK_ONFAULT = 1
 _MPOL_BIND = 2
@@ -22,16 +22,16 @@ _SYS_MBIND = {"x86_64": 237, "aarch64": 235}  # libc has no wrapper.
 
 @dataclass(frozen=True)
 class Segment:
-    fd: int  # Sealed, so that no client can shrink it under the others.
-    address: int  # Mapped in this process, to read and write.
+    fd: int  # It is sealed, so that no client can shrink it under the others.
+    address: int  # It is mapped here, to read and write.
     size_bytes: int
-    numa_node: int  # Where most of it is; -1 if the kernel does not say.
+    numa_node: int  # Where most of it is, or -1 if the kernel does not say.
     huge_pages: bool
 
 
-def create(placement: Placement, transparent_huge_pages: bool) -> Segment:
-    """Takes no small page yet. Huge pages are promised to it at once, or it fails."""
-    numa_node, size_bytes, huge_page_bytes = placement
+def create(plan: SegmentPlan, transparent_huge_pages: bool) -> Segment:
+    """This takes no small page yet. Huge pages are reserved at once, or it fails."""
+    numa_node, size_bytes, huge_page_bytes = plan
     flags = libc.MFD_CLOEXEC | libc.MFD_ALLOW_SEALING
     if huge_page_bytes:
         flags |= libc.MFD_HUGETLB | (huge_page_bytes.bit_length() - 1) << libc.MFD_HUGE_SHIFT
@@ -71,23 +71,22 @@ def lock(segment: Segment) -> None:
 
 
 def fault_in(address: int, size_bytes: int) -> None:
-    """Where a plain write would die of SIGBUS for want of a page, this raises."""
+    """Raises OSError if the kernel has no page to give, where a plain write would die of SIGBUS."""
     try:
         libc.call("madvise", address, size_bytes, libc.MADV_POPULATE_WRITE)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
         end = address + size_bytes
-        with open("/dev/zero", "rb", buffering=0) as zeros:  # Linux before 5.14.
+        with open("/dev/zero", "rb", buffering=0) as zeros:  # Linux before 5.14 lacks that advice.
             while address < end:
                 address += libc.call("read", zeros.fileno(), address, end - address)
 
 
-def read_landings(root: Path = Path("/")) -> dict[int, dict[int, int]]:
+def read_bytes_by_numa_node() -> dict[int, dict[int, int]]:
     """For each mapping's address, its bytes on each NUMA node."""
-    landings = {}
-    for line in read_text(root / "proc/self/numa_maps").splitlines():
-        if page_kib := re.search(r"kernelpagesize_kB=(\d+)", line):
-            counts = re.findall(r" N(\d+)=(\d+)", line)
-            landings[int(line.split()[0], 16)] = {int(node): int(n) * int(page_kib[1]) * 1024 for node, n in counts}
-    return landings
+    mappings = re.findall(r"^(\w+) (.*) kernelpagesize_kB=(\d+)", read_text(Path("/proc/self/numa_maps")), re.MULTILINE)
+    return {
+        int(address, 16): {int(node): int(n) * int(page_kib) * 1024 for node, n in re.findall(r" N(\d+)=(\d+)", counts)}
+        for address, counts, page_kib in mappings
+    }

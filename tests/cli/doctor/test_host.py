@@ -17,7 +17,7 @@ def host(tmp_path_factory):
 def test_sixteen_ranks_on_a_large_host_get_the_sums_and_a_size_for_host_and_rank(host):
     report = examine_host(host, [], NodeSettings(), SIXTEEN_RANKS)
     # 554 free, less 16 of reserve and 330 for the engines, leaves 208. Page tables take 136 of each 4232 bytes.
-    assert report.as_lines() == [
+    assert report.lines == [
         "Host: 1 TiB, 192 CPUs, locked memory unlimited",
         "  NUMA nodes allowed: 0,1,2,3,4,5,6,7 (of 8), memory policy default",
         "",
@@ -38,11 +38,12 @@ def test_sixteen_ranks_on_a_large_host_get_the_sums_and_a_size_for_host_and_rank
 
 @pytest.mark.parametrize("ranks", [1, 2, 8, 16])
 def test_what_is_recommended_is_granted_before_the_engines_start_and_while_they_do(host, ranks):
-    report = examine_host(host, [], NodeSettings(), Engines(ranks, 20 * GIB))
-    settings = NodeSettings(dram_size=report.recommended_bytes, engine_reserve=report.budget.engine_bytes)
-    assert make_budget(host, Request.of(settings, ranks)).place()
-    each = Request(report.recommended_rank_bytes, pools_to_come_bytes=ranks * 20 * GIB, donors=ranks, clients=ranks)
-    assert make_budget(host, each).place()
+    sizes = examine_host(host, [], NodeSettings(), Engines(ranks, 20 * GIB)).json
+    node_bytes, rank_bytes = sizes["recommended_dram_size_bytes"], sizes["recommended_rank_dram_size_bytes"]
+    settings = NodeSettings(dram_size=node_bytes, engine_reserve=sizes["engine_reserve_bytes"])
+    assert make_budget(host, Request.of(settings, ranks)).plans
+    each = Request(rank_bytes, pools_to_come_bytes=ranks * 20 * GIB, donors=ranks, clients=ranks)
+    assert make_budget(host, each).plans
 
 
 def test_a_size_that_would_starve_the_engines_is_an_error_with_the_size_that_would_not(host):
@@ -54,14 +55,14 @@ def test_a_size_that_would_starve_the_engines_is_an_error_with_the_size_that_wou
 def test_host_pools_that_leave_nothing_are_an_error_unless_a_node_has_the_memory(host):
     report = examine_host(host, [], NodeSettings(), Engines(16, 40 * GIB))
     assert [problem.severity for problem in report.problems] == ["error"]
-    assert "Recommended" not in report.as_lines()
+    assert "Recommended" not in report.lines
     report = examine_host(host, [Claim(400 * GIB, 0)], NodeSettings(), Engines(16, 40 * GIB))
     assert [problem.severity for problem in report.problems] == ["warning"]
 
 
 def test_without_the_engines_sizes_the_reserve_is_called_a_guess(tmp_path):
     contained = snapshot(tmp_path, large_host(), files=cgroup_v2("", 100 * GIB))
-    text = "\n".join(examine_host(contained, [], NodeSettings(), Engines(None, None)).as_lines())
+    text = "\n".join(examine_host(contained, [], NodeSettings(), Engines(None, None)).lines)
     assert "container limit leaves 100 GiB" in text
     assert "engine_reserve is a guess: give --ranks and --hicache-size" in text
 

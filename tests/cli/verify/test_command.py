@@ -1,4 +1,4 @@
-"""What `kvstore verify` decides without a server. test_serving.py runs it against real ones."""
+"""What `kvstore verify` decides without a server. tests/client/sglang/served runs it against real ones."""
 
 import math
 import socket

@@ -4,7 +4,7 @@ import pytest
 
 from kvstore_proto.settings.sizes import GIB, MIB, parse_size
 from kvstore_server.memory import advice
-from kvstore_server.memory.budget import Request, make_budget
+from kvstore_server.memory.budget import Claim, Request, make_budget
 from tests.server.memory.snapshots import Node, cgroup_v2, large_host, snapshot
 
 FRAGMENTED = {"proc/buddyinfo": f"Node 0, zone   Normal {60 * GIB // 4096} 0 0 0 0 0 0 0 0 512 0 \n"}
@@ -17,7 +17,7 @@ def suggested_bytes(message):
 
 def notes(host, size, **request):
     budget = make_budget(host, Request(size, **request))
-    return "\n".join(advice.slow_start(budget, budget.place()))
+    return "\n".join(advice.slow_start(budget))
 
 
 def test_a_refusal_gives_the_sums_and_the_remedy(tmp_path):
@@ -36,13 +36,14 @@ def test_the_suggested_size_fits_and_is_nearly_the_most(tmp_path, limit):
     host = snapshot(tmp_path, large_host(), files=cgroup_v2("", limit))
     budget = make_budget(host, Request(1000 * GIB))
     size = suggested_bytes(advice.refusal(budget))
-    assert make_budget(host, Request(size)).place()
+    assert make_budget(host, Request(size)).plans
     assert size > 0.88 * budget.usable_bytes
 
 
 def test_a_rank_is_told_the_size_that_suits_all_ranks_those_served_too(tmp_path):
-    budget = make_budget(snapshot(tmp_path, [Node(free=22 * GIB)]), Request(30 * GIB, memory_reserve=0, donors=2))
-    message = advice.refusal(budget, siblings_bytes=[30 * GIB, 30 * GIB])
+    others = [Claim(30 * GIB, 0, engine) for engine in (7, 7, 8, 0)]
+    request = Request(30 * GIB, memory_reserve=0, engine=7, donors=4)
+    message = advice.refusal(make_budget(snapshot(tmp_path, [Node(free=22 * GIB)]), request, others))
     assert "30 GiB for each of 2 ranks" in message
     assert suggested_bytes(message) == 20 * GIB
 
@@ -58,7 +59,7 @@ def test_a_refusal_suggests_dropping_caches_only_if_that_makes_it_fit(tmp_path, 
     budget = make_budget(
         snapshot(tmp_path, [Node(free=20 * GIB, cache=40 * GIB, dirty=dirty * GIB)]), Request(size * GIB)
     )
-    assert budget.place() is None
+    assert budget.plans == []
     message = advice.refusal(budget)
     assert ("drop_caches" in message) == helps
     assert ("frees 40 GiB: sync; echo 1 | sudo tee /proc/sys/vm/drop_caches" in message) == helps
@@ -96,4 +97,4 @@ def test_falling_back_to_small_pages_is_reported(tmp_path):
 
 def test_huge_pages_need_no_lock(tmp_path):
     budget = make_budget(snapshot(tmp_path, [Node(huge_pages={GIB: 10})], memlock=65536), Request(10 * GIB))
-    assert advice.lock_problem(budget, budget.place()) is None
+    assert advice.lock_problem(budget) is None

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kvstore_proto.settings import NodeSettings, Percent
+from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.sizes import GIB, MIB
-from kvstore_server.memory.budget import Claim, Placement, Request, make_budget, small_page_bytes
+from kvstore_proto.settings.values import Percent
+from kvstore_server.memory.budget import Claim, Request, SegmentPlan, make_budget
 from kvstore_server.memory.cgroups import Cgroup
 from tests.server.memory.snapshots import Node, cgroup_v2, large_host, snapshot
 
@@ -20,15 +21,15 @@ def test_sixteen_ranks_on_a_large_host_leave_the_sum_worked_by_hand(host):
     budget = make_budget(host, Request("auto", engine_reserve=16 * 20 * GIB, clients=16))
     # 554 free, less 16 of reserve and 320 of pools. Each 4096 bytes then cost 8 in each of 17 page tables.
     assert budget.usable_bytes == pytest.approx(218 * GIB * 4096 / (4096 + 8 * 17), abs=MIB)
-    placements = budget.place()
-    assert [placement.numa_node for placement in placements] == list(range(8))
-    assert {round(placement.size_bytes / GIB, 1) for placement in placements} == {26.4}
+    plans = budget.plans
+    assert [plan.numa_node for plan in plans] == list(range(8))
+    assert {round(plan.size_bytes / GIB, 1) for plan in plans} == {26.4}
 
 
 def test_the_usable_size_fits_and_one_page_more_does_not(host):
     usable = make_budget(host, Request(GIB)).usable_bytes
-    assert small_page_bytes(make_budget(host, Request(usable)).place()) == usable
-    assert make_budget(host, Request(usable + 4096)).place() is None
+    assert make_budget(host, Request(usable)).small_page_bytes == usable
+    assert make_budget(host, Request(usable + 4096)).plans == []
 
 
 def test_auto_leaves_half_until_it_is_told_what_the_engines_need(host):
@@ -44,51 +45,50 @@ def test_a_percentage_is_of_the_container_where_there_is_one(host, tmp_path):
 
 def test_a_small_container_still_takes_a_small_donation(tmp_path):
     small = snapshot(tmp_path, large_host(), files=cgroup_v2("", 256 * MIB, used=200 * MIB, cache=80 * MIB))
-    assert make_budget(small, Request(64 * MIB)).place()
-    assert make_budget(small, Request(128 * MIB)).place() is None
+    assert make_budget(small, Request(64 * MIB)).plans
+    assert make_budget(small, Request(128 * MIB)).plans == []
 
 
 def test_a_starting_node_counts_against_the_host_but_only_against_its_own_container(host):
     contained = replace(host, cgroups=(Cgroup(7, 100 * GIB, 0, 0, 0),))
     request = Request(60 * GIB)
-    assert make_budget(contained, request, [Claim(60 * GIB, 60 * GIB, cgroups=frozenset([7]))]).place() is None
-    assert make_budget(contained, request, [Claim(60 * GIB, 60 * GIB, cgroups=frozenset([8]))]).place()
-    assert make_budget(contained, request, [Claim(500 * GIB, 500 * GIB, cgroups=frozenset([8]))]).place() is None
-    assert make_budget(contained, request, [Claim(60 * GIB, 0, cgroups=frozenset([7]))]).place()
+    assert make_budget(contained, request, [Claim(60 * GIB, 60 * GIB, cgroups=frozenset([7]))]).plans == []
+    assert make_budget(contained, request, [Claim(60 * GIB, 60 * GIB, cgroups=frozenset([8]))]).plans
+    assert make_budget(contained, request, [Claim(500 * GIB, 500 * GIB, cgroups=frozenset([8]))]).plans == []
+    assert make_budget(contained, request, [Claim(60 * GIB, 0, cgroups=frozenset([7]))]).plans
 
 
 def test_sixteen_ranks_that_ask_for_auto_one_after_another_get_equal_shares(host):
     claims = []
-    for served in range(16):
-        budget = make_budget(host, Request("auto", engine_reserve=0, donors=16 - served, clients=16), claims)
-        size = small_page_bytes(budget.place())
-        claims.append(Claim(size, size + budget.page_table_bytes(size), numa_nodes=frozenset(range(8))))
+    for _ in range(16):
+        budget = make_budget(host, Request("auto", engine_reserve=0, engine=7, donors=16, clients=16), claims)
+        claims.append(budget.claim(budget.small_page_bytes))
     assert {round(claim.size_bytes / GIB, 1) for claim in claims} == {32.5}
     assert sum(claim.pending_bytes for claim in claims) <= 538 * GIB
 
 
 def test_a_bound_node_is_refused_rather_than_spilled_onto_other_numa_nodes(tmp_path):
     bound = snapshot(tmp_path, large_host(), policy="bind:3", cpus="0-23")
-    assert make_budget(bound, Request(60 * GIB)).place() == [Placement(3, 60 * GIB, 0)]
-    assert make_budget(bound, Request(70 * GIB)).place() is None
-    assert make_budget(bound, Request(60 * GIB), [Claim(9 * GIB, 9 * GIB, numa_nodes=frozenset([3]))]).place() is None
-    assert make_budget(bound, Request(60 * GIB), [Claim(9 * GIB, 9 * GIB, numa_nodes=frozenset([4]))]).place()
+    assert make_budget(bound, Request(60 * GIB)).plans == [SegmentPlan(3, 60 * GIB, 0)]
+    assert make_budget(bound, Request(70 * GIB)).plans == []
+    assert make_budget(bound, Request(60 * GIB), [Claim(9 * GIB, 9 * GIB, numa_nodes=frozenset([3]))]).plans == []
+    assert make_budget(bound, Request(60 * GIB), [Claim(9 * GIB, 9 * GIB, numa_nodes=frozenset([4]))]).plans
 
 
 def test_a_full_numa_node_is_made_up_for_by_the_others(tmp_path):
     uneven = snapshot(tmp_path, [Node(free=GIB), Node(), Node()])
-    assert make_budget(uneven, Request(100 * GIB)).place() == [Placement(1, 50 * GIB, 0), Placement(2, 50 * GIB, 0)]
+    assert make_budget(uneven, Request(100 * GIB)).plans == [SegmentPlan(1, 50 * GIB, 0), SegmentPlan(2, 50 * GIB, 0)]
 
 
 def test_reserved_huge_pages_are_taken_first_and_come_on_top_of_available_memory(tmp_path):
     reserved = snapshot(tmp_path, [Node(free=10 * GIB, huge_pages={GIB: 20, 2 * MIB: 512})])
-    assert make_budget(reserved, Request(23 * GIB)).place() == [
-        Placement(0, GIB, 2 * MIB),
-        Placement(0, 2 * GIB, 0),
-        Placement(0, 20 * GIB, GIB),
+    assert make_budget(reserved, Request(23 * GIB)).plans == [
+        SegmentPlan(0, GIB, 2 * MIB),
+        SegmentPlan(0, 2 * GIB, 0),
+        SegmentPlan(0, 20 * GIB, GIB),
     ]
-    assert make_budget(reserved, Request(MIB)).place() == [Placement(0, MIB, 0)]
-    assert make_budget(reserved, Request(23 * GIB, huge_pages=False)).place() is None
+    assert make_budget(reserved, Request(MIB)).plans == [SegmentPlan(0, MIB, 0)]
+    assert make_budget(reserved, Request(23 * GIB, huge_pages=False)).plans == []
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,8 @@ def test_huge_pages_that_sglang_asks_for_are_left_to_it(tmp_path, monkeypatch, s
     monkeypatch.setenv("SGLANG_HUGEPAGE_SIZE", size)
     monkeypatch.setenv("SGLANG_HUGEPAGE_MODE", mode)
     reserved = snapshot(tmp_path, [Node(free=40 * GIB, huge_pages={GIB: 20, 2 * MIB: 512})])
-    placements = make_budget(reserved, Request.of(NodeSettings(dram_size=23 * GIB))).place()
-    assert {placement.huge_page_bytes for placement in placements} == {0, *usable_page_sizes}
+    plans = make_budget(reserved, Request.of(NodeSettings(dram_size=23 * GIB))).plans
+    assert {plan.huge_page_bytes for plan in plans} == {0, *usable_page_sizes}
 
 
 def test_pools_to_come_cost_small_pages_only_if_sglangs_huge_pages_cannot_hold_them(tmp_path):
@@ -112,7 +112,7 @@ def test_pools_to_come_cost_small_pages_only_if_sglangs_huge_pages_cannot_hold_t
 
 def test_a_pod_with_only_huge_pages_takes_the_last_one_whole(tmp_path):
     pod = snapshot(tmp_path, [Node(huge_pages={GIB: 8})], files=cgroup_v2("", 256 * MIB, used=100 * MIB))
-    assert make_budget(pod, Request(7 * GIB + 512 * MIB)).place() == [Placement(0, 8 * GIB, GIB)]
+    assert make_budget(pod, Request(7 * GIB + 512 * MIB)).plans == [SegmentPlan(0, 8 * GIB, GIB)]
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -121,19 +121,19 @@ def test_a_pod_with_only_huge_pages_takes_the_last_one_whole(tmp_path):
     huge=st.lists(st.integers(0, 5000), min_size=8, max_size=8),
     share=st.floats(0.0001, 1.2),
 )
-def test_placements_add_up_and_stay_within_every_room(host, free, huge, share):
+def test_plans_add_up_and_stay_within_the_free_space_of_every_numa_node(host, free, huge, share):
     nodes = [
-        replace(node, memory=replace(node.memory, available_bytes=room), free_huge_pages={2 * MIB: count})
-        for node, room, count in zip(host.numa_nodes, free, huge)
+        replace(node, memory=replace(node.memory, available_bytes=free_bytes), free_huge_pages={2 * MIB: count})
+        for node, free_bytes, count in zip(host.numa_nodes, free, huge)
     ]
-    host = replace(host, numa_nodes=tuple(nodes), huge_page_room_bytes={2 * MIB: sum(huge) * 2 * MIB})
+    host = replace(host, numa_nodes=tuple(nodes), free_huge_bytes={2 * MIB: sum(huge) * 2 * MIB})
     usable = make_budget(host, Request(GIB)).usable_bytes
     budget = make_budget(host, Request(int(usable * share)))
-    placements = budget.place()
-    assert (placements is not None) == (0 < budget.wanted_bytes <= usable)
-    if placements:
-        extra = sum(placement.size_bytes for placement in placements) - budget.wanted_bytes
-        assert extra == 0 or (0 < extra < 2 * MIB and small_page_bytes(placements) == 0)
-        for node, size, huge_page in placements:
+    plans = budget.plans
+    assert bool(plans) == (0 < budget.wanted_bytes <= usable)
+    if plans:
+        extra = sum(plan.size_bytes for plan in plans) - budget.wanted_bytes
+        assert extra == 0 or (0 < extra < 2 * MIB and budget.small_page_bytes == 0)
+        for node, size, huge_page in plans:
             assert size % (huge_page or 4096) == 0
             assert 0 < size <= (huge[node] * huge_page or free[node])

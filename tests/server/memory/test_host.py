@@ -95,7 +95,7 @@ def test_the_capability_lifts_the_lock_limit_but_not_in_a_user_namespace(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("files", "room"),
+    ("files", "free_bytes"),
     [
         ({}, 200 * MIB),
         ({"sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages": 90}, 20 * MIB),
@@ -103,6 +103,6 @@ def test_the_capability_lifts_the_lock_limit_but_not_in_a_user_namespace(tmp_pat
         ({"sys/fs/cgroup/hugetlb.2MB.max": 64 * MIB, "sys/fs/cgroup/hugetlb.2MB.current": 4 * MIB}, 60 * MIB),
     ],
 )
-def test_huge_pages_promised_to_others_or_denied_to_the_container_are_not_free(tmp_path, files, room):
+def test_huge_pages_reserved_by_others_or_denied_to_the_container_are_not_free(tmp_path, files, free_bytes):
     host = snapshot(tmp_path, [Node(huge_pages={2 * MIB: 100})], files=files)
-    assert host.huge_page_room_bytes == {2 * MIB: room}
+    assert host.free_huge_bytes == {2 * MIB: free_bytes}
