@@ -59,9 +59,8 @@ def doctor(
     problems = host.problems + cluster.problems
 
     if as_json:
-        print(
-            json.dumps({"host": host.json, "cluster": cluster.json, "problems": [each._asdict() for each in problems]})
-        )
+        listed = [problem._asdict() for problem in problems]
+        print(json.dumps({"host": host.json, "cluster": cluster.json, "problems": listed}))
     else:
         verdict = [f"{severity}: {message}" for severity, message in problems] or ["No problems found."]
         print(*host.lines, "", *cluster.lines, "", *verdict, sep="\n")

@@ -19,13 +19,13 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, url: str, default_port: int | None = None) -> "Address":
         """Reads `tcp://host:port`, `http://host:port` or `host:port`."""
-        if "@" in url:  # Not echoed: what precedes the @ is a password.
+        if "@" in url:  # The URL is not echoed, since what precedes the @ is a password.
             raise SettingsError("an address cannot hold a user or a password: write tcp://HOST:PORT")
         match = _URL.fullmatch(url.strip())
         if match is None:
             raise SettingsError(f"{url!r} is not an address: write tcp://HOST:PORT, or tcp://[IPV6]:PORT")
         if (match["scheme"] or "tcp").lower() not in _PLAIN_SCHEMES:
-            raise SettingsError(f"{url!r} asks for {match['scheme']}, which is not spoken: use tcp:// or http://")
+            raise SettingsError(f"{url!r} asks for {match['scheme']}, which is not supported: use tcp:// or http://")
         host = match["ipv6"] or match["name"]
         if (match["ipv6"] or host.replace(".", "").isdigit()) and _as_ip(host) is None:
             raise SettingsError(f"{url!r} has no valid host: write tcp://HOST:PORT, such as tcp://10.0.0.1:5000")
@@ -41,7 +41,7 @@ class Address(NamedTuple):
 
     @property
     def is_loopback(self) -> bool:
-        """Decided without a lookup, so a name other than `localhost` counts as reachable by others."""
+        """This makes no DNS lookup, so a name other than `localhost` counts as reachable by others."""
         ip = _as_ip(self.host)
         return self.host.lower() == "localhost" if ip is None else ip.is_loopback
 

@@ -57,7 +57,7 @@ def belongs_to_sglang(key: str) -> bool:
 
 
 def sglang_huge_page_bytes() -> int:
-    """The size of the huge pages that an SGLang with this environment wants for its host pools; 0 for none."""
+    """The size of the huge pages that an SGLang with this environment wants for its host pools, or 0."""
     if os.environ.get("SGLANG_HUGEPAGE_MODE", "").strip().lower() == "off":
         return 0
     return {"2MB": 2 * MIB, "1GB": GIB}.get(os.environ.get("SGLANG_HUGEPAGE_SIZE", "").strip().upper(), 0)

@@ -1,4 +1,4 @@
-"""Lays the environment over a file, and overrides over both, remembering where each value came from."""
+"""Merges a file, the environment and overrides, and remembers where each value came from for error messages."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ _SERVICE_LINK = re.compile(r"_SERVICE_HOST$|_PORT($|_)")
 
 class _Given(NamedTuple):
     value: object
-    source: str  # Leads a message: a file or a variable with a colon, or nothing.
+    source: str  # The start of a message about it: a file's or a variable's name and a colon, or nothing.
 
 
 def load(
@@ -48,7 +48,7 @@ def load(
         files.insert(0, Path(os.environ[foreign.MEMCACHE_CONFIG_VARIABLE]))
     layers = [_from_file(model, Path(os.path.expanduser(path)), note_other_roles) for path in files]
     layers.append(_from_environment(model))
-    layers.append(_ours(model, {key: value for key, value in (overrides or {}).items() if value is not None}, ""))
+    layers.append(_known_keys(model, {key: value for key, value in (overrides or {}).items() if value is not None}, ""))
 
     given: dict[str, _Given] = {}
     for layer in layers:
@@ -63,7 +63,7 @@ def load(
 
 
 def _from_file(model: type[Settings], path: Path, with_notes: bool) -> dict[str, _Given]:
-    layer = _ours(model, read_file(path), f"{path}: ", with_notes)
+    layer = _known_keys(model, read_file(path), f"{path}: ", with_notes)
     for key, (value, source) in layer.items():
         is_path = key.endswith(("_dir", "_file"))
         if is_path and isinstance(value, str) and value.strip() and not _is_unset(model, key, value):
@@ -72,7 +72,7 @@ def _from_file(model: type[Settings], path: Path, with_notes: bool) -> dict[str,
 
 
 def _from_environment(model: type[Settings]) -> dict[str, _Given]:
-    """Other roles' variables pass in silence, since one environment often serves them all."""
+    """Other roles' variables are ignored without a warning, since one environment often serves them all."""
     layer = {}
     for name, value in os.environ.items():
         if not name.startswith(VARIABLE_PREFIX) or not value.strip():
@@ -81,16 +81,16 @@ def _from_environment(model: type[Settings]) -> dict[str, _Given]:
         if key in model.model_fields:
             layer[key] = _Given(value, f"{name}: ")
         elif key not in _ALL_KEYS and not _SERVICE_LINK.search(name):
-            known = [known.upper() for known in _ALL_KEYS]
-            if hint := did_you_mean(key.upper(), known, cutoff=0.85):
+            hint = did_you_mean(key.upper(), map(str.upper, _ALL_KEYS), cutoff=0.85)
+            if hint:
                 log.warning("%r is ignored, as it names no setting; %s", name, hint)
     return layer
 
 
-def _ours(
+def _known_keys(
     model: type[Settings], written: Mapping[str, object], source: str, with_notes: bool = True
 ) -> dict[str, _Given]:
-    """The keys that `model` takes, under their own spelling. Says which others are ignored, or refuses them."""
+    """Returns the keys that `model` takes, in their usual spelling. It warns of the others, or refuses them."""
     layer: dict[str, _Given] = {}
     notes = []
     for spelling, value in written.items():
@@ -104,26 +104,26 @@ def _ours(
             roles = " and ".join(role for role, other in _ROLES.items() if key in other.model_fields)
             notes.append(f"{key} has no meaning here: it is a setting of {roles}")
         elif not foreign.belongs_to_sglang(key) and not key.startswith(("_comment", "//", "$")):
-            raise SettingsError(f"{source}{spelling!r} is not a setting; {_instead_of(key, value, model)}")
+            raise SettingsError(f"{source}{spelling!r} is not a setting; {_suggestion(key, value, model)}")
     for note in notes if with_notes else ():
         log.warning("%s%s", source, note)
     return layer
 
 
-def _instead_of(key: str, value: object, model: type[Settings]) -> str:
+def _suggestion(key: str, value: object, model: type[Settings]) -> str:
     if key in foreign.MOONCAKE_KEYS:
         return f"it is Mooncake's: {foreign.MOONCAKE_KEYS[key]}"
     if isinstance(value, Mapping) and value.keys() & model.model_fields.keys():
         return "move the settings under it to the top level"
     return (
         did_you_mean(key, [*_ALL_KEYS, *foreign.MEMCACHE_KEYS], cutoff=0.85)
-        or did_you_mean(key, list(model.model_fields), cutoff=0.5)
+        or did_you_mean(key, model.model_fields, cutoff=0.5)
         or f"the settings are {', '.join(sorted(model.model_fields))}"
     )
 
 
 def _is_unset(model: type[Settings], key: str, value: object) -> bool:
-    """A flag or a variable cannot say null but in words."""
+    """A flag or a variable cannot hold null, so some words stand for it."""
     if type(None) not in get_args(model.model_fields[key].annotation):
         return False
     words = ("", "null", "none", "off") if key.endswith(("_url", "_file")) else ("",)

@@ -22,7 +22,7 @@ def _address_or_none(url: str | None) -> Address | None:
 
 
 class Settings(BaseModel):
-    """What every role takes."""
+    """The settings that every role takes."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
 
@@ -73,7 +73,7 @@ class Settings(BaseModel):
         return stripped
 
     def require_auth(self, listen: Address) -> None:
-        """Refuses to listen where strangers could come in unchecked."""
+        """Refuses to listen where anyone could connect without authenticating."""
         if self.secret() is None and self.auth != "off" and not listen.is_loopback:
             raise SettingsError(
                 f"will not listen on {listen}, beyond loopback, without a token: set KVSTORE_TOKEN (or token_file)"
@@ -86,7 +86,7 @@ class Settings(BaseModel):
 
 
 class MetaSettings(Settings):
-    """`kvstore-meta`."""
+    """The settings of `kvstore-meta`."""
 
     listen_url: values.Url | None = Field(
         default=None, description="Where to listen, if not on meta_service_url. Needed when that lists several."
@@ -122,7 +122,7 @@ class MetaSettings(Settings):
     def _derive_defaults(self) -> "MetaSettings":
         if self.listen_url is None and len(self.meta_addresses) > 1:
             raise ValueError("meta_service_url lists several services: set listen_url to the one that this is")
-        # The model is frozen to its users; until validation ends it is still ours.
+        # The model is frozen, so the derived defaults are written straight into its __dict__.
         derived, given = self.__dict__, self.model_fields_set
         if "state_dir" not in given:
             home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
@@ -165,7 +165,7 @@ class _TransportSettings(Settings):
 
 
 class DonorSettings(_TransportSettings):
-    """What a node takes whether it was started by hand or by a rank."""
+    """The settings of a node, whether it was started by hand or by a rank."""
 
     engine_reserve: values.Amount | None = Field(
         default=None,
@@ -212,7 +212,7 @@ class DonorSettings(_TransportSettings):
 
 
 class NodeSettings(DonorSettings):
-    """`kvstore-node`."""
+    """The settings of `kvstore-node`."""
 
     dram_size: values.DonationSize = Field(
         default=GIB, description="Memory to donate: a size, a percentage of the host's or container's memory, or auto."
@@ -235,7 +235,7 @@ class NodeSettings(DonorSettings):
 
 
 class ClientSettings(_TransportSettings):
-    """`Client`."""
+    """The settings of `Client`."""
 
     socket_dir: values.FilePath | None = Field(
         default=None, description="Where nodes' Unix sockets are mounted here. Default: where each node says."
@@ -255,7 +255,7 @@ class ClientSettings(_TransportSettings):
 
 
 class BackendSettings(ClientSettings, DonorSettings):
-    """SGLang's `--hicache-storage-backend-extra-config`."""
+    """The settings of an engine's adapter. SGLang takes them in `--hicache-storage-backend-extra-config`."""
 
     weights_tag: values.Text | None = Field(
         default=None, description="Names the weights. Engines share pages only under the same tag."

@@ -15,7 +15,7 @@ _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 _FULL_WIDTH_MARKS = "\uff0c\uff1a"
 _ODD_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]|\x1a\\s*\\Z")
-_CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # Copied along from a README or a chat.
+_CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # People copy these from a README or a chat.
 _JSON_STRING = r'"(?:[^"\\\n]|\\.)*"'
 _JSON_COMMENT = re.compile(rf"({_JSON_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _JSON_TRAILING_COMMA = re.compile(rf"({_JSON_STRING})|,(?=\s*[}}\]])")
@@ -71,15 +71,15 @@ def _parse(text: str, suffix: str) -> dict[str, object]:
 
 
 def _unique(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
-    table: dict[str, object] = {}
+    mapping: dict[str, object] = {}
     for key, value in pairs:
-        if repr(table.setdefault(key, value)) != repr(value):  # NaN differs from itself.
+        if repr(mapping.setdefault(key, value)) != repr(value):  # NaN differs from itself.
             raise _BadFileError(f"{key!r} is set twice, to different values: keep one")
-    return table
+    return mapping
 
 
 def _blank_unless_string(match: re.Match[str]) -> str:
-    """Keeps lines and columns where they were, for messages."""
+    """Keeps lines and columns where they were, so that messages point to the right place."""
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 
@@ -87,7 +87,7 @@ def _without_comments(text: str) -> str:
     return _JSON_COMMENT.sub(_blank_unless_string, text)
 
 
-def _typing_slip(line: str) -> str | None:
+def _typo(line: str) -> str | None:
     if any(quote in line for quote in _CURLY_QUOTES):
         return 'has curly quotes: use straight ones (")'
     if any(mark in line for mark in _FULL_WIDTH_MARKS):
@@ -107,7 +107,7 @@ def _parse_json(text: str) -> object:
             "Extra data": "there is more after the settings' closing brace, or the opening one is missing",
             "Invalid control character at": "a closing quote is missing",
         }
-        cause = _typing_slip(text[error.pos : error.pos + 1]) or causes.get(error.msg, error.msg.lower())
+        cause = _typo(text[error.pos : error.pos + 1]) or causes.get(error.msg, error.msg.lower())
         if not text[error.pos :].strip():
             cause = "the file ends before its closing brace"
         raise _BadFileError(f"not valid JSON at column {error.colno}: {cause}", error.lineno) from None
@@ -128,7 +128,7 @@ def _parse_toml(text: str) -> object:
         if place is None:
             raise _BadFileError(f"not valid TOML: {error}") from None
         line = int(place[1])
-        cause = _typing_slip(text.split("\n")[line - 1]) or str(error)[: place.start()].lower()
+        cause = _typo(text.split("\n")[line - 1]) or str(error)[: place.start()].lower()
         if cause.startswith(("invalid value", "expected newline")):
             cause += ': text and sizes take quotes, as in dram_size = "4GB"'
         raise _BadFileError(f"not valid TOML: {cause}", line) from None
@@ -150,7 +150,7 @@ def _parse_yaml(text: str) -> object:
         if isinstance(node, yaml.SequenceNode):
             return [convert(item) for item in node.value]
         if node.value.startswith(tuple(_CURLY_QUOTES)):
-            raise _BadFileError(str(_typing_slip(node.value)), node.start_mark.line + 1)
+            raise _BadFileError(str(_typo(node.value)), node.start_mark.line + 1)
         return None if node.tag.endswith(":null") else node.value
 
     # YAML takes no tab as a space, though editors insert them.

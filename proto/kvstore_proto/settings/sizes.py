@@ -13,7 +13,7 @@ _LIMIT_BYTES = 2**63
 
 
 def parse_size(value: object) -> int:
-    """Bytes in `value`: a number of bytes, or text such as `4gb`, `4 GiB` or `2.5G`."""
+    """`value` is a number of bytes, or text such as `4gb`, `4 GiB` or `2.5G`."""
     match = _SIZE.fullmatch(str(value).strip())
     if match is None:
         raise SettingsError(f"{value!r} is not a size: write a number and a unit, such as 512MB or 2.5GB")
@@ -28,7 +28,7 @@ def parse_size(value: object) -> int:
 
 
 def format_size(size_bytes: float) -> str:
-    """For reading: `512 B`, `20 GiB`, `11.2 GiB`."""
+    """Text for a person to read, such as `512 B`, `20 GiB` or `11.2 GiB`."""
     scaled, unit = float(size_bytes), "B"
     for prefix in _PREFIXES:
         if abs(round(scaled, 1)) < 1024:
@@ -38,7 +38,7 @@ def format_size(size_bytes: float) -> str:
 
 
 def size_setting(size_bytes: int) -> str:
-    """For a settings file: the shortest text that `parse_size` reads back exactly, such as `1536MB`."""
+    """The shortest text for a settings file that `parse_size` reads back exactly, such as `1536MB`."""
     unit = "B"
     for prefix in _PREFIXES:
         if size_bytes == 0 or size_bytes % 1024:

@@ -5,12 +5,13 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, SecretStr
+from pydantic import BeforeValidator, Field, GetPydanticSchema, PlainSerializer, PlainValidator, SecretStr
 
 from kvstore_proto.settings.address import Address
 from kvstore_proto.settings.sizes import KIB, parse_size, size_setting
@@ -32,13 +33,13 @@ class Percent:
         return int(whole_bytes * self.value / 100)
 
 
-def did_you_mean(word: str, known: list[str], cutoff: float = 0.6) -> str:
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=cutoff)
     return f"did you mean {nearest[0]}?" if nearest else ""
 
 
 def plain(value: object) -> str:
-    """As text, with full-width letters and marks from an East Asian input method made ASCII."""
+    """The value as text, with full-width letters and marks from an East Asian input method made ASCII."""
     return unicodedata.normalize("NFKC", str(value)).strip()
 
 
@@ -116,7 +117,7 @@ def _write_amount(amount: object) -> str | None:
 
 
 def _quotas(value: object) -> dict[str, int]:
-    if isinstance(value, str):  # From a flag or a variable.
+    if isinstance(value, str):  # It came from a flag or a variable.
         try:
             value = json.loads(value)
         except ValueError:
@@ -160,26 +161,24 @@ def _urls(value: object) -> str:
     return ",".join(urls)
 
 
-def _url(default_port: int | None) -> Callable[[object], str]:
-    def read(value: object) -> str:
-        Address.parse(plain(value), default_port)
-        return plain(value)
-
-    return read
+def _url(value: object, default_port: int | None = None) -> str:
+    Address.parse(plain(value), default_port)
+    return plain(value)
 
 
-def _choice(literal: object, **synonyms: str) -> BeforeValidator:
-    choices = list(get_args(literal))
+def _one_of(choices: tuple[str, ...], synonyms: Mapping[str, str], value: object) -> str:
+    word = plain(value).lower().replace("-", "_")
+    if (word := synonyms.get(word, word)) not in choices:
+        hint = did_you_mean(word, choices)
+        raise ValueError(f"{value!r} is not one of {', '.join(choices)}" + (f"; {hint}" if hint else ""))
+    return word
 
-    def read(value: object) -> str:
-        word = plain(value).lower().replace("-", "_")
-        word = synonyms.get(word, word)
-        if word not in choices:
-            hint = did_you_mean(word, choices)
-            raise ValueError(f"{value!r} is not one of {', '.join(choices)}" + (f"; {hint}" if hint else ""))
-        return word
 
-    return BeforeValidator(read)
+def _choice(**synonyms: str) -> GetPydanticSchema:
+    """Annotates a Literal, so that its words are read in any case and by these other names too."""
+    return GetPydanticSchema(
+        lambda words, build: build(Annotated[words, BeforeValidator(partial(_one_of, get_args(words), synonyms))])
+    )
 
 
 _AS_SIZE = PlainSerializer(_write_amount, when_used="json")
@@ -198,36 +197,16 @@ DonationSizeOrNone = Annotated[int | Percent | Literal["auto"] | None, PlainVali
 Quotas = Annotated[dict[str, Size], BeforeValidator(_quotas)]
 FileMode = Annotated[int, BeforeValidator(_file_mode), PlainSerializer(lambda mode: f"{mode:o}", when_used="json")]
 FilePath = Annotated[Path, BeforeValidator(_path)]
-Url = Annotated[str, BeforeValidator(_url(default_port=None))]
-UrlOfAnyPort = Annotated[str, BeforeValidator(_url(default_port=0))]
+Url = Annotated[str, BeforeValidator(_url)]
+UrlOfAnyPort = Annotated[str, BeforeValidator(lambda value: _url(value, default_port=0))]
 Urls = Annotated[str, BeforeValidator(_urls)]
-
-_AutoOrOff = Literal["auto", "off"]
-_Pin = Literal["auto", "required", "off"]
-_LogLevel = Literal["debug", "info", "warning", "error"]
-_Policy = Literal["hit_density", "lru"]
-_Attach = Literal["wait", "background"]
-_LocalCopies = Literal["auto", "always", "never"]
-_Protocol = Literal[
-    "auto",
-    "tcp",
-    "host_tcp",
-    "shm",
-    "host_shm",
-    "rdma",
-    "host_rdma",
-    "device_rdma",
-    "mooncake_tcp",
-    "device_sdma",
-    "device_urma",
-    "host_urma",
-]
-
 # YAML 1.1 tools rewrite a bare `off` as `false`.
-AutoOrOff = Annotated[_AutoOrOff, _choice(_AutoOrOff, false="off")]
-Pin = Annotated[_Pin, _choice(_Pin, false="off")]
-LogLevel = Annotated[_LogLevel, _choice(_LogLevel, warn="warning", trace="debug", fatal="error", critical="error")]
-EvictionPolicy = Annotated[_Policy, _choice(_Policy)]
-Attach = Annotated[_Attach, _choice(_Attach)]
-LocalCopies = Annotated[_LocalCopies, _choice(_LocalCopies)]
-Protocol = Annotated[_Protocol, _choice(_Protocol)]
+AutoOrOff = Annotated[Literal["auto", "off"], _choice(false="off")]
+Pin = Annotated[Literal["auto", "required", "off"], _choice(false="off")]
+_OTHER_LEVELS = {"warn": "warning", "trace": "debug", "fatal": "error", "critical": "error"}
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], _choice(**_OTHER_LEVELS)]
+EvictionPolicy = Annotated[Literal["hit_density", "lru"], _choice()]
+Attach = Annotated[Literal["wait", "background"], _choice()]
+LocalCopies = Annotated[Literal["auto", "always", "never"], _choice()]
+_MemCacheName = Literal["host_tcp", "host_shm", "host_rdma", "device_rdma", "device_sdma", "device_urma", "host_urma"]
+Protocol = Annotated[Literal["auto", "tcp", "shm", "rdma", "mooncake_tcp", _MemCacheName], _choice()]

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from kvstore_proto.errors import SettingsError
-from kvstore_proto.settings import Address, BackendSettings, MetaSettings, NodeSettings, Percent, load
+from kvstore_proto.settings import Address, BackendSettings, MetaSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import GIB
+from kvstore_proto.settings.values import Percent
 from tests.support import CHECKOUT
 
 CONFIGS = CHECKOUT / "configs"
