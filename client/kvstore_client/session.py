@@ -7,13 +7,13 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 
-from kvstore_client.cluster.cluster import Attachment
+from kvstore_client.cluster import Attachment
 from kvstore_client.core import get, put
 from kvstore_client.core.batch import Job, jobs_for, size_bytes_of
-from kvstore_client.core.locations import Locations
+from kvstore_client.core.lookup import Locations
 from kvstore_client.core.telemetry import Usage
 from kvstore_client.parts import Batch, Namespace, Part
-from kvstore_client.transports.transfer import Transfer
+from kvstore_client.transports.rounds import Transfer
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.pages.digests import digest_keys

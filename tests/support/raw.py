@@ -6,7 +6,7 @@ import time
 from array import array
 
 from kvstore_cli.common import admin
-from kvstore_client.transports import connection as links
+from kvstore_client.transports import interface as links
 from kvstore_proto import native
 from kvstore_proto.net import control, wire
 from kvstore_proto.pages.digests import digest_keys

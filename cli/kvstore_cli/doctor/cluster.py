@@ -7,7 +7,7 @@ from functools import partial
 from kvstore_cli.common import admin
 from kvstore_cli.common.text import counted, plain, table
 from kvstore_cli.doctor.report import Problem, Report
-from kvstore_client.transports import connection as links
+from kvstore_client.transports import interface as links
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.net import sockets

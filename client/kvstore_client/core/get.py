@@ -3,11 +3,11 @@
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 
-from kvstore_client.cluster.nodes import Peer
 from kvstore_client.core.batch import Job, Stretch
-from kvstore_client.core.locations import Location
+from kvstore_client.core.lookup import Location
+from kvstore_client.core.nodes import Peer
 from kvstore_client.core.requests import Lane, lanes_for, waves
-from kvstore_client.transports.transfer import Transfer
+from kvstore_client.transports.rounds import Transfer
 from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.holders import ranges
 

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 
-from kvstore_client.cluster.nodes import Peer
 from kvstore_client.core.batch import Job, Stretch
+from kvstore_client.core.nodes import Peer
 from kvstore_client.core.requests import lanes_for
-from kvstore_client.transports.transfer import Transfer
+from kvstore_client.transports.rounds import Transfer
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_CALL_PAGES, MAX_CALL_PARTS

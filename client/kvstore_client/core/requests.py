@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import zip_longest
 
-from kvstore_client.cluster.nodes import Peer
 from kvstore_client.core.batch import Stretch
+from kvstore_client.core.nodes import Peer
 from kvstore_proto.limits import MAX_NODE_REQUEST_PAGES, most_reserved_bytes
 from kvstore_proto.net import wire
 from kvstore_proto.net.wire import Status

@@ -10,7 +10,7 @@ from array import array
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from kvstore_client.transports.connection import Link
+from kvstore_client.transports.interface import Link
 from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.net import mooncake, wire

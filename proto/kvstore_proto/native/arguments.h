@@ -4,7 +4,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "lane.h"
+#include "node_request.h"
 
 /* Converters for PyArg_ParseTuple's "O&". */
 int as_bytes(PyObject *object, void *bytes);

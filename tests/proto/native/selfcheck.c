@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "crc32c.h"
-#include "lane.h"
+#include "node_request.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 #define GUARD 0xA5

@@ -6,9 +6,9 @@ import time
 from typing import NamedTuple
 
 from kvstore_client.core.telemetry import Usage
-from kvstore_client.transports import connection as links
-from kvstore_client.transports.connection import Link
-from kvstore_client.transports.shm import Mapping
+from kvstore_client.transports import interface as links
+from kvstore_client.transports.interface import Link
+from kvstore_client.transports.mapping import Mapping
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, UnavailableError
 from kvstore_proto.net import sockets, wire

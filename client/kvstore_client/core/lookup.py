@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kvstore_client.cluster.cluster import Attachment
-from kvstore_client.cluster.nodes import Roster
+from kvstore_client.cluster import Attachment
 from kvstore_client.core.batch import Job
+from kvstore_client.core.nodes import Roster
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_CALL_PAGES

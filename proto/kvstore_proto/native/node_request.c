@@ -1,4 +1,4 @@
-#include "lane.h"
+#include "node_request.h"
 
 #include <errno.h>
 #include <stdatomic.h>

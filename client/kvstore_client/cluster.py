@@ -5,10 +5,10 @@ import os
 import threading
 import time
 
-from kvstore_client.cluster.meta_client import MetaLink
-from kvstore_client.cluster.nodes import Peer, Roster
+from kvstore_client.core.meta_client import MetaLink
+from kvstore_client.core.nodes import Peer, Roster
 from kvstore_client.core.telemetry import Usage
-from kvstore_client.transports import connection as links
+from kvstore_client.transports import interface as links
 from kvstore_client.transports.mooncake import Reader
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from kvstore_client.transports.shm import Mapping
+from kvstore_client.transports.mapping import Mapping
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, RefusedError

@@ -9,9 +9,9 @@ from concurrent import futures
 from itertools import accumulate
 from typing import NamedTuple
 
-from kvstore_client.cluster.cluster import Attachment
+from kvstore_client.cluster import Attachment
 from kvstore_client.core.requests import Lane, waves
-from kvstore_client.transports.connection import Link
+from kvstore_client.transports.interface import Link
 from kvstore_client.transports.mooncake import Buffer, Staged
 from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError
