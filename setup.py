@@ -1,17 +1,17 @@
-"""Builds the C kernel. Everything else is in pyproject.toml."""
+"""Builds the C extension. Everything else is in pyproject.toml."""
 
 from glob import glob
 
 from setuptools import Extension, setup
 
-KERNEL = "proto/kvstore_proto/native"
+NATIVE = "proto/kvstore_proto/native"
 
 setup(
     ext_modules=[
         Extension(
             "kvstore_proto.native._native",
-            sources=sorted(glob(f"{KERNEL}/*.c")),
-            depends=sorted(glob(f"{KERNEL}/*.h")),
+            sources=sorted(glob(f"{NATIVE}/*.c")),
+            depends=sorted(glob(f"{NATIVE}/*.h")),
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
             py_limited_api=True,
             # No -march: each fast path names its own instructions, and is chosen at run time.

@@ -7,7 +7,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from kvstore_client.core.telemetry import Usage
+from kvstore_client.core.telemetry import Telemetry
 from tests.support.cluster import Cluster
 from tests.support.pages import KIB, chain
 
@@ -16,7 +16,7 @@ STAGES = ("lookup", "get", "place", "put")  # A put's time includes its place.
 
 def main():
     times = defaultdict(list)
-    Usage.time = lambda _, stage, started_at: times[stage].append(time.monotonic() - started_at)
+    Telemetry.time = lambda _, stage, started_at: times[stage].append(time.monotonic() - started_at)
     pages = [bytearray(b"x") * 64 * KIB for _ in range(128)]
     print("| Median ms, 128 pages of 64 KiB |", " | ".join(STAGES), "|\n|---|---|---|---|---|")
     with Cluster() as cluster:

@@ -16,7 +16,7 @@ from kvstore_cli.common.daemons import private_cluster
 from kvstore_cli.common.options import Config, Json, TokenFile, cluster_settings, confirm, parse_size_flag
 from kvstore_cli.common.text import table
 from kvstore_client import Client
-from kvstore_client.transports.interface import is_on_this_host
+from kvstore_client.transports.shm import is_on_this_host
 from kvstore_proto.errors import KVStoreError, SettingsError
 from kvstore_proto.limits import MAX_PART_BYTES
 from kvstore_proto.net.wire import footprint

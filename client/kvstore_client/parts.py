@@ -1,4 +1,4 @@
-"""The words in which the SGLang backend and `Client` speak to a `Session`."""
+"""The types that `Client` and the engines' backends pass to a `Session`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +15,6 @@ class Batch(NamedTuple):
     keys: Sequence[str]
     addresses: Sequence[int]
     sizes: Sequence[int]
-    piece_counts: Sequence[int] | None = None  # by page; None when every page has as many
+    piece_counts: Sequence[int] | None = None  # for each page; None if all pages have the same number
     replicated: bool = False  # other ranks of this host read the same bytes, so a remote read is worth keeping here
     counts_as_page: bool = True  # one part of one rank stands for the page in the statistics

@@ -1,5 +1,7 @@
 """Errors whose message is written for an operator: commands print it without a traceback."""
 
+HOW_TO_START = "Start one with `kvstore up` or `kvstore-meta`, or correct meta_service_url."
+
 
 class KVStoreError(Exception):
     """Says what was asked, what was found and what to do."""
@@ -10,8 +12,15 @@ class SettingsError(KVStoreError, ValueError):
 
 
 class UnavailableError(KVStoreError, ConnectionError):
-    """A peer did not answer, or not in time."""
+    """A daemon did not answer, or not in time."""
 
 
 class RefusedError(KVStoreError):
-    """A peer answered and said no: a wrong token, a protocol version, a limit."""
+    """The other side answered and said no, for example to a wrong token, a protocol version or a size."""
+
+
+def cause(error: BaseException) -> str:
+    """Why a call failed, in a few words."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    return getattr(error, "strerror", None) or str(error)

@@ -1,8 +1,8 @@
-"""The largest of everything. Past these a peer gets a refusal. docs/architecture.md lists them."""
+"""The limits on sizes and counts. A request that exceeds one is refused. docs/architecture.md lists them."""
 
 MAX_PART_BYTES = 1 << 30
 MAX_FRAME_BYTES = 64 << 20
-MAX_HANDSHAKE_BYTES = 4096  # a message from a peer that has yet to prove the token
+MAX_HANDSHAKE_BYTES = 4096  # a message from a caller that has yet to prove the token
 MAX_CALL_PAGES = 1 << 20
 MAX_CALL_PARTS = 256
 MAX_NODE_REQUEST_PAGES = 16384  # in one request to a node; the client splits a longer batch

@@ -38,7 +38,7 @@ def test_sixteen_readers(cluster, wire, local_copies, crossings):
     assert crossings_for(wire, ranks(cluster, 16, local_copies)) == crossings
 
 
-def test_in_a_full_store_too_and_for_the_room_of_one_batch(cluster, wire):
+def test_in_a_full_store_too_and_for_the_space_of_one_batch(cluster, wire):
     readers = ranks(cluster, 16)
     for batch in range(40):
         assert all(put(readers[0], chain(batch, 8), PAGE_BYTES)) and readers[0].lookup(KEYS) == 32

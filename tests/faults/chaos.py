@@ -149,7 +149,7 @@ def _check_recovery(cluster, keeper, clearer, cleared):
     def held_and_readable():
         held = set()
         for node in raw.admin.nodes(cluster.settings):
-            with contextlib.closing(raw.links.connect(node, raw.only("tcp"), None, raw.deadline())) as link:
+            with contextlib.closing(raw.Transports(raw.only("tcp"), None).connect(node, raw.deadline())) as link:
                 table = native.exchange(link.socket.fileno(), wire.message(request), raw.deadline())[2]
             held |= {key for key, entry in zip(keys, wire.ENTRY.iter_unpack(table)) if entry[0] == wire.Status.OK}
         return held == {key for key, is_got in zip(keys, get(reader, keys, size_of)) if is_got} and len(held)

@@ -21,11 +21,11 @@ def churn(client, name, batches=16):
 def test_a_paused_writer_scribbles_on_no_other_page(cluster):
     client = cluster.start("8MB").client()
     writer = raw.node_link(cluster)
-    room = raw.spans(writer, "write", "slow", MIB)
+    reserved = raw.spans(writer, "write", "slow", MIB)
     time.sleep(wire.TRANSFER_BASE_S + 1)  # past every deadline
     keys = churn(client, "other")
     held = get(client, keys, 64 * KIB)
-    for address, size in room:
+    for address, size in reserved:
         ctypes.memset(address, 0xEE, size)
     assert get(client, keys, 64 * KIB) == held and sum(held) >= 100
     assert client.lookup(["slow"]) == 0

@@ -92,7 +92,7 @@ def test_a_nodes_requests(cluster, witness, protocol):
             frame = mutated(rng, wire.message(request))
         else:
             frame = wire.message(request | {rng.choice([*request, "as_copy", "extents_only"]): rng.choice(ODD_VALUES)})
-        link = raw.links.connect(node, raw.only(protocol), None, raw.deadline())
+        link = raw.Transports(raw.only(protocol), None).connect(node, raw.deadline())
         replies.append(send_and_drain(link.socket, frame + rng.randbytes(rng.choice([0, 12, 204]))))
     assert 100 < sum(b"refusal" in reply[:20] for reply in replies) < 900  # Some went deep, and some were turned away.
 

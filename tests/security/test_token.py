@@ -56,7 +56,7 @@ def test_the_data_port_serves_nothing_before_the_proof(guarded):
         stranger.sendall(wire.message(raw.request("read", KEYS, 4096)))
         assert b"refusal" in stranger.recv(1000) and stranger.recv(1) == b""
     with pytest.raises(RefusedError, match="the token is not that of node"):
-        raw.links.connect(raw.admin.nodes(guarded.settings)[0], raw.only("tcp"), b"wrong", raw.deadline())
+        raw.Transports(raw.only("tcp"), b"wrong").connect(raw.admin.nodes(guarded.settings)[0], raw.deadline())
 
 
 def test_the_control_port_serves_nothing_before_the_proof(guarded):

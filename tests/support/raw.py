@@ -6,7 +6,7 @@ import time
 from array import array
 
 from kvstore_cli.common import admin
-from kvstore_client.transports import interface as links
+from kvstore_client.transports.registry import Transports
 from kvstore_proto import native
 from kvstore_proto.net import control, wire
 from kvstore_proto.pages.digests import digest_keys
@@ -39,7 +39,7 @@ def only(protocol):
 
 def node_link(cluster, protocol="shm"):
     """To the first node."""
-    return links.connect(admin.nodes(cluster.settings)[0], only(protocol), cluster.settings.secret(), deadline())
+    return Transports(only(protocol), cluster.settings.secret()).connect(admin.nodes(cluster.settings)[0], deadline())
 
 
 def request(op, keys, size, **fields):

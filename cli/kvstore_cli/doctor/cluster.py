@@ -7,7 +7,7 @@ from functools import partial
 from kvstore_cli.common import admin
 from kvstore_cli.common.text import counted, plain, table
 from kvstore_cli.doctor.report import Problem, Report
-from kvstore_client.transports import interface as links
+from kvstore_client.transports.registry import Transports
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.net import sockets
@@ -45,7 +45,7 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
     """Returns the transport that reaches the node, if any does, and what is wrong."""
     address = Address(node.host, node.port)
     try:
-        link = links.connect(node, settings, settings.secret(), time.monotonic() + _CONNECT_TIMEOUT_S)
+        link = Transports(settings, settings.secret()).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
     except (OSError, KVStoreError) as error:
         message = (
             f"node {node.name!r} is registered, and cannot be reached at {address}: {sockets.cause(error)}."

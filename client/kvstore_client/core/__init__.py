@@ -1,1 +1,4 @@
-"""The client's decisions: what to ask, whom to trust and when to retry. It has no socket, thread or clock."""
+"""The client's decisions: what to ask, whom to trust and when to retry.
+
+It is handed a clock, and has no socket or thread. It yields the I/O that it wants as effects (effects.py).
+"""

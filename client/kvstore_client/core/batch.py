@@ -1,4 +1,4 @@
-"""A batch packed for the kernel, and how much of it is done."""
+"""A job is a batch that is packed for the native module, with a record of which pages are done."""
 
 from array import array
 from collections.abc import Iterator, Sequence
@@ -35,18 +35,18 @@ class Job:
         self.batch = batch
         self.part = batch.part.encoded
         self.digests = digests
-        self.parents = bytes(len(digests))  # A write fills them in.
+        self.parents = bytes(len(digests))  # A put fills them in.
         self.done = bytearray(pages)
 
-    def undone(self, start: int, stop: int) -> Iterator["Stretch"]:
+    def undone(self, start: int, stop: int) -> Iterator["PageRange"]:
         while (start := self.done.find(0, start, stop)) >= 0:
             end = self.done.find(1, start, stop)
             end = stop if end < 0 else end
-            yield Stretch(self, start, end)
+            yield PageRange(self, start, end)
             start = end
 
 
-class Stretch(NamedTuple):
+class PageRange(NamedTuple):
     """Consecutive pages of a job."""
 
     job: Job
@@ -60,10 +60,6 @@ def jobs_for(batches: Sequence[Batch]) -> list[Job]:
         if id(batch.keys) not in digests:
             digests[id(batch.keys)] = digest_keys(batch.keys)
     return [Job(batch, digests[id(batch.keys)]) for batch in batches]
-
-
-def size_bytes_of(jobs: Sequence[Job]) -> int:
-    return sum(sum(job.page_sizes) for job in jobs)
 
 
 def _page_sizes(sizes: "array[int]", starts: Sequence[int]) -> "array[int]":

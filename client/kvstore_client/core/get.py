@@ -1,100 +1,117 @@
-"""A get: reads all owning nodes at once, by way of this host's node for remote pages that its ranks share."""
+"""A get reads from all owning nodes at once. Remote pages that a host's ranks share go by way of that host's node."""
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 
-from kvstore_client.core.batch import Job, Stretch
-from kvstore_client.core.lookup import Location
-from kvstore_client.core.nodes import Peer
-from kvstore_client.core.requests import Lane, lanes_for, waves
-from kvstore_client.transports.rounds import Transfer
+from kvstore_client.core.batch import Job, PageRange
+from kvstore_client.core.effects import Steps
+from kvstore_client.core.lookup import locate, recall
+from kvstore_client.core.nodes import Node
+from kvstore_client.core.requests import NodeRequest, rounds
+from kvstore_client.core.state import Location
+from kvstore_client.core.transfer import Route, Transfer
 from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.holders import ranges
 
 
-def fetch(transfer: Transfer, namespace: bytes, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> None:
-    """Reads the jobs' undone pages, except where they were `tried` at the same place."""
-    routed = [route for job, location in located.items() for route in _routes(job, location, tried.get(job))]
-    lanes = lanes_for(namespace, routed)
-    host = transfer.attachment.roster.host_peer() if any(_wants_copy(transfer, lane) for lane in lanes) else None
-    if host is None:
-        _read(transfer, lanes)
+def get(transfer: Transfer) -> Steps[list[bytes]]:
+    """Tries where a recent lookup found the pages, then asks the service about those that are still missing."""
+    state, namespace = transfer.state, transfer.namespace
+    recalled = {job: at for job in transfer.jobs if job.done and (at := recall(state, namespace, job))}
+    yield from _fetch(transfer, recalled, tried={})
+    if (undone := transfer.undone_jobs()) and transfer.has_time:
+        located = yield from state.or_miss("get", locate(state, namespace, undone, transfer.deadline))
+        yield from _fetch(transfer, located or {}, tried=recalled)
+    state.telemetry.time("get", transfer.started_at)
+    for job in transfer.jobs:
+        if job.batch.counts_as_page:
+            state.telemetry.count("fetched_pages", job.done.count(1), namespace)
+            state.telemetry.count("failed_read_pages", job.done.count(0), namespace)
+    return [bytes(job.done) for job in transfer.jobs]
+
+
+def _fetch(transfer: Transfer, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> Steps[None]:
+    requests = transfer.requests_for(route for job, at in located.items() for route in _routes(job, at, tried.get(job)))
+    wants_copies = any(_wants_copy(transfer, request) for request in requests)
+    if not wants_copies or not (local := transfer.state.node_map.node_for_copies()):
+        yield from _read(transfer, requests)
         return
-    direct: list[Lane] = []
-    shared: list[Lane] = []
-    for lane in lanes:
-        lane.peer.reach(transfer.deadline)
-        is_shared = lane.peer.path == "tcp" and not lane.peer.why_down and _wants_copy(transfer, lane)
-        (shared if is_shared else direct).append(lane)
-    _read(transfer, direct)
-    for wave in waves(shared, writing=False):
-        _read_through(transfer, host, wave)
+    direct: list[NodeRequest] = []
+    shared: list[NodeRequest] = []
+    for request in requests:
+        yield from request.node.find_path(transfer.deadline)
+        is_shared = request.node.path == "tcp" and not request.node.why_suspect and _wants_copy(transfer, request)
+        (shared if is_shared else direct).append(request)
+    yield from _read(transfer, direct)
+    for this_round in rounds(shared, writing=False):
+        yield from _read_through(transfer, local, this_round)
 
 
-def _routes(job: Job, location: Location, tried: Location | None) -> Iterator[tuple[Peer, int, Stretch]]:
+def _routes(job: Job, location: Location, tried: Location | None) -> Iterator[Route]:
+    """Routes the job's undone pages, except those that were already tried on the same node in the same epoch."""
     before = array("H", tried.holders) if tried and tried.epoch == location.epoch else None
     for number, start, stop in ranges(location.holders):
-        if peer := location.roster.peers.get(number):
-            for stretch in job.undone(start, stop):
+        if node := location.node_map.nodes.get(number):
+            for pages in job.undone(start, stop):
                 if tried is None or before is None:
-                    yield peer, location.epoch, stretch
+                    yield node, location.epoch, pages
                     continue
-                for page in range(stretch.start, stretch.stop):
-                    if tried.roster.peers.get(before[page]) is not peer:
-                        yield peer, location.epoch, Stretch(job, page, page + 1)
+                for page in range(pages.start, pages.stop):
+                    if tried.node_map.nodes.get(before[page]) is not node:
+                        yield node, location.epoch, PageRange(job, page, page + 1)
 
 
-def _wants_copy(transfer: Transfer, lane: Lane) -> bool:
-    wish = transfer.attachment.settings.local_copies
-    return wish == "always" or (wish == "auto" and lane.stretches[0].job.batch.replicated)
+def _wants_copy(transfer: Transfer, request: NodeRequest) -> bool:
+    setting = transfer.state.settings.local_copies
+    return setting == "always" or (setting == "auto" and request.ranges[0].job.batch.replicated)
 
 
-def _read_through(transfer: Transfer, host: Peer, lanes: Sequence[Lane]) -> None:
-    """Of the readers that want a page, the first to claim it fetches it and leaves a copy, and the rest wait for that.
+def _read_through(transfer: Transfer, local: Node, requests: Sequence[NodeRequest]) -> Steps[None]:
+    """The first reader to claim a page fetches it and leaves a copy on the local node. The others wait for that copy.
 
-    Each does its own share before it waits for another's, so no two wait for each other.
+    Each reader fetches its own pages before it waits for another's, so two readers never wait for each other.
     """
-    mine: list[Lane] = []
-    theirs: list[tuple[Lane, Lane]] = []  # from the host's node, and from the owner
-    for lane in lanes:
-        granted = (host.ask(lane.request("claim"), transfer.deadline) or {}).get("granted")
-        if not isinstance(granted, bytes) or len(granted) != len(lane.page_sizes):
-            granted = b"\1" * len(lane.page_sizes)
-        others = [not flag for flag in granted]
-        mine += lane.where(granted)
-        theirs += zip(lane.where(others, host), lane.where(others))
-    for lane in _read(transfer, mine):
-        got = [status == Status.OK for status in lane.statuses] or [False] * len(lane.page_sizes)
-        transfer.write(lane.where(got, host), as_copy=True)
-        for missed in lane.where([not flag for flag in got], host):
-            host.ask(missed.request("unclaim"), transfer.deadline)
-    _read(transfer, [copy for copy, _ in theirs], are_copies=True)
+    mine: list[NodeRequest] = []
+    theirs: list[NodeRequest] = []
+    for request in requests:
+        granted = (yield from local.ask(request.message("claim"), transfer.deadline)).get("granted")
+        if not isinstance(granted, bytes) or len(granted) != len(request.page_sizes):
+            granted = b"\1" * len(request.page_sizes)
+        mine += request.where(granted)
+        theirs += request.where([not flag for flag in granted])
+    for request in (yield from _read(transfer, mine)):
+        got = [status == Status.OK for status in request.statuses] or [False] * len(request.page_sizes)
+        yield from transfer.run("write", request.where(got, local), as_copy=True)
+        for missed in request.where([not flag for flag in got], local):
+            yield from local.ask(missed.message("unclaim"), transfer.deadline)
+    copies = [NodeRequest(local, request.namespace, request.epoch, request.ranges) for request in theirs]
+    yield from _read(transfer, copies, are_copies=True)
+    # A page whose copy never came is read from its owner after all.
     left = [
-        (lane.peer, lane.epoch, rest)
-        for _, lane in theirs
-        for job, *span in lane.stretches
-        for rest in job.undone(*span)
+        (request.node, request.epoch, pages)
+        for request in theirs
+        for job, start, stop in request.ranges
+        for pages in job.undone(start, stop)
     ]
-    if left:
-        _read(transfer, lanes_for(lanes[0].namespace, left))
+    yield from _read(transfer, transfer.requests_for(left))
 
 
-def _read(transfer: Transfer, lanes: Sequence[Lane], are_copies: bool = False) -> list[Lane]:
-    usage = transfer.attachment.usage
-    ran = transfer.read(lanes, await_copies=True) if are_copies else transfer.read(lanes)
-    for lane in ran:
-        node = lane.peer.info.incarnation
-        usage.count("local_read_bytes" if lane.peer.is_local else "remote_read_bytes", lane.done_bytes, node=node)
-        if lane.statuses and not lane.statuses.strip(b"\0"):
+def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool = False) -> Steps[list[NodeRequest]]:
+    count, namespace = transfer.state.telemetry.count, transfer.namespace
+    ran = yield from transfer.run("read", requests, **({"await_copies": True} if are_copies else {}))
+    for request in ran:
+        node, statuses = request.node.info.incarnation, request.statuses
+        count("local_read_bytes" if request.node.is_local else "remote_read_bytes", request.done_bytes, node=node)
+        if statuses and not statuses.strip(b"\0"):
             continue
-        usage.count("checksum_failures", lane.statuses.count(Status.CORRUPT), lane.namespace, node)
-        if not are_copies and lane.stretches[0].job.batch.counts_as_page:
-            usage.count("corrupt_pages", lane.statuses.count(Status.CORRUPT), lane.namespace, node)
-            unreached = lane.statuses.count(Status.FAILED) if lane.statuses else len(lane.page_sizes)
-            usage.count("unreachable_pages", unreached, lane.namespace, node)
-        # The node drops what is bad there, and has the service unlist what it lacks, so that it can be written again.
-        doubted = (Status.CORRUPT,) if are_copies else (Status.CORRUPT, Status.MISSING)
-        for suspect in lane.where([status in doubted for status in lane.statuses]):
+        count("checksum_failures", statuses.count(Status.CORRUPT), namespace, node)
+        if not are_copies and request.ranges[0].job.batch.counts_as_page:
+            count("corrupt_pages", statuses.count(Status.CORRUPT), namespace, node)
+            unreached = statuses.count(Status.FAILED) if statuses else len(request.page_sizes)
+            count("unreachable_pages", unreached, namespace, node)
+        # The node drops the pages that are bad and has the service unlist those it lacks, so they can be written again.
+        doubts = (Status.CORRUPT,) if are_copies else (Status.CORRUPT, Status.MISSING)
+        for doubted in request.where([status in doubts for status in statuses]):
             if transfer.has_time:
-                lane.peer.ask(suspect.request("check"), transfer.deadline)
+                yield from request.node.ask(doubted.message("check"), transfer.deadline)
     return ran

@@ -1,84 +1,74 @@
-"""Where pages are: asked of the metadata service, and remembered so that the get after a lookup need not ask again."""
+"""A lookup asks the service where pages are. The answer is kept, so that the get that follows need not ask again."""
 
 import math
-import time
-from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from kvstore_client.cluster import Attachment
 from kvstore_client.core.batch import Job
-from kvstore_client.core.nodes import Roster
+from kvstore_client.core.effects import Steps
+from kvstore_client.core.state import ClientState, Location, RecentLookup
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_CALL_PAGES
 from kvstore_proto.pages.digests import count_digests, find_digests
-from kvstore_proto.pages.holders import HOLDER_BYTES, presence, slice_holders
+from kvstore_proto.pages.holders import HOLDER_BYTES, leading, presence, slice_holders, without
 
-_REMEMBERED_LOOKUPS = 32
 _REMEMBERED_S = 5.0
 _EXTRA_S_A_PART = 5e-6  # A very long lookup gets more time.
 
 
-class Location(NamedTuple):
-    """Of one part of some pages."""
+def lookup(state: ClientState, request: pb.Lookup, digests: bytes, is_counted: bool) -> Steps[list[bytes]]:
+    """For each part and then each sparse part, returns which pages have it on a node that is not suspect."""
+    parts = len(request.parts) + len(request.sparse_parts)
+    if digests and parts and (located := (yield from state.or_miss("lookup", _ask(state, request, digests)))):
+        suspects = located[0].node_map.suspect_numbers()
+        found = [presence(without(location.holders, suspects)) for location in located]
+        if suspects and is_counted:
+            hidden = leading(presence(located[0].holders)) - leading(found[0])
+            state.telemetry.count("hidden_pages", hidden, request.namespace)
+        return found
+    if is_counted:
+        state.telemetry.count("unanswered_pages", count_digests(digests), request.namespace)
+    return [bytes(count_digests(digests))] * parts
 
-    epoch: int
-    roster: Roster
-    holders: bytes
+
+def locate(state: ClientState, namespace: bytes, jobs: Sequence[Job], deadline: float) -> Steps[dict[Job, Location]]:
+    """Asks on behalf of a get. The service does not count this as a lookup. Raises KVStoreError."""
+    by_digests: dict[bytes, list[Job]] = {}
+    for job in jobs:
+        by_digests.setdefault(job.digests, []).append(job)
+    located: dict[Job, Location] = {}
+    for digests, alike in by_digests.items():
+        request = pb.Lookup(namespace=namespace, parts=[job.part for job in alike], locate_only=True)
+        located.update(zip(alike, (yield from _ask(state, request, digests, deadline))))
+    return located
 
 
-class _Remembered(NamedTuple):
-    expires_at: float
-    namespace: bytes
-    digests: bytes
-    by_part: dict[bytes, Location]
+def recall(state: ClientState, namespace: bytes, job: Job) -> Location | None:
+    """The answer of a recent lookup, if it found all of the job's pages. A stale one can only cost a second try."""
+    now = state.clock()
+    for expires_at, its_namespace, digests, by_part in state.recent_lookups.copy():
+        if expires_at < now:
+            break
+        if its_namespace == namespace and job.part in by_part and (at := find_digests(digests, job.digests)) >= 0:
+            epoch, node_map, holders = by_part[job.part]
+            holders = slice_holders(holders, at, at + len(job.done))
+            return None if 0 in presence(holders) else Location(epoch, node_map, holders)
+    return None
 
 
-class Locations:
-    def __init__(self, attachment: Attachment) -> None:
-        self._attachment = attachment
-        self._recent: deque[_Remembered] = deque(maxlen=_REMEMBERED_LOOKUPS)
-
-    def ask(self, lookup: pb.Lookup, digests: bytes, deadline: float = math.inf) -> list[Location]:
-        """One for each part, then each sparse part. Raises KVStoreError."""
-        parts, pages = [*lookup.parts, *lookup.sparse_parts], count_digests(digests)
-        if pages > MAX_CALL_PAGES:
-            raise RefusedError(f"a call has {pages} pages; the most is {MAX_CALL_PAGES}")
-        started_at = time.monotonic()
-        timeout_s = self._attachment.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts)
-        lookup.digests = digests
-        reply, roster = self._attachment.call(pb.Request(lookup=lookup), min(started_at + timeout_s, deadline))
-        located = [Location(reply.found.epoch, roster, holders) for holders in reply.found.holders]
-        if [len(location.holders) for location in located] != [pages * HOLDER_BYTES] * len(parts):
-            raise RefusedError("the metadata service's reply does not match the lookup")
-        if not lookup.locate_only:
-            by_part = dict(zip(parts, located))
-            self._recent.appendleft(_Remembered(started_at + _REMEMBERED_S, lookup.namespace, digests, by_part))
-        self._attachment.usage.time("locate" if lookup.locate_only else "lookup", started_at)
-        return located
-
-    def locate(self, namespace: bytes, jobs: Sequence[Job], deadline: float) -> dict[Job, Location]:
-        by_digests: dict[bytes, list[Job]] = {}
-        for job in jobs:
-            by_digests.setdefault(job.digests, []).append(job)
-        located: dict[Job, Location] = {}
-        for digests, alike in by_digests.items():
-            lookup = pb.Lookup(namespace=namespace, parts=[job.part for job in alike], locate_only=True)
-            located.update(zip(alike, self.ask(lookup, digests, deadline)))
-        return located
-
-    def recall(self, namespace: bytes, job: Job) -> Location | None:
-        """From a lookup that found all of the job's pages just now. A stale answer can only cost a second try."""
-        now = time.monotonic()
-        for expires_at, its_namespace, digests, by_part in self._recent.copy():
-            if expires_at < now:
-                break
-            if its_namespace == namespace and job.part in by_part and (at := find_digests(digests, job.digests)) >= 0:
-                epoch, roster, holders = by_part[job.part]
-                holders = slice_holders(holders, at, at + len(job.done))
-                return None if 0 in presence(holders) else Location(epoch, roster, holders)
-        return None
-
-    def forget(self) -> None:
-        self._recent.clear()
+def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float = math.inf) -> Steps[list[Location]]:
+    parts, pages = [*request.parts, *request.sparse_parts], count_digests(digests)
+    if pages > MAX_CALL_PAGES:
+        raise RefusedError(f"a call has {pages} pages; the most is {MAX_CALL_PAGES}")
+    started_at = state.clock()
+    deadline = min(deadline, started_at + state.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts))
+    request.digests = digests
+    reply, node_map = yield from state.ask(pb.Request(lookup=request), deadline=deadline)
+    located = [Location(reply.found.epoch, node_map, holders) for holders in reply.found.holders]
+    if [len(location.holders) for location in located] != [pages * HOLDER_BYTES] * len(parts):
+        raise RefusedError("the metadata service's reply does not match the lookup")
+    if not request.locate_only:
+        recent = RecentLookup(started_at + _REMEMBERED_S, request.namespace, digests, dict(zip(parts, located)))
+        state.recent_lookups.appendleft(recent)
+    state.telemetry.time("locate" if request.locate_only else "lookup", started_at)
+    return located

@@ -1,154 +1,146 @@
-"""The nodes as one client sees them: their connections, and whether they answer."""
+"""The nodes as one client sees them: whether each can be trusted to answer, and the idle connections to it."""
 
-import logging
-import threading
-import time
 from typing import NamedTuple
 
-from kvstore_client.core.telemetry import Usage
-from kvstore_client.transports import interface as links
-from kvstore_client.transports.interface import Link
-from kvstore_client.transports.mapping import Mapping
+from kvstore_client.core.effects import (
+    FAILURES,
+    AskNode,
+    Clock,
+    Close,
+    ConnectToNode,
+    IsHungUp,
+    Log,
+    NodeConnection,
+    Steps,
+)
+from kvstore_client.core.telemetry import Telemetry
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import KVStoreError, UnavailableError
-from kvstore_proto.net import sockets, wire
-from kvstore_proto.settings import Address, ClientSettings
+from kvstore_proto.errors import cause
+from kvstore_proto.net import wire
+from kvstore_proto.settings.address import Address
 
-log = logging.getLogger("kvstore")
-
-_CONNECT_TIMEOUT_S = 1.0  # Leaves a put the time to go elsewhere.
+SHM_ONLY = ("shm", "host_shm")
+TCP_ONLY = ("tcp", "host_tcp")
+_CONNECT_TIMEOUT_S = 1.0  # This leaves a put enough time to try another node.
 _PROBE_TIMEOUT_S = 0.5
-_MAX_IDLE_LINKS = 16
+_MAX_IDLE_CONNECTIONS = 16
 _PING = wire.message({"op": "ping"})
 
 
-class Peer:
-    """After a failure it is down: calls to it fail at once, until a probe in the background succeeds."""
+class Node:
+    """After a failure a node is suspect, and calls to it fail at once until a background probe succeeds."""
 
-    def __init__(self, info: pb.NodeInfo, settings: ClientSettings, token: bytes | None, usage: Usage) -> None:
+    def __init__(self, info: pb.NodeInfo, protocol: str, boot_id: str, telemetry: Telemetry, clock: Clock) -> None:
         self.info = info
-        self.path = ""  # until it has been reached
-        self.mapping: Mapping | None = None
-        self.engine_failures = 0
-        self.listed_at = time.monotonic()
-        self.is_barred = settings.protocol in links.SHM_ONLY and not links.is_on_this_host(info)
-        self.why_down = "it is on another host" if self.is_barred else ""
-        self._settings, self._token, self._usage = settings, token, usage
-        self._lock = threading.Lock()
-        self._idle: list[Link] = []
-        self._watch: Link | None = None  # keeps the mapping, and hangs up when the node dies
+        self.path = ""  # It is known once the node has been reached.
+        self.listed_at = clock()
+        self.is_on_this_host = info.boot_id == boot_id
+        self.is_barred = protocol in SHM_ONLY and not self.is_on_this_host
+        self.why_suspect = "it is on another host" if self.is_barred else ""
+        self.watch: NodeConnection | None = None  # An unused connection that keeps the mapping until the node ends.
+        self._protocol, self._telemetry, self._clock = protocol, telemetry, clock
+        self._idle: list[NodeConnection] = []
         self._is_closed = False
 
     @property
     def is_local(self) -> bool:
-        if self.path and self._settings.protocol not in links.TCP_ONLY:
-            return self.path == "shm"
-        return links.is_on_this_host(self.info)
+        return self.path == "shm" if self.path and self._protocol not in TCP_ONLY else self.is_on_this_host
 
-    def borrow(self, deadline: float) -> Link:
-        """The caller gives it back, or closes it. Raises OSError or KVStoreError."""
-        with self._lock:
-            if self.why_down:
-                raise UnavailableError(self.why_down)
-            if self._idle:
-                return self._idle.pop()
-        try:
-            return self._connect(min(deadline, time.monotonic() + _CONNECT_TIMEOUT_S))
-        except (OSError, KVStoreError) as error:
-            self.fail(error)
-            raise
+    @property
+    def needs_probe(self) -> bool:
+        """A healthy node on this host is tried once too, so that its memory is mapped before a request needs it."""
+        return not self.is_barred if self.why_suspect else self.is_on_this_host and not self.path
 
-    def give_back(self, link: Link) -> None:
-        with self._lock:
-            is_current = link.mapping is self.mapping and not self.why_down
-            if is_current and len(self._idle) < _MAX_IDLE_LINKS:
-                self._idle.append(link)
-                return
-        link.close()
-
-    def ask(self, request: bytes, deadline: float) -> dict[str, object] | None:
-        """The node's answer, or None if it gave none."""
-        try:
-            link = self.borrow(deadline)
-        except (OSError, KVStoreError):
+    def acquire(self, deadline: float) -> Steps[NodeConnection | None]:
+        """Returns a connection, or None if the node is suspect. The caller then calls `release` or `fail`."""
+        if self.why_suspect:
             return None
+        if self._idle:
+            return self._idle.pop()
         try:
-            answer = link.ask(request, deadline)
-        except (OSError, KVStoreError) as error:
-            link.close()
-            self.fail(error)
+            return (yield from self._connect(min(deadline, self._clock() + _CONNECT_TIMEOUT_S)))
+        except FAILURES as error:
+            yield from self.fail(error)
             return None
-        self.give_back(link)
+
+    def release(self, connection: NodeConnection) -> Steps[None]:
+        is_current = connection.mapping is (self.watch and self.watch.mapping) and not self.why_suspect
+        if is_current and len(self._idle) < _MAX_IDLE_CONNECTIONS:
+            self._idle.append(connection)
+        else:
+            yield Close([connection])
+
+    def ask(self, message: bytes, deadline: float) -> Steps[dict[str, object]]:
+        """Returns the node's answer, which is empty if it gave none."""
+        answer = {}
+        if connection := (yield from self.acquire(deadline)):
+            try:
+                answer = yield AskNode(connection, message, deadline)
+                yield from self.release(connection)
+            except FAILURES as error:
+                yield from self.fail(error)
         return answer
 
-    def reach(self, deadline: float) -> None:
-        """Finds out the path, if that is not known yet."""
+    def find_path(self, deadline: float) -> Steps[None]:
         if not self.path:
-            self.ask(_PING, deadline)
+            yield from self.ask(_PING, deadline)
 
-    def fail(self, error: BaseException) -> None:
-        with self._lock:
-            was_up, self.why_down = not self.why_down, self.why_down or sockets.cause(error) or "it failed"
-            idle, self._idle = self._idle, []
-        for link in idle:
-            link.close()
+    def fail(self, error: BaseException) -> Steps[None]:
+        was_healthy, self.why_suspect = not self.why_suspect, self.why_suspect or cause(error) or "it failed"
+        idle, self._idle = self._idle, []
         if isinstance(error, TimeoutError):
-            self._usage.count("timeouts", node=self.info.incarnation)
-        if was_up:
+            self._telemetry.count("timeouts", node=self.info.incarnation)
+        if was_healthy:
             where = Address(self.info.host, self.info.port)
-            log.warning("kvstore cannot use node %r at %s: %s", self.info.name, where, self.why_down)
+            yield Log(f"kvstore cannot use node {self.info.name!r} at {where}: {self.why_suspect}")
+        yield Close(idle)
 
-    def probe(self) -> None:
+    def probe(self) -> Steps[None]:
         try:
-            link = self._connect(time.monotonic() + _PROBE_TIMEOUT_S)
-        except (OSError, KVStoreError):
+            connection = yield from self._connect(self._clock() + _PROBE_TIMEOUT_S)
+        except FAILURES:
             return
-        with self._lock:
-            self.why_down = "the client is closed" if self._is_closed else ""
-        self.give_back(link)
-        log.info("kvstore reaches node %r again", self.info.name)
+        self.why_suspect = "the client is closed" if self._is_closed else ""
+        yield from self.release(connection)
+        yield Log(f"kvstore reaches node {self.info.name!r} again", is_warning=False)
 
-    def unmap_if_dead(self) -> None:
-        """Our mapping would keep a dead node's memory allocated, and its successor from starting."""
-        if self._watch and self._watch.is_hung_up():
-            self.fail(ConnectionError("it has ended"))
-            self._unmap()
+    def unmap_if_dead(self) -> Steps[None]:
+        """Our mapping would keep a dead node's memory allocated, which could stop its successor from starting."""
+        if self.watch and (yield IsHungUp(self.watch)):
+            yield from self._disconnect()
 
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed, self.why_down = True, "the client is closed"
-        self.fail(ConnectionError())
-        self._unmap()
+    def close(self) -> Steps[None]:
+        self._is_closed, self.why_suspect = True, "the client is closed"
+        yield from self._disconnect()
 
-    def _unmap(self) -> None:
-        with self._lock:
-            watch, self._watch, self.mapping = self._watch, None, None
-        if watch:
-            watch.close()
+    def _disconnect(self) -> Steps[None]:
+        yield from self.fail(ConnectionError("it has ended"))
+        if watch := self.watch:
+            self.watch = None
+            yield Close([watch])
 
-    def _connect(self, deadline: float) -> Link:
-        link = links.connect(self.info, self._settings, self._token, deadline, self.mapping)
-        with self._lock:
-            is_new_path, self.path = link.path != self.path, link.path
-            becomes_watch = link.mapping is not None and self._watch is None and not self._is_closed
-            if becomes_watch:
-                self._watch, self.mapping = link, link.mapping
-        if is_new_path and link.why_not_shm:
-            self._usage.count("fallbacks", node=self.info.incarnation)
-            log.warning("kvstore uses TCP for node %r, which is on this host: %s", self.info.name, link.why_not_shm)
-        return self._connect(deadline) if becomes_watch else link
+    def _connect(self, deadline: float) -> Steps[NodeConnection]:
+        connection: NodeConnection = yield ConnectToNode(self.info, self.watch, deadline)
+        is_new_path, self.path = connection.path != self.path, connection.path
+        if connection.mapping and not self.watch and not self._is_closed:
+            self.watch = connection
+            return (yield from self._connect(deadline))
+        if is_new_path and connection.why_not_shm:
+            self._telemetry.count("fallbacks", node=self.info.incarnation)
+            yield Log(f"kvstore uses TCP for node {self.info.name!r}, which is on this host: {connection.why_not_shm}")
+        return connection
 
 
-class Roster(NamedTuple):
-    """The nodes by the numbers that one reply of the service uses."""
+class NodeMap(NamedTuple):
+    """The nodes, by the numbers that stand for them in a reply of the service."""
 
     version: int
-    peers: dict[int, Peer]
+    nodes: dict[int, Node]
 
-    def down_numbers(self) -> set[int]:
-        return {number for number, peer in self.peers.items() if peer.why_down}
+    def suspect_numbers(self) -> set[int]:
+        return {number for number, node in self.nodes.items() if node.why_suspect}
 
-    def host_peer(self) -> Peer | None:
-        """The node on this host that keeps copies. Every client of the host picks the same."""
-        mapped = [peer for peer in self.peers.values() if peer.mapping and not peer.why_down]
-        return min(mapped, key=lambda peer: peer.info.incarnation, default=None)
+    def node_for_copies(self) -> Node | None:
+        """The node on this host that keeps copies of remote pages. Every client of the host picks the same one."""
+        mapped = [node for node in self.nodes.values() if node.watch and not node.why_suspect]
+        return min(mapped, key=lambda node: node.info.incarnation, default=None)

@@ -11,15 +11,15 @@ from kvstore_proto.host import libc
 from kvstore_proto.net.wire import SEGMENT
 from kvstore_proto.settings.sizes import MIB
 
-_POPULATE_BYTES = 256 * MIB  # at a step: it holds up the process's other calls to mmap
+_POPULATE_BYTES = 256 * MIB  # One step is short, because it holds up the process's other calls to mmap.
 
 
 class Mapping:
-    """Unmapped when the last link that refers to it is closed, so never under a transfer."""
+    """It is unmapped when the last connection that refers to it is closed, so never during a transfer."""
 
     def __init__(self, fds: Sequence[int]) -> None:
-        spans: list[tuple[int, int]] = []
-        weakref.finalize(self, _unmap, spans, os.getpid()).atexit = False
+        regions: list[tuple[int, int]] = []
+        weakref.finalize(self, _unmap, regions, os.getpid()).atexit = False
         for fd in fds:
             # A segment that could shrink would end us with SIGBUS.
             if not fcntl.fcntl(fd, libc.F_GET_SEALS) & libc.F_SEAL_SHRINK:
@@ -29,14 +29,14 @@ class Mapping:
                 address = libc.call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
             except OSError as error:
                 raise OSError(error.errno, f"cannot map a segment: {error.strerror}") from None
-            spans.append((address, size_bytes))
+            regions.append((address, size_bytes))
             # Neither a forked child nor a core dump should keep a node's memory.
             _advise(address, size_bytes, mmap.MADV_DONTFORK)
             _advise(address, size_bytes, mmap.MADV_DONTDUMP)
-        self.packed = b"".join(SEGMENT.pack(*span) for span in spans)
+        self.packed = b"".join(SEGMENT.pack(*region) for region in regions)
         self._unpopulated = [
             (address + at, min(_POPULATE_BYTES, size_bytes - at))
-            for address, size_bytes in spans
+            for address, size_bytes in regions
             for at in range(0, size_bytes, _POPULATE_BYTES)
         ][::-1]
 
@@ -53,7 +53,7 @@ def _advise(address: int, size_bytes: int, advice: int) -> None:
         libc.call("madvise", address, size_bytes, advice)
 
 
-def _unmap(spans: list[tuple[int, int]], owner_pid: int) -> None:
+def _unmap(regions: list[tuple[int, int]], owner_pid: int) -> None:
     if os.getpid() == owner_pid:  # In a child those addresses may hold something else.
-        for span in spans:
-            libc.call("munmap", *span)
+        for region in regions:
+            libc.call("munmap", *region)

@@ -1,4 +1,10 @@
 from collections.abc import Sequence
+from typing import TypeAlias
+
+# (fd, message, seed, digests, addresses, sizes, counts, segments). Without segments, the bytes travel on the socket.
+_Request: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]
+# The same, followed by the node's entries if the caller has them already. The socket is then not used.
+_Answered: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes, bytes]
 
 def crc32c(data: bytes, seed: int = 0) -> int:
     """CRC32C of `data`, continuing from `seed` as `zlib.crc32` does."""
@@ -6,19 +12,11 @@ def crc32c(data: bytes, seed: int = 0) -> int:
 def checksums(seed: int, digests: bytes, addresses: bytes, sizes: bytes, counts: bytes, /) -> bytes:
     """The checksum of each part, as packed u32."""
 
-def copy(
-    seed: int,
-    digests: bytes,
-    from_addresses: bytes,
-    from_sizes: bytes,
-    from_counts: bytes,
-    to_addresses: bytes,
-    to_sizes: bytes,
-    to_counts: bytes,
-    threads: int,
-    /,
-) -> bytes:
-    """Copy each part, and return the checksums of the bytes delivered, even if the source changed meanwhile."""
+def parse_entries(payload: bytes, sizes: bytes, segments: bytes, /) -> tuple[bytes, bytes, bytes]:
+    """Parse a node's reply about parts of these sizes (u32), as `read` does. Raises OSError(EPROTO) if it is bad.
+
+    Returns a status byte and a checksum (u32) for each part, and the address and length (`<QQ`) of each OK extent.
+    """
 
 def addresses_of(views: list[memoryview], writable: bool) -> bytes:
     """The address of each C-contiguous view, as packed u64. It is valid for as long as the caller keeps the view."""
@@ -26,23 +24,19 @@ def addresses_of(views: list[memoryview], writable: bool) -> bytes:
 def exchange(fd: int, request: bytes, deadline: float, /) -> tuple[int, int, bytes]:
     """Send `request` as it is, receive exactly one frame, and return its version, kind and payload.
 
-    Raises TimeoutError at the deadline, ConnectionError if the peer has gone, and OSError(EPROTO) for a bad prefix.
+    Raises TimeoutError at the deadline, ConnectionError if the stream ends, and OSError(EPROTO) for a bad prefix.
     """
 
-def read(
-    lanes: Sequence[tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]], deadline: float, threads: int, /
-) -> list[tuple[int, bytes, bytes]]:
-    """Fill the parts of all lanes at once, with `threads` copy threads in all but at least one a lane.
+def read(requests: Sequence[_Request | _Answered], deadline: float, threads: int, /) -> list[tuple[int, bytes, bytes]]:
+    """Fill the parts of all node requests at once, with `threads` copy threads in all but at least one a request.
 
-    A lane is (fd, request, seed, digests, addresses, sizes, counts, segments), with no segments for TCP. Its result is
-    (errno or 0, a status byte for each part, the payload of a message that came where a table was due). Parts finished
-    before an error keep their status and the rest are FAILED. After an error the connection must be closed.
+    A request's result is (errno or 0, a status byte for each part, the payload of a message that came in place of the
+    entries). Parts finished before an error keep their status and the rest are FAILED. After an error the connection
+    must be closed.
     """
 
-def write(
-    lanes: Sequence[tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]], deadline: float, threads: int, /
-) -> list[tuple[int, bytes, bytes]]:
-    """Store the parts of all lanes at once, as `read` fills them. After an error no part is OK or PRESENT."""
+def write(requests: Sequence[_Request], deadline: float, threads: int, /) -> list[tuple[int, bytes, bytes]]:
+    """Store the parts of all node requests at once, as `read` fills them. After an error no part is OK or PRESENT."""
 
 def send(fd: int, head: bytes, extents: bytes, segments: bytes, segment_fds: bytes, deadline: float, /) -> None:
     """Send `head`, then the bytes of `extents`. Raises as `exchange` does.

@@ -84,15 +84,6 @@ int as_deadline(PyObject *object, void *seconds)
     return !isnan(value) || REFUSE("deadline must be a time on time.monotonic()'s clock, not nan");
 }
 
-bool require_same_sizes(const struct parts *from, const struct parts *to)
-{
-    for (size_t part = 0; part < from->count; part++)
-        if (part_size(from, part) != part_size(to, part))
-            return REFUSE("part %zu has %zu bytes, but its destination has %zu", part, part_size(from, part),
-                          part_size(to, part));
-    return true;
-}
-
 bool require_extents_inside(struct bytes extents, struct bytes segments)
 {
     if (!require_whole_items("extents", extents, EXTENT_BYTES))
@@ -106,35 +97,49 @@ bool require_extents_inside(struct bytes extents, struct bytes segments)
     return true;
 }
 
-static bool parts_from_counts(struct parts *parts, struct bytes counts, size_t span_count,
+static bool parts_from_counts(struct parts *parts, struct bytes counts, size_t piece_count,
                               const struct identities *identities)
 {
     size_t count = counts.size / sizeof(uint32_t);
     if (!require_whole_items("counts", counts, sizeof(uint32_t)) ||
         !require_size("digests", identities->digests, count, DIGEST_BYTES))
         return false;
-    if (!parts_allocate(parts, count, span_count))
+    if (!parts_allocate(parts, count, piece_count))
         return PyErr_NoMemory();
     for (size_t part = 0; part < count; part++)
         parts->first[part + 1] = parts->first[part] + u32_at(counts.data, part);
-    return parts->first[count] == span_count ||
-           REFUSE("counts must add up to %zu, but add up to %zu", span_count, parts->first[count]);
+    return parts->first[count] == piece_count ||
+           REFUSE("counts must add up to %zu, but add up to %zu", piece_count, parts->first[count]);
 }
 
-bool parts_from_spans(struct parts *parts, struct packed_spans spans, const struct identities *identities)
+bool parts_from_pieces(struct parts *parts, struct packed_pieces pieces, const struct identities *identities)
 {
-    size_t span_count = spans.addresses.size / sizeof(uint64_t), total_bytes = 0;
-    if (!require_whole_items("addresses", spans.addresses, sizeof(uint64_t)) ||
-        !require_size("sizes", spans.sizes, span_count, sizeof(uint64_t)) ||
-        !parts_from_counts(parts, spans.counts, span_count, identities))
+    size_t piece_count = pieces.addresses.size / sizeof(uint64_t), total_bytes = 0;
+    if (!require_whole_items("addresses", pieces.addresses, sizeof(uint64_t)) ||
+        !require_size("sizes", pieces.sizes, piece_count, sizeof(uint64_t)) ||
+        !parts_from_counts(parts, pieces.counts, piece_count, identities))
         return false;
-    for (size_t i = 0; i < span_count; i++) {
-        uint64_t address = u64_at(spans.addresses.data, i), size = u64_at(spans.sizes.data, i);
-        if (!require_memory("span", i, address, size))
+    for (size_t i = 0; i < piece_count; i++) {
+        uint64_t address = u64_at(pieces.addresses.data, i), size = u64_at(pieces.sizes.data, i);
+        if (!require_memory("piece", i, address, size))
             return false;
         if (__builtin_add_overflow(total_bytes, size, &total_bytes))
             return REFUSE("sizes add up to more than an address space");
-        parts->spans[i] = (struct iovec){(void *)address, size};
+        parts->pieces[i] = (struct iovec){(void *)address, size};
+    }
+    return true;
+}
+
+bool parts_from_sizes(struct parts *parts, struct bytes sizes)
+{
+    size_t count = sizes.size / sizeof(uint32_t);
+    if (!require_whole_items("sizes", sizes, sizeof(uint32_t)))
+        return false;
+    if (!parts_allocate(parts, count, count))
+        return PyErr_NoMemory();
+    for (size_t part = 0; part < count; part++) {
+        parts->pieces[part].iov_len = u32_at(sizes.data, part);
+        parts->first[part + 1] = part + 1;
     }
     return true;
 }
@@ -142,36 +147,37 @@ bool parts_from_spans(struct parts *parts, struct packed_spans spans, const stru
 bool parts_from_extents(struct parts *parts, struct bytes extents, struct bytes counts, struct bytes segments,
                         const struct identities *identities)
 {
-    size_t span_count = extents.size / EXTENT_BYTES;
-    if (!require_extents_inside(extents, segments) || !parts_from_counts(parts, counts, span_count, identities))
+    size_t piece_count = extents.size / EXTENT_BYTES;
+    if (!require_extents_inside(extents, segments) || !parts_from_counts(parts, counts, piece_count, identities))
         return false;
-    for (size_t i = 0; i < span_count; i++)
-        parts->spans[i] = extent_span(extent_at(extents.data, i), segments);
+    for (size_t i = 0; i < piece_count; i++)
+        parts->pieces[i] = extent_piece(extent_at(extents.data, i), segments);
     return true;
 }
 
-bool lane_from_tuple(struct lane *lane, PyObject *tuple, double deadline_s)
+bool node_request_from_tuple(struct node_request *request, PyObject *tuple, double deadline_s)
 {
     if (!PyTuple_Check(tuple)) {
-        PyErr_Format(PyExc_TypeError, "a lane must be a tuple, not %R", Py_TYPE(tuple));
+        PyErr_Format(PyExc_TypeError, "a node request must be a tuple, not %R", Py_TYPE(tuple));
         return false;
     }
-    struct packed_spans spans;
+    struct packed_pieces pieces;
     PyObject *segments;
-    lane->connection.deadline_s = deadline_s;
-    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O:lane", &lane->connection.fd, as_bytes, &lane->request, as_seed,
-                          &lane->identities.seed, as_bytes, &lane->identities.digests, as_bytes, &spans.addresses,
-                          as_bytes, &spans.sizes, as_bytes, &spans.counts, &segments) ||
-        (segments != Py_None && !as_segments(segments, &lane->segments)) ||
-        !parts_from_spans(&lane->parts, spans, &lane->identities))
+    request->connection.deadline_s = deadline_s;
+    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O|O&:node request", &request->connection.fd, as_bytes, &request->message,
+                          as_seed, &request->identities.seed, as_bytes, &request->identities.digests, as_bytes,
+                          &pieces.addresses, as_bytes, &pieces.sizes, as_bytes, &pieces.counts, &segments,
+                          as_bytes, &request->reply) ||
+        (segments != Py_None && !as_segments(segments, &request->segments)) ||
+        !parts_from_pieces(&request->parts, pieces, &request->identities))
         return false;
-    lane->statuses = malloc(lane->parts.count + 1);
-    return lane->statuses || PyErr_NoMemory();
+    request->statuses = malloc(request->parts.count + 1);
+    return request->statuses || PyErr_NoMemory();
 }
 
-void lane_free(struct lane *lane)
+void node_request_free(struct node_request *request)
 {
-    parts_free(&lane->parts);
-    free(lane->statuses);
-    free(lane->message.payload);
+    parts_free(&request->parts);
+    free(request->statuses);
+    free(request->refusal.payload);
 }

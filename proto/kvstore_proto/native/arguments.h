@@ -1,4 +1,4 @@
-/* Turns Python's arguments into the kernel's structs. A false result means that an exception is set. */
+/* Turns Python's arguments into this module's structs. A false result means that an exception is set. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -14,17 +14,17 @@ int as_deadline(PyObject *object, void *seconds);
 int as_threads(PyObject *object, void *size);
 int as_trailer_size(PyObject *object, void *size);
 
-struct packed_spans {
+struct packed_pieces {
     struct bytes addresses, sizes, counts;
 };
 
 bool require_size(const char *name, struct bytes packed, size_t count, size_t item_bytes);
-bool require_same_sizes(const struct parts *from, const struct parts *to);
 bool require_extents_inside(struct bytes extents, struct bytes segments);
 
 /* Each fills a zeroed struct, which must be freed whether or not it succeeds. */
-bool parts_from_spans(struct parts *parts, struct packed_spans spans, const struct identities *identities);
+bool parts_from_pieces(struct parts *parts, struct packed_pieces pieces, const struct identities *identities);
+bool parts_from_sizes(struct parts *parts, struct bytes sizes); /* These parts have sizes but no memory. */
 bool parts_from_extents(struct parts *parts, struct bytes extents, struct bytes counts, struct bytes segments,
                         const struct identities *identities);
-bool lane_from_tuple(struct lane *lane, PyObject *tuple, double deadline_s);
-void lane_free(struct lane *lane);
+bool node_request_from_tuple(struct node_request *request, PyObject *tuple, double deadline_s);
+void node_request_free(struct node_request *request);

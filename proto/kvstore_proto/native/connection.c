@@ -40,11 +40,11 @@ int wait_to_retry(const struct connection *connection, enum direction direction)
     return ready < 0 && errno != EINTR ? errno : 0;
 }
 
-int move_some(const struct connection *connection, enum direction direction, struct iovec *spans, size_t count,
+int move_some(const struct connection *connection, enum direction direction, struct iovec *pieces, size_t count,
               size_t *moved)
 {
-    struct msghdr message = {.msg_iov = spans, .msg_iovlen = smaller(count, MAX_SPANS_PER_SYSCALL)};
-    /* Checked before every attempt, since a peer that keeps bytes coming would never make us wait. */
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = smaller(count, MAX_PIECES_PER_SYSCALL)};
+    /* Checked before every attempt, since a sender that keeps bytes coming would never make us wait. */
     while (!is_overdue(connection)) {
         ssize_t result = direction == SENDING ? sendmsg(connection->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
                                               : recvmsg(connection->fd, &message, MSG_DONTWAIT);
@@ -59,15 +59,15 @@ int move_some(const struct connection *connection, enum direction direction, str
     return ETIMEDOUT;
 }
 
-int move_all(const struct connection *connection, enum direction direction, struct iovec *spans, size_t count)
+int move_all(const struct connection *connection, enum direction direction, struct iovec *pieces, size_t count)
 {
     for (size_t moved = 0;;) {
-        for (; count && moved >= spans->iov_len; spans++, count--)
-            moved -= spans->iov_len;
+        for (; count && moved >= pieces->iov_len; pieces++, count--)
+            moved -= pieces->iov_len;
         if (!count)
             return 0;
-        *spans = (struct iovec){(uint8_t *)spans->iov_base + moved, spans->iov_len - moved};
-        int error = move_some(connection, direction, spans, count, &moved);
+        *pieces = (struct iovec){(uint8_t *)pieces->iov_base + moved, pieces->iov_len - moved};
+        int error = move_some(connection, direction, pieces, count, &moved);
         if (error)
             return error;
     }

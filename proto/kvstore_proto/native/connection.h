@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <sys/uio.h>
 
-#define MAX_SPANS_PER_SYSCALL 1024 /* Linux's IOV_MAX */
+#define MAX_PIECES_PER_SYSCALL 1024 /* Linux's IOV_MAX */
 
 struct connection {
     int fd;
@@ -24,12 +24,12 @@ void set_cork(const struct connection *connection, bool corked);
 /* Called after a system call has set errno. Returns 0 once that call is worth making again. */
 int wait_to_retry(const struct connection *connection, enum direction direction);
 
-/* Moves at least one byte of `spans`, which must hold one. */
-int move_some(const struct connection *connection, enum direction direction, struct iovec *spans, size_t count,
+/* Moves at least one byte of `pieces`, which must not be empty. */
+int move_some(const struct connection *connection, enum direction direction, struct iovec *pieces, size_t count,
               size_t *moved);
 
-/* Uses `spans` up. */
-int move_all(const struct connection *connection, enum direction direction, struct iovec *spans, size_t count);
+/* Moves every byte, and overwrites `pieces` as it goes. */
+int move_all(const struct connection *connection, enum direction direction, struct iovec *pieces, size_t count);
 
 int send_bytes(const struct connection *connection, const void *data, size_t size);
 int receive_bytes(const struct connection *connection, void *data, size_t size);

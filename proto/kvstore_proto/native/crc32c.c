@@ -6,7 +6,7 @@
 #include "path.h"
 
 #define BOUNCE_BYTES 4096
-/* A shorter run is mostly its ragged ends, which go through the cache anyway. */
+/* A shorter copy is mostly its unaligned ends, which go through the cache anyway. */
 #define MIN_STREAMED_BYTES 256
 
 static const struct path *const candidates[] = {

@@ -1,11 +1,11 @@
-/* CRC32C of one run of bytes, alone or during a copy, on the best path that this CPU can run. Chains like zlib's. */
+/* CRC32C of a buffer, alone or during a copy, on the best path that this CPU can run. Chains like zlib's. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* Must come before all the others. */
+/* Must be called before any other function here. */
 void crc32c_prepare(void);
 
 /* The name of the path that ranks `rank`-th on this CPU, or NULL past the last. */

@@ -1,4 +1,4 @@
-/* Extents name runs in segments. This is the one place where they become addresses, and where they are checked. */
+/* An extent is a range of bytes in a segment. Only this file checks extents and turns them into addresses. */
 #pragma once
 
 #include <stdbool.h>
@@ -28,8 +28,8 @@ static inline bool extent_is_inside(struct extent extent, struct bytes segments)
     return extent.offset <= segment_size && extent.length <= segment_size - extent.offset;
 }
 
-/* Only for an extent that is inside. */
-static inline struct iovec extent_span(struct extent extent, struct bytes segments)
+/* The extent must have passed extent_is_inside. */
+static inline struct iovec extent_piece(struct extent extent, struct bytes segments)
 {
     return (struct iovec){(void *)(u64_at(segments.data, 2 * extent.segment) + extent.offset), extent.length};
 }

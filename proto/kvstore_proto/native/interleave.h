@@ -13,21 +13,21 @@
 #define STRIPE_BYTES 1024
 #define BLOCK_BYTES (STRIPES * STRIPE_BYTES)
 
-static uint32_t stripe_tables[4][256];
+static uint32_t stripe_shifts[4][256];
 
 static void prepare_stripes(void)
 {
     uint32_t factor = power_of_x(8 * STRIPE_BYTES);
     for (size_t place = 0; place < 4; place++)
         for (uint32_t byte = 0; byte < 256; byte++)
-            stripe_tables[place][byte] = multiply(byte << 8 * place, factor);
+            stripe_shifts[place][byte] = multiply(byte << 8 * place, factor);
 }
 
 /* What `state` becomes over one stripe of zeros. */
 ALWAYS_INLINE uint32_t skip_stripe(uint32_t state)
 {
-    return stripe_tables[0][state & 0xFF] ^ stripe_tables[1][(state >> 8) & 0xFF] ^
-           stripe_tables[2][(state >> 16) & 0xFF] ^ stripe_tables[3][state >> 24];
+    return stripe_shifts[0][state & 0xFF] ^ stripe_shifts[1][(state >> 8) & 0xFF] ^
+           stripe_shifts[2][(state >> 16) & 0xFF] ^ stripe_shifts[3][state >> 24];
 }
 
 TARGET ALWAYS_INLINE uint32_t sum_word(uint32_t state, const uint8_t *data)

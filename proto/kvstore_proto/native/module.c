@@ -3,7 +3,6 @@
 
 #include "crc32c.h"
 #include "extents.h"
-#include "parallel.h"
 #include "send_extents.h"
 #include "stream.h"
 
@@ -22,7 +21,7 @@ static PyObject *raise_errno(int error)
     return PyErr_SetFromErrno(PyExc_OSError);
 }
 
-/* A `bytes` to fill through `*data`, which is aligned for any number, before Python sees it. */
+/* Makes a `bytes` for the caller to fill through `*data` before Python sees it. `*data` is aligned for any number. */
 static PyObject *new_bytes(size_t size, void **data)
 {
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
@@ -47,13 +46,13 @@ static PyObject *py_crc32c(PyObject *Py_UNUSED(module), PyObject *args, PyObject
 static PyObject *py_checksums(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct identities identities;
-    struct packed_spans spans;
+    struct packed_pieces pieces;
     struct parts parts = {0};
     PyObject *result = NULL;
     void *checksums;
     if (PyArg_ParseTuple(args, "O&O&O&O&O&:checksums", as_seed, &identities.seed, as_bytes, &identities.digests,
-                         as_bytes, &spans.addresses, as_bytes, &spans.sizes, as_bytes, &spans.counts) &&
-        parts_from_spans(&parts, spans, &identities) && (result = new_bytes(spans.counts.size, &checksums))) {
+                         as_bytes, &pieces.addresses, as_bytes, &pieces.sizes, as_bytes, &pieces.counts) &&
+        parts_from_pieces(&parts, pieces, &identities) && (result = new_bytes(pieces.counts.size, &checksums))) {
         Py_BEGIN_ALLOW_THREADS
         for (size_t part = 0; part < parts.count; part++)
             ((uint32_t *)checksums)[part] = part_checksum(identity_checksum(&identities, part), &parts, part);
@@ -63,37 +62,22 @@ static PyObject *py_checksums(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
-struct copy {
-    struct identities identities;
-    struct parts from, to;
-    void *checksums;
-};
-
-static void copy_one_part(void *context, size_t part)
+static PyObject *py_parse_entries(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct copy *copy = context;
-    uint32_t crc = identity_checksum(&copy->identities, part);
-    ((uint32_t *)copy->checksums)[part] = part_copy(crc, &copy->to, &copy->from, part);
-}
-
-static PyObject *py_copy(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    struct copy copy = {0};
-    struct packed_spans from, to;
-    size_t threads;
+    struct bytes payload, sizes, segments;
+    struct parts expected = {0};
+    struct entries entries = {0};
     PyObject *result = NULL;
-    if (PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&O&:copy", as_seed, &copy.identities.seed, as_bytes,
-                         &copy.identities.digests, as_bytes, &from.addresses, as_bytes, &from.sizes, as_bytes,
-                         &from.counts, as_bytes, &to.addresses, as_bytes, &to.sizes, as_bytes, &to.counts, as_threads,
-                         &threads) &&
-        parts_from_spans(&copy.from, from, &copy.identities) && parts_from_spans(&copy.to, to, &copy.identities) &&
-        require_same_sizes(&copy.from, &copy.to) && (result = new_bytes(from.counts.size, &copy.checksums))) {
-        Py_BEGIN_ALLOW_THREADS
-        parallel_for(copy.from.count, smaller(threads, useful_copy_threads(&copy.from)), copy_one_part, &copy);
-        Py_END_ALLOW_THREADS
+    if (PyArg_ParseTuple(args, "O&O&O&:parse_entries", as_bytes, &payload, as_bytes, &sizes, as_segments, &segments) &&
+        parts_from_sizes(&expected, sizes)) {
+        int error = entries_parse(&entries, payload, &expected, &segments);
+        result = error ? raise_errno(error)
+                       : Py_BuildValue("y#y#y#", entries.statuses, expected.count, entries.checksums, sizes.size,
+                                       entries.extents.pieces,
+                                       entries.extents.first[expected.count] * sizeof(struct iovec));
     }
-    parts_free(&copy.from);
-    parts_free(&copy.to);
+    entries_free(&entries);
+    parts_free(&expected);
     return result;
 }
 
@@ -104,7 +88,7 @@ static bool address_of(PyObject *view, Py_ssize_t index, bool writable, void **a
         PyErr_Format(PyExc_TypeError, "buffer %zd must be a memoryview, not %R", index, Py_TYPE(view));
     } else if (PyObject_AsReadBuffer(view, (const void **)address, &size) < 0) {
         if (PyErr_ExceptionMatches(PyExc_BufferError))
-            PyErr_Format(PyExc_BufferError, "buffer %zd is not contiguous: pass each of its runs as a buffer", index);
+            PyErr_Format(PyExc_BufferError, "buffer %zd is not contiguous: pass each of its pieces as a buffer", index);
     } else if (writable && PyObject_AsWriteBuffer(view, address, &size) < 0) {
         PyErr_Format(PyExc_TypeError, "buffer %zd is read-only: pass a writable one, such as a bytearray", index);
     } else {
@@ -147,58 +131,58 @@ static PyObject *py_exchange(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
-static PyObject *lane_results(const struct lane *lanes, Py_ssize_t count)
+static PyObject *request_results(const struct node_request *requests, Py_ssize_t count)
 {
     PyObject *results = PyList_New(count);
     for (Py_ssize_t i = 0; results && i < count; i++) {
-        const struct lane *lane = &lanes[i];
-        const char *message = lane->message.payload ? (const char *)lane->message.payload : "";
-        PyObject *result = Py_BuildValue("iy#y#", lane->error, lane->statuses, (Py_ssize_t)lane->parts.count, message,
-                                         (Py_ssize_t)lane->message.size);
+        const struct node_request *request = &requests[i];
+        const char *message = request->refusal.payload ? (const char *)request->refusal.payload : "";
+        PyObject *result = Py_BuildValue("iy#y#", request->error, request->statuses, (Py_ssize_t)request->parts.count,
+                                         message, (Py_ssize_t)request->refusal.size);
         if (!result || PyList_SetItem(results, i, result) < 0)
             Py_CLEAR(results);
     }
     return results;
 }
 
-static PyObject *run_lanes(PyObject *args, const char *format, enum direction direction)
+static PyObject *run_requests(PyObject *args, const char *format, enum direction direction)
 {
     PyObject *sequence;
     double deadline_s;
     size_t threads;
     if (!PyArg_ParseTuple(args, format, &sequence, as_deadline, &deadline_s, as_threads, &threads))
         return NULL;
-    /* Keeps the lanes' bytes alive even if another thread empties the caller's list. */
+    /* Keeps the requests' bytes alive even if another thread empties the caller's list. */
     PyObject *tuples = PySequence_Tuple(sequence);
     if (!tuples)
         return NULL;
     Py_ssize_t count = PyTuple_Size(tuples);
-    struct lane *lanes = calloc(count + 1, sizeof *lanes);
-    bool valid = lanes || PyErr_NoMemory();
+    struct node_request *requests = calloc(count + 1, sizeof *requests);
+    bool valid = requests || PyErr_NoMemory();
     for (Py_ssize_t i = 0; valid && i < count; i++)
-        valid = lane_from_tuple(&lanes[i], PyTuple_GetItem(tuples, i), deadline_s);
+        valid = node_request_from_tuple(&requests[i], PyTuple_GetItem(tuples, i), deadline_s);
     PyObject *results = NULL;
     if (valid) {
         Py_BEGIN_ALLOW_THREADS
-        lanes_run(lanes, count, direction, threads);
+        run_round(requests, count, direction, threads);
         Py_END_ALLOW_THREADS
-        results = lane_results(lanes, count);
+        results = request_results(requests, count);
     }
-    for (Py_ssize_t i = 0; lanes && i < count; i++)
-        lane_free(&lanes[i]);
-    free(lanes);
+    for (Py_ssize_t i = 0; requests && i < count; i++)
+        node_request_free(&requests[i]);
+    free(requests);
     Py_DECREF(tuples);
     return results;
 }
 
 static PyObject *py_read(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return run_lanes(args, "OO&O&:read", RECEIVING);
+    return run_requests(args, "OO&O&:read", RECEIVING);
 }
 
 static PyObject *py_write(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return run_lanes(args, "OO&O&:write", SENDING);
+    return run_requests(args, "OO&O&:write", SENDING);
 }
 
 static PyObject *py_send(PyObject *Py_UNUSED(module), PyObject *args)
@@ -271,7 +255,7 @@ static PyObject *py_use_path(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef methods[] = {
     {"crc32c", (PyCFunction)(void (*)(void))py_crc32c, METH_VARARGS | METH_KEYWORDS, NULL},
     {"checksums", py_checksums, METH_VARARGS, NULL},
-    {"copy", py_copy, METH_VARARGS, NULL},
+    {"parse_entries", py_parse_entries, METH_VARARGS, NULL},
     {"addresses_of", (PyCFunction)(void (*)(void))py_addresses_of, METH_VARARGS | METH_KEYWORDS, NULL},
     {"exchange", py_exchange, METH_VARARGS, NULL},
     {"read", py_read, METH_VARARGS, NULL},

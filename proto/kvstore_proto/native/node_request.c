@@ -7,33 +7,36 @@
 #include "parallel.h"
 #include "stream.h"
 
-struct batch {
-    struct lane *lanes;
+struct round {
+    struct node_request *requests;
     enum direction direction;
     atomic_size_t spare_threads;
 };
 
-/* One lane at work. A part's status in the lane turns from FAILED to OK when all its bytes have moved. */
+/* A running request. A part's status in the request turns from FAILED to OK once all its bytes have moved. */
 struct transfer {
-    struct batch *batch;
-    struct lane *lane;
-    struct table table;
+    struct round *round;
+    struct node_request *request;
+    struct entries entries;
     uint32_t *checksums;
     atomic_bool timed_out;
 };
 
-static int exchange_table(struct lane *lane, struct bytes request, const struct bytes *segments, struct table *table)
+static int exchange_entries(struct node_request *request, struct bytes sent, const struct bytes *segments,
+                            struct entries *entries)
 {
+    if (request->reply.data)
+        return entries_parse(entries, request->reply, &request->parts, segments);
     struct frame reply = {0};
-    int error = exchange_frame(&lane->connection, request, &reply);
+    int error = exchange_frame(&request->connection, sent, &reply);
     if (!error && reply.kind == FRAME_MESSAGE) {
-        lane->message = reply;
+        request->refusal = reply;
         return EPROTO;
     }
-    if (!error && (reply.kind != FRAME_TABLE || reply.version != WIRE_VERSION))
+    if (!error && (reply.kind != FRAME_ENTRIES || reply.version != WIRE_VERSION))
         error = EPROTO;
     if (!error)
-        error = table_parse(table, (struct bytes){reply.payload, reply.size}, &lane->parts, segments);
+        error = entries_parse(entries, (struct bytes){reply.payload, reply.size}, &request->parts, segments);
     free(reply.payload);
     return error;
 }
@@ -41,60 +44,60 @@ static int exchange_table(struct lane *lane, struct bytes request, const struct 
 static void copy_one_part(void *context, size_t part)
 {
     struct transfer *transfer = context;
-    struct lane *lane = transfer->lane;
-    if (transfer->table.statuses[part] != STATUS_OK)
+    struct node_request *request = transfer->request;
+    if (transfer->entries.statuses[part] != STATUS_OK)
         return;
-    if (is_overdue(&lane->connection)) {
+    if (is_overdue(&request->connection)) {
         transfer->timed_out = true;
         return;
     }
-    const struct parts *ours = &lane->parts, *theirs = &transfer->table.extents;
-    uint32_t crc = identity_checksum(&lane->identities, part);
-    transfer->checksums[part] = transfer->batch->direction == SENDING ? part_copy(crc, theirs, ours, part)
+    const struct parts *ours = &request->parts, *theirs = &transfer->entries.extents;
+    uint32_t crc = identity_checksum(&request->identities, part);
+    transfer->checksums[part] = transfer->round->direction == SENDING ? part_copy(crc, theirs, ours, part)
                                                                       : part_copy(crc, ours, theirs, part);
-    lane->statuses[part] = STATUS_OK;
+    request->statuses[part] = STATUS_OK;
 }
 
-static size_t borrow_threads(struct batch *batch, size_t wanted)
+static size_t borrow_threads(struct round *round, size_t wanted)
 {
-    size_t spare = batch->spare_threads;
-    while (!atomic_compare_exchange_weak(&batch->spare_threads, &spare, spare - smaller(spare, wanted)))
+    size_t spare = round->spare_threads;
+    while (!atomic_compare_exchange_weak(&round->spare_threads, &spare, spare - smaller(spare, wanted)))
         continue;
     return smaller(spare, wanted);
 }
 
 static int move_by_memory(struct transfer *transfer)
 {
-    size_t borrowed = borrow_threads(transfer->batch, useful_copy_threads(&transfer->table.extents) - 1);
-    parallel_for(transfer->lane->parts.count, 1 + borrowed, copy_one_part, transfer);
-    transfer->batch->spare_threads += borrowed;
+    size_t borrowed = borrow_threads(transfer->round, useful_copy_threads(&transfer->entries.extents) - 1);
+    parallel_for(transfer->request->parts.count, 1 + borrowed, copy_one_part, transfer);
+    transfer->round->spare_threads += borrowed;
     return transfer->timed_out ? ETIMEDOUT : 0;
 }
 
 static int move_by_socket(struct transfer *transfer)
 {
-    struct lane *lane = transfer->lane;
-    struct stream stream = {transfer->batch->direction, &lane->parts,        &lane->identities,
-                            transfer->table.statuses,   transfer->checksums, 0};
-    int error = stream_parts(&lane->connection, &stream);
-    memcpy(lane->statuses, transfer->table.statuses, stream.finished);
+    struct node_request *request = transfer->request;
+    struct stream stream = {transfer->round->direction, &request->parts, &request->identities,
+                            transfer->entries.statuses, transfer->checksums, 0};
+    int error = stream_parts(&request->connection, &stream);
+    memcpy(request->statuses, transfer->entries.statuses, stream.finished);
     return error;
 }
 
 static int move_parts(struct transfer *transfer)
 {
-    return transfer->lane->segments.data ? move_by_memory(transfer) : move_by_socket(transfer);
+    return transfer->request->segments.data ? move_by_memory(transfer) : move_by_socket(transfer);
 }
 
 static int read_parts(struct transfer *transfer)
 {
-    struct lane *lane = transfer->lane;
+    struct node_request *request = transfer->request;
     int error = move_parts(transfer);
-    for (size_t part = 0; part < lane->parts.count; part++) {
-        if (transfer->table.statuses[part] != STATUS_OK)
-            lane->statuses[part] = transfer->table.statuses[part];
-        else if (lane->statuses[part] == STATUS_OK && transfer->checksums[part] != transfer->table.checksums[part])
-            lane->statuses[part] = STATUS_CORRUPT;
+    for (size_t part = 0; part < request->parts.count; part++) {
+        if (transfer->entries.statuses[part] != STATUS_OK)
+            request->statuses[part] = transfer->entries.statuses[part];
+        else if (request->statuses[part] == STATUS_OK && transfer->checksums[part] != transfer->entries.checksums[part])
+            request->statuses[part] = STATUS_CORRUPT;
     }
     return error;
 }
@@ -106,53 +109,54 @@ static bool awaits_commit(uint8_t status)
 
 static int write_parts(struct transfer *transfer)
 {
-    struct lane *lane = transfer->lane;
-    size_t count = lane->parts.count;
-    const uint8_t *reserved = transfer->table.statuses;
+    struct node_request *request = transfer->request;
+    size_t count = request->parts.count;
+    const uint8_t *reserved = transfer->entries.statuses;
     size_t awaiting = 0;
     for (size_t part = 0; part < count; part++)
         awaiting += awaits_commit(reserved[part]);
     if (!awaiting) {
-        memcpy(lane->statuses, reserved, count);
+        memcpy(request->statuses, reserved, count);
         return 0;
     }
 
-    struct table committed = {0};
+    struct entries committed = {0};
     struct bytes trailer = {(const uint8_t *)transfer->checksums, count * sizeof *transfer->checksums};
     int error = move_parts(transfer);
     if (!error)
-        error = exchange_table(lane, trailer, NULL, &committed);
+        error = exchange_entries(request, trailer, NULL, &committed);
     for (size_t part = 0; part < count; part++) {
         if (!error)
-            lane->statuses[part] = committed.statuses[part];
+            request->statuses[part] = committed.statuses[part];
         else
-            lane->statuses[part] = awaits_commit(reserved[part]) ? STATUS_FAILED : reserved[part];
+            request->statuses[part] = awaits_commit(reserved[part]) ? STATUS_FAILED : reserved[part];
     }
-    table_free(&committed);
+    entries_free(&committed);
     return error;
 }
 
-static void run_lane(void *context, size_t index)
+static void run_request(void *context, size_t index)
 {
-    struct batch *batch = context;
-    struct lane *lane = &batch->lanes[index];
-    struct transfer transfer = {batch, lane, .checksums = calloc(lane->parts.count + 1, sizeof(uint32_t))};
-    const struct bytes *segments = lane->segments.data ? &lane->segments : NULL;
+    struct round *round = context;
+    struct node_request *request = &round->requests[index];
+    struct transfer transfer = {round, request, .checksums = calloc(request->parts.count + 1, sizeof(uint32_t))};
+    const struct bytes *segments = request->segments.data ? &request->segments : NULL;
 
-    memset(lane->statuses, STATUS_FAILED, lane->parts.count);
-    lane->error = transfer.checksums ? exchange_table(lane, lane->request, segments, &transfer.table) : ENOMEM;
-    if (!lane->error)
-        lane->error = batch->direction == SENDING ? write_parts(&transfer) : read_parts(&transfer);
-    table_free(&transfer.table);
+    memset(request->statuses, STATUS_FAILED, request->parts.count);
+    request->error =
+        transfer.checksums ? exchange_entries(request, request->message, segments, &transfer.entries) : ENOMEM;
+    if (!request->error)
+        request->error = round->direction == SENDING ? write_parts(&transfer) : read_parts(&transfer);
+    entries_free(&transfer.entries);
     free(transfer.checksums);
 }
 
-void lanes_run(struct lane *lanes, size_t count, enum direction direction, size_t copy_threads)
+void run_round(struct node_request *requests, size_t count, enum direction direction, size_t copy_threads)
 {
-    /* A shared-memory lane copies on its own thread, which counts against the budget. */
+    /* A shared-memory request copies on its own thread, which counts against the budget. */
     for (size_t index = 0; index < count; index++)
-        if (lanes[index].segments.data && copy_threads)
+        if (requests[index].segments.data && copy_threads)
             copy_threads--;
-    struct batch batch = {lanes, direction, copy_threads};
-    parallel_for(count, count, run_lane, &batch);
+    struct round round = {requests, direction, copy_threads};
+    parallel_for(count, count, run_request, &round);
 }

@@ -1,19 +1,20 @@
-/* A client's batch. A lane is its share for one node: a request, the table in reply, and the bytes of the parts. */
+/* A client's request to one node: a message, the node's entries in reply, and then the bytes of the parts. */
 #pragma once
 
 #include "wire.h"
 
-struct lane {
+struct node_request {
     struct connection connection;
-    struct bytes request;
+    struct bytes message;
     struct identities identities;
     struct parts parts;
-    struct bytes segments; /* No data means TCP. */
+    struct bytes segments; /* Without data, the bytes travel on the socket. */
+    struct bytes reply;    /* With data, these are the node's entries, and the socket is not used. */
 
     int error;
     uint8_t *statuses;
-    struct frame message; /* What the node said where a table was due, if anything. */
+    struct frame refusal; /* The message, if the node sent one in place of its entries. */
 };
 
-/* Runs all lanes at once, to read (RECEIVING) or to write (SENDING), and fills in their results. */
-void lanes_run(struct lane *lanes, size_t count, enum direction direction, size_t copy_threads);
+/* Runs all requests of a round at once, to read (RECEIVING) or to write (SENDING), and fills in their results. */
+void run_round(struct node_request *requests, size_t count, enum direction direction, size_t copy_threads);

@@ -88,7 +88,7 @@ static size_t create_workers(struct worker *workers, size_t wanted, struct work 
     return created;
 }
 
-static void call_back_latecomers(struct worker *workers, size_t count, struct work *work)
+static void recall_unstarted_workers(struct worker *workers, size_t count, struct work *work)
 {
     cpu_set_t here;
     CPU_ZERO(&here);
@@ -111,7 +111,7 @@ void parallel_for(size_t count, size_t threads, void (*task)(void *context, size
     size_t created = workers ? create_workers(workers, threads - 1, &work) : 0;
     take_tasks(&work);
     if (work.steered)
-        call_back_latecomers(workers, created, &work);
+        recall_unstarted_workers(workers, created, &work);
     for (size_t i = 0; i < created; i++)
         pthread_join(workers[i].thread, NULL);
     free(workers);

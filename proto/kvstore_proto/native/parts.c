@@ -6,25 +6,25 @@
 
 #define MIN_BYTES_PER_THREAD (4 * 1024 * 1024)
 
-bool parts_allocate(struct parts *parts, size_t count, size_t span_count)
+bool parts_allocate(struct parts *parts, size_t count, size_t piece_count)
 {
     parts->count = count;
-    parts->spans = calloc(span_count + 1, sizeof *parts->spans); /* Never zero, for which NULL is no failure. */
+    parts->pieces = calloc(piece_count + 1, sizeof *parts->pieces); /* calloc(0) may return NULL on success. */
     parts->first = calloc(count + 1, sizeof *parts->first);
-    return parts->spans && parts->first;
+    return parts->pieces && parts->first;
 }
 
 void parts_free(struct parts *parts)
 {
-    free(parts->spans);
+    free(parts->pieces);
     free(parts->first);
 }
 
 size_t part_size(const struct parts *parts, size_t part)
 {
     size_t size = 0;
-    for (size_t span = parts->first[part]; span < parts->first[part + 1]; span++)
-        size += parts->spans[span].iov_len;
+    for (size_t piece = parts->first[part]; piece < parts->first[part + 1]; piece++)
+        size += parts->pieces[piece].iov_len;
     return size;
 }
 
@@ -35,17 +35,17 @@ uint32_t identity_checksum(const struct identities *identities, size_t part)
 
 uint32_t part_checksum(uint32_t crc, const struct parts *parts, size_t part)
 {
-    for (size_t span = parts->first[part]; span < parts->first[part + 1]; span++)
-        crc = crc32c(crc, parts->spans[span].iov_base, parts->spans[span].iov_len);
+    for (size_t piece = parts->first[part]; piece < parts->first[part + 1]; piece++)
+        crc = crc32c(crc, parts->pieces[piece].iov_base, parts->pieces[piece].iov_len);
     return crc;
 }
 
 uint32_t part_copy(uint32_t crc, const struct parts *to, const struct parts *from, size_t part)
 {
-    const struct iovec *target = &to->spans[to->first[part]];
+    const struct iovec *target = &to->pieces[to->first[part]];
     size_t written = 0;
-    for (size_t span = from->first[part]; span < from->first[part + 1]; span++) {
-        const struct iovec *source = &from->spans[span];
+    for (size_t piece = from->first[part]; piece < from->first[part + 1]; piece++) {
+        const struct iovec *source = &from->pieces[piece];
         for (size_t taken = 0; taken < source->iov_len;) {
             for (; written == target->iov_len; written = 0)
                 target++;

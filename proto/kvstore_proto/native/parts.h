@@ -1,4 +1,4 @@
-/* A batch of parts, each a list of spans of memory, and the checksum and the copy of one part. */
+/* A batch of parts, each a list of pieces of memory, and the checksum and the copy of one part. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,8 +10,8 @@
 
 struct parts {
     size_t count;
-    struct iovec *spans;
-    /* Part i is spans[first[i]] up to, but without, spans[first[i + 1]]. */
+    struct iovec *pieces;
+    /* Part i is pieces[first[i]] up to, but not including, pieces[first[i + 1]]. */
     size_t *first;
 };
 
@@ -22,7 +22,7 @@ struct identities {
 };
 
 /* Whether or not this succeeds, parts_free must follow. That is also safe on a zeroed struct. */
-bool parts_allocate(struct parts *parts, size_t count, size_t span_count);
+bool parts_allocate(struct parts *parts, size_t count, size_t piece_count);
 void parts_free(struct parts *parts);
 
 size_t part_size(const struct parts *parts, size_t part);
@@ -32,5 +32,5 @@ uint32_t identity_checksum(const struct identities *identities, size_t part);
 uint32_t part_checksum(uint32_t crc, const struct parts *parts, size_t part);
 uint32_t part_copy(uint32_t crc, const struct parts *to, const struct parts *from, size_t part);
 
-/* How many threads, at least one, repay their start when they copy these parts. */
+/* How many threads are worth starting to copy these parts. It is at least one. */
 size_t useful_copy_threads(const struct parts *parts);

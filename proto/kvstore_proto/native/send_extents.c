@@ -10,16 +10,16 @@
 /* sendfile takes one extent a call. Shorter ones go faster copied, many to a call. */
 #define MIN_SENDFILE_BYTES (32 * 1024)
 
-struct backlog {
-    struct iovec spans[MAX_SPANS_PER_SYSCALL];
+struct pending {
+    struct iovec pieces[MAX_PIECES_PER_SYSCALL];
     size_t count;
 };
 
-static int flush(const struct connection *connection, struct backlog *backlog)
+static int flush(const struct connection *connection, struct pending *pending)
 {
-    size_t count = backlog->count;
-    backlog->count = 0;
-    return move_all(connection, SENDING, backlog->spans, count);
+    size_t count = pending->count;
+    pending->count = 0;
+    return move_all(connection, SENDING, pending->pieces, count);
 }
 
 /* Leaves in `extent` what sendfile refuses to send, as it does on hugetlbfs. */
@@ -60,20 +60,20 @@ static struct extent take_adjacent(struct bytes extents, size_t *next)
 static int send_in_order(const struct connection *connection, struct bytes head, struct bytes extents,
                          struct bytes segments, struct bytes segment_fds)
 {
-    struct backlog backlog = {{{(void *)head.data, head.size}}, 1};
+    struct pending pending = {{{(void *)head.data, head.size}}, 1};
     int error;
     for (size_t next = 0; next < extents.size / EXTENT_BYTES;) {
         struct extent extent = take_adjacent(extents, &next);
         int file = (int)u32_at(segment_fds.data, extent.segment);
         if (extent.length >= MIN_SENDFILE_BYTES && file >= 0 &&
-            ((error = flush(connection, &backlog)) || (error = send_from_file(connection, file, &extent))))
+            ((error = flush(connection, &pending)) || (error = send_from_file(connection, file, &extent))))
             return error;
         if (extent.length)
-            backlog.spans[backlog.count++] = extent_span(extent, segments);
-        if (backlog.count == MAX_SPANS_PER_SYSCALL && (error = flush(connection, &backlog)))
+            pending.pieces[pending.count++] = extent_piece(extent, segments);
+        if (pending.count == MAX_PIECES_PER_SYSCALL && (error = flush(connection, &pending)))
             return error;
     }
-    return flush(connection, &backlog);
+    return flush(connection, &pending);
 }
 
 int send_extents(const struct connection *connection, struct bytes head, struct bytes extents, struct bytes segments,

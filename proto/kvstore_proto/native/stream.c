@@ -7,11 +7,11 @@
 #define CHUNK_BYTES (256 * 1024)
 
 struct position {
-    size_t part, span, offset;
+    size_t part, piece, offset;
 };
 
 struct chunk {
-    struct iovec runs[MAX_SPANS_PER_SYSCALL];
+    struct iovec slices[MAX_PIECES_PER_SYSCALL];
     size_t count, size;
 };
 
@@ -20,20 +20,20 @@ static bool moves(const struct stream *stream, size_t part)
     return !stream->statuses || stream->statuses[part] == STATUS_OK;
 }
 
-/* Steps over the next run of at most `limit` bytes. Empty only if `limit` is 0 or no byte is left. */
-static struct iovec next_run(const struct stream *stream, struct position *at, size_t limit)
+/* Steps over the next slice of at most `limit` bytes. Empty only if `limit` is 0 or no byte is left. */
+static struct iovec next_slice(const struct stream *stream, struct position *at, size_t limit)
 {
     const struct parts *parts = stream->parts;
     while (at->part < parts->count) {
-        if (!moves(stream, at->part) || at->span == parts->first[at->part + 1]) {
+        if (!moves(stream, at->part) || at->piece == parts->first[at->part + 1]) {
             *at = (struct position){at->part + 1, parts->first[at->part + 1], 0};
-        } else if (at->offset == parts->spans[at->span].iov_len) {
-            *at = (struct position){at->part, at->span + 1, 0};
+        } else if (at->offset == parts->pieces[at->piece].iov_len) {
+            *at = (struct position){at->part, at->piece + 1, 0};
         } else {
-            const struct iovec *span = &parts->spans[at->span];
-            struct iovec run = {(uint8_t *)span->iov_base + at->offset, smaller(span->iov_len - at->offset, limit)};
-            at->offset += run.iov_len;
-            return run;
+            const struct iovec *piece = &parts->pieces[at->piece];
+            struct iovec slice = {(uint8_t *)piece->iov_base + at->offset, smaller(piece->iov_len - at->offset, limit)};
+            at->offset += slice.iov_len;
+            return slice;
         }
     }
     return (struct iovec){NULL, 0};
@@ -41,19 +41,19 @@ static struct iovec next_run(const struct stream *stream, struct position *at, s
 
 static void gather_chunk(const struct stream *stream, struct position at, struct chunk *chunk)
 {
-    for (chunk->count = chunk->size = 0; chunk->count < MAX_SPANS_PER_SYSCALL; chunk->count++) {
-        struct iovec run = next_run(stream, &at, CHUNK_BYTES - chunk->size);
-        if (!run.iov_len)
+    for (chunk->count = chunk->size = 0; chunk->count < MAX_PIECES_PER_SYSCALL; chunk->count++) {
+        struct iovec slice = next_slice(stream, &at, CHUNK_BYTES - chunk->size);
+        if (!slice.iov_len)
             break;
-        chunk->runs[chunk->count] = run;
-        chunk->size += run.iov_len;
+        chunk->slices[chunk->count] = slice;
+        chunk->size += slice.iov_len;
     }
 }
 
 static void checksum_next(struct stream *stream, struct position *at, size_t size)
 {
-    for (struct iovec run; (run = next_run(stream, at, size)).iov_len; size -= run.iov_len)
-        stream->checksums[at->part] = crc32c(stream->checksums[at->part], run.iov_base, run.iov_len);
+    for (struct iovec slice; (slice = next_slice(stream, at, size)).iov_len; size -= slice.iov_len)
+        stream->checksums[at->part] = crc32c(stream->checksums[at->part], slice.iov_base, slice.iov_len);
 }
 
 int stream_parts(const struct connection *connection, struct stream *stream)
@@ -70,11 +70,11 @@ int stream_parts(const struct connection *connection, struct stream *stream)
         if (stream->direction == SENDING) {
             /* The checksum goes first because it prefetches: it draws cold memory in faster than the system's copy. */
             checksum_next(stream, &at, chunk.size);
-            if ((error = move_all(connection, SENDING, chunk.runs, chunk.count)))
+            if ((error = move_all(connection, SENDING, chunk.slices, chunk.count)))
                 return error;
         } else {
             size_t received;
-            if ((error = move_some(connection, RECEIVING, chunk.runs, chunk.count, &received)))
+            if ((error = move_some(connection, RECEIVING, chunk.slices, chunk.count, &received)))
                 return error;
             checksum_next(stream, &at, received);
         }

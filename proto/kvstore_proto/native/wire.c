@@ -32,27 +32,28 @@ static const uint8_t *take(struct bytes *rest, size_t size)
     return taken;
 }
 
-static bool resolve(struct iovec *spans, const uint8_t *extents, size_t count, struct bytes segments, size_t size)
+static bool resolve(struct iovec *pieces, const uint8_t *extents, size_t count, struct bytes segments, size_t size)
 {
     for (size_t i = 0; i < count; i++) {
         struct extent extent = extent_at(extents, i);
         if (!extent_is_inside(extent, segments) || extent.length > size)
             return false;
-        spans[i] = extent_span(extent, segments);
+        pieces[i] = extent_piece(extent, segments);
         size -= extent.length;
     }
     return size == 0;
 }
 
-int table_parse(struct table *table, struct bytes payload, const struct parts *expected, const struct bytes *segments)
+int entries_parse(struct entries *entries, struct bytes payload, const struct parts *expected,
+                  const struct bytes *segments)
 {
-    table->statuses = malloc(expected->count + 1);
-    table->checksums = calloc(expected->count + 1, sizeof *table->checksums);
-    if (!table->statuses || !table->checksums ||
-        !parts_allocate(&table->extents, expected->count, segments ? payload.size / EXTENT_BYTES : 0))
+    entries->statuses = malloc(expected->count + 1);
+    entries->checksums = calloc(expected->count + 1, sizeof *entries->checksums);
+    if (!entries->statuses || !entries->checksums ||
+        !parts_allocate(&entries->extents, expected->count, segments ? payload.size / EXTENT_BYTES : 0))
         return ENOMEM;
 
-    size_t span_count = 0;
+    size_t piece_count = 0;
     for (size_t part = 0; part < expected->count; part++) {
         const uint8_t *entry = take(&payload, ENTRY_BYTES);
         if (!entry)
@@ -61,22 +62,22 @@ int table_parse(struct table *table, struct bytes payload, const struct parts *e
         const uint8_t *extents = take(&payload, extent_count * EXTENT_BYTES);
         if (!extents || (extent_count && !segments))
             return EPROTO;
-        table->statuses[part] = smaller(u32_at(entry, 0), UINT8_MAX);
-        table->checksums[part] = u32_at(entry, 1);
-        if (segments && table->statuses[part] == STATUS_OK) {
-            struct iovec *spans = &table->extents.spans[span_count];
-            if (!resolve(spans, extents, extent_count, *segments, part_size(expected, part)))
+        entries->statuses[part] = smaller(u32_at(entry, 0), UINT8_MAX);
+        entries->checksums[part] = u32_at(entry, 1);
+        if (segments && entries->statuses[part] == STATUS_OK) {
+            struct iovec *pieces = &entries->extents.pieces[piece_count];
+            if (!resolve(pieces, extents, extent_count, *segments, part_size(expected, part)))
                 return EPROTO;
-            span_count += extent_count;
+            piece_count += extent_count;
         }
-        table->extents.first[part + 1] = span_count;
+        entries->extents.first[part + 1] = piece_count;
     }
     return payload.size ? EPROTO : 0;
 }
 
-void table_free(struct table *table)
+void entries_free(struct entries *entries)
 {
-    free(table->statuses);
-    free(table->checksums);
-    parts_free(&table->extents);
+    free(entries->statuses);
+    free(entries->checksums);
+    parts_free(&entries->extents);
 }

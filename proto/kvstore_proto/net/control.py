@@ -1,4 +1,4 @@
-"""The caller's side of a session with the metadata service, whatever carries it."""
+"""The caller's side of a session with the metadata service, in bare frames or over gRPC."""
 
 import socket
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from kvstore_proto.net import auth, sockets, wire
 from kvstore_proto.settings.address import Address
 
 Call = Callable[[pb.Request], pb.Reply]
-HOW_TO_START = "Start one with `kvstore up` or `kvstore-meta`, or correct meta_service_url."
 
 
 def accepted(reply: pb.Reply) -> pb.Reply:

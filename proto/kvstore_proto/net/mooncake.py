@@ -11,25 +11,24 @@ from kvstore_proto.settings import Address, ClientSettings, NodeSettings
 
 log = logging.getLogger("kvstore")
 
-_ENGINE_PROTOCOLS = {"rdma": "rdma", "host_rdma": "rdma", "device_rdma": "rdma", "mooncake_tcp": "tcp"}
+_PROTOCOLS = {"rdma": "rdma", "host_rdma": "rdma", "device_rdma": "rdma", "mooncake_tcp": "tcp"}
 _UNDRIVEN_PROTOCOLS = ("device_sdma", "device_urma", "host_urma")
-# It polls on a full core for as long as it waits, which by default is 30 s for a frozen peer.
+# The transfer engine polls on a full core for as long as it waits, which by default is 30 s for a frozen node.
 _TIMEOUTS_S = {"MC_TCP_STATUS_TIMEOUT_SEC": "2", "MC_TCP_PROGRESS_TIMEOUT_SEC": "2"}
 
-_offered: list[Any] = []  # A node's engine serves for as long as it is kept.
+_offered: list[Any] = []  # A node's transfer engine serves for as long as it is kept.
 
 
 def is_wanted(settings: ClientSettings | NodeSettings) -> bool:
-    """Says once why not, if the protocol asks for something that it will not get."""
+    return settings.protocol in _PROTOCOLS and settings.auth == "off"
+
+
+def warn_if_unusable(settings: ClientSettings | NodeSettings) -> None:
     if settings.protocol in _UNDRIVEN_PROTOCOLS:
         warn_of_fallback(settings.protocol, "it is an Ascend fabric that kvstore does not drive")
-    elif settings.protocol in _ENGINE_PROTOCOLS and settings.auth != "off":
-        warn_of_fallback(
-            settings.protocol, 'Mooncake Transfer Engine lets in anyone on any interface, so it needs "auth": "off"'
-        )
-    else:
-        return settings.protocol in _ENGINE_PROTOCOLS
-    return False
+    elif settings.protocol in _PROTOCOLS and not is_wanted(settings):
+        why = 'Mooncake Transfer Engine lets in anyone on any interface, so it needs "auth": "off"'
+        warn_of_fallback(settings.protocol, why)
 
 
 @cache
@@ -38,7 +37,7 @@ def warn_of_fallback(protocol: str, why: str) -> None:
 
 
 def start(settings: ClientSettings | NodeSettings, host: str) -> Any:
-    """An engine that peers reach at this host. Raises KVStoreError."""
+    """Starts a transfer engine that others reach at this host. Raises KVStoreError."""
     for name, value in _TIMEOUTS_S.items():
         os.environ.setdefault(name, value)
     try:
@@ -47,30 +46,30 @@ def start(settings: ClientSettings | NodeSettings, host: str) -> Any:
         raise KVStoreError(
             f"Mooncake Transfer Engine does not load ({error}); install hicache-kvstore[mooncake]"
         ) from None
-    engine = TransferEngine()
-    if status := engine.initialize(
-        host, "P2PHANDSHAKE", _ENGINE_PROTOCOLS[settings.protocol], settings.device_name or ""
-    ):
+    transfer_engine = TransferEngine()
+    protocol, device = _PROTOCOLS[settings.protocol], settings.device_name or ""
+    if status := transfer_engine.initialize(host, "P2PHANDSHAKE", protocol, device):
         raise KVStoreError(f"Mooncake Transfer Engine did not start (status {status}); check device_name")
-    return engine
+    return transfer_engine
 
 
-def register(engine: Any, address: int, size_bytes: int) -> None:
-    if status := engine.register_memory(address, size_bytes):
+def register(transfer_engine: Any, address: int, size_bytes: int) -> None:
+    if status := transfer_engine.register_memory(address, size_bytes):
         raise KVStoreError(f"Mooncake Transfer Engine could not register memory (status {status}); check ulimit -l")
 
 
 def offer(settings: NodeSettings, host: str, segments: Sequence[tuple[int, int]]) -> dict[str, object]:
-    """Opens a node's segments, as (address, size), to readers' engines. Returns what they need to know, if anything."""
+    """Opens a node's segments, given as (address, size), to readers. Returns the fields to add to its welcome."""
+    warn_if_unusable(settings)
     if not is_wanted(settings):
         return {}
     try:
-        engine = start(settings, host)
+        transfer_engine = start(settings, host)
         for address, size_bytes in segments:
-            register(engine, address, size_bytes)
+            register(transfer_engine, address, size_bytes)
     except KVStoreError as error:
         warn_of_fallback(settings.protocol, str(error))
         return {}
-    _offered.append(engine)
-    name = str(Address(host, engine.get_rpc_port()))
+    _offered.append(transfer_engine)
+    name = str(Address(host, transfer_engine.get_rpc_port()))
     return {"engine": name, "segment_addresses": [address for address, _ in segments]}

@@ -6,17 +6,20 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kvstore_proto import native
+from kvstore_proto.errors import cause as cause
 from kvstore_proto.net import wire
 from kvstore_proto.settings.address import Address
 
 _MAX_UNIX_PATH_BYTES = 107
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 30, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 3}
+
+Value = TypeVar("Value")
 
 _dialled: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 _resolving: "dict[Address, futures.Future[list[Any]]]" = {}
@@ -43,7 +46,8 @@ def resolve(address: Address, deadline: float) -> list[Any]:
     mine: futures.Future[list[Any]] = futures.Future()
     answer = _resolving.setdefault(address, mine)
     if answer is mine:
-        threading.Thread(target=_resolve_name, args=(address, answer), name="kvstore-resolve", daemon=True).start()
+        answer.add_done_callback(lambda _: _resolving.pop(address))
+        call_on_thread(lambda: socket.getaddrinfo(*address, type=socket.SOCK_STREAM), answer)
     try:
         return answer.result(seconds_left(deadline))
     except futures.TimeoutError:
@@ -64,7 +68,7 @@ def unix_address(path: Path) -> Iterator[str]:
 
 
 def tune(connection: socket.socket) -> None:
-    """Small messages leave at once, and a peer whose host has vanished is noticed within a minute."""
+    """Makes small messages leave at once, and a connection to a host that has vanished fail within a minute."""
     if connection.family != socket.AF_UNIX:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in {socket.TCP_NODELAY: 1, **_KEEPALIVE}.items():
@@ -89,20 +93,16 @@ def seconds_left(deadline: float) -> float:
     return max(0.0, deadline - time.monotonic())
 
 
-def cause(error: BaseException) -> str:
-    """Why a call failed, in a few words."""
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    return getattr(error, "strerror", None) or str(error)
+def call_on_thread(call: Callable[[], Value], result: futures.Future[Value]) -> None:
+    """For a call that takes no deadline. An executor would not do, because it joins its threads when Python exits."""
 
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
 
-def _resolve_name(address: Address, answer: "futures.Future[list[Any]]") -> None:
-    try:
-        answer.set_result(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))
-    except OSError as error:
-        answer.set_exception(error)
-    finally:
-        del _resolving[address]
+    threading.Thread(target=run, name="kvstore-call", daemon=True).start()
 
 
 def connect(family: int, target: Any, deadline: float) -> socket.socket:
@@ -120,7 +120,7 @@ def connect(family: int, target: Any, deadline: float) -> socket.socket:
 
 
 def _close_inherited() -> None:
-    """A node frees a writer's room when the connection closes, so a forked child must not hold it open."""
+    """A node frees a writer's reservation when the connection closes, so a forked child must not hold it open."""
     for connection in list(_dialled):
         connection.close()
     _resolving.clear()

@@ -19,7 +19,7 @@ ENTRY = struct.Struct("<III")  # status, checksum, count of the extents that fol
 EXTENT = struct.Struct("<QQ")  # segment << SEGMENT_SHIFT | offset, length
 SEGMENT = struct.Struct("<QQ")  # address in this process, size
 SEGMENT_SHIFT = 48
-GRANULE_BYTES = 64  # parts start on a cache line, as non-temporal stores like
+GRANULE_BYTES = 64  # Parts start on a cache line, which suits non-temporal stores.
 TRANSFER_BASE_S = 2.0
 TRANSFER_BYTES_PER_S = 100e6
 
@@ -35,7 +35,7 @@ class Kind(IntEnum):
 class Status(IntEnum):
     OK = 0
     MISSING = 1
-    PRESENT = 2
+    PRESENT = 2  # No node sends this, but it is in the released protocol, so clients still accept it.
     FULL = 3
     STALE = 4
     CORRUPT = 5
@@ -51,7 +51,7 @@ def message(fields: Mapping[str, object]) -> bytes:
 
 
 def parse_message(payload: bytes) -> dict[str, Any]:
-    """Raises RefusedError if the payload is no message, or is the peer's refusal."""
+    """Raises RefusedError if the payload is no message, or is a refusal."""
     try:
         fields = msgpack.unpackb(payload, max_array_len=1024, max_map_len=64)
     except (ValueError, TypeError):
@@ -74,7 +74,7 @@ def parse_prefix(prefix: bytes, most_bytes: int) -> tuple[int, int]:
     """The kind and the size of the payload. Versions are agreed in the handshake, whose frames never change."""
     magic, _version, kind, size_bytes = PREFIX.unpack(prefix)
     if magic != MAGIC:
-        raise RefusedError("this port speaks kvstore's protocol, and the peer does not")
+        raise RefusedError("this port speaks kvstore's protocol, and the caller does not")
     if size_bytes > most_bytes:
         raise RefusedError(f"a message has {size_bytes} bytes; the most is {most_bytes}")
     return kind, size_bytes

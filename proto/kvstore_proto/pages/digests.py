@@ -30,7 +30,7 @@ def slice_digests(digests: bytes, start: int, stop: int) -> bytes:
 
 
 def find_digests(digests: bytes, wanted: bytes) -> int:
-    """The page at which `wanted` stands whole in `digests`, or -1."""
+    """The index of the page at which all of `wanted` occurs in `digests`, or -1."""
     first = wanted[:DIGEST_BYTES]
     at = digests.find(first)
     while at >= 0 and (at % DIGEST_BYTES or not digests.startswith(wanted, at)):

@@ -11,7 +11,7 @@ from kvstore_proto.pages.names import namespace_id
 
 @dataclass(frozen=True)
 class Epochs:
-    floor: int = 0  # raised by a clear of everything, which must cover namespaces that only absent nodes know
+    floor: int = 0  # A clear of everything raises this, to cover namespaces that only unreachable nodes hold.
     by_namespace: Mapping[str, int] = field(default_factory=dict)
 
     def of(self, namespace: bytes) -> int:

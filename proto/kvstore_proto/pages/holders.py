@@ -1,6 +1,6 @@
 """Which node holds a part, page by page: little-endian u16 node numbers, 0 for none.
 
-No node's number has a low byte of zero, so every other byte tells whether a page is held, at the speed of a slice.
+No node's number has a low byte of zero, so one slice of the low bytes tells which pages are held.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What only this transport needs. test_transfer_engine.py runs it, inside a network namespace."""
+"""What only this transport needs. test_mooncake.py runs it, inside a network namespace."""
 
 import time
 
@@ -9,24 +9,24 @@ from tests.support.pages import MIB, chain, get, put
 KEYS = chain("a", 16)
 
 
-def test_reads_go_through_the_engine_and_no_byte_of_a_failed_one_arrives_late(cluster, protocol, monkeypatch):
+def test_reads_go_through_the_transfer_engine_and_no_byte_of_a_failed_one_arrives_late(cluster, protocol, monkeypatch):
     client = cluster.start("32MB").client(protocol=protocol)
     put(client, KEYS, MIB)
-    reader = client._session._attachment.engine_reader
-    engine, reads = reader._engine, []
+    _, transport, _ = client._session._cluster._transports._allowed
+    transfer_engine, reads = transport._transfer_engine, []
 
-    class FreezingEngine:
-        """The node answers our own request, then freezes before the engine's."""
+    class Freezing:
+        """The node answers our own request, then freezes before the transfer engine's."""
 
-        register_memory = engine.register_memory
+        register_memory = transfer_engine.register_memory
 
         def batch_transfer_sync_read(self, *arguments):
             reads.append(arguments)
             if len(reads) == 2:
                 cluster.nodes[0].freeze()
-            return engine.batch_transfer_sync_read(*arguments)
+            return transfer_engine.batch_transfer_sync_read(*arguments)
 
-    monkeypatch.setattr(reader, "_engine", FreezingEngine())
+    monkeypatch.setattr(transport, "_transfer_engine", Freezing())
     assert all(get(client, KEYS, MIB)) and len(reads) == 1
     buffers = [bytearray(MIB) for _ in KEYS]
     assert not any(client.get(KEYS, buffers))

@@ -12,10 +12,10 @@ from tests.support.pages import chain, get, put
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_it_passes_every_test_that_the_other_paths_do():
+def test_it_passes_the_contract_and_every_other_test_that_takes_a_protocol():
     needs(find_spec("mooncake"), "pip install mooncake-transfer-engine-non-cuda; apt-get install libibverbs1")
     tests = ["tests/client", "tests/server", "tests/faults", "tests/client/transports/inside_mooncake.py"]
-    with network.host("engine") as host:
+    with network.host("mooncake") as host:
         command = [*network.inside(host), sys.executable, "-m", "pytest", "-q", "--transfer-engine", *tests]
         run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-8000:]

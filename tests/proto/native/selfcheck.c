@@ -1,4 +1,4 @@
-/* Checks the kernel without Python, for CPUs that are only emulated. Its arguments are the paths it must find. */
+/* Checks the C code without Python, for CPUs that are only emulated. Its arguments are the paths it must find. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,12 +39,12 @@ static void check_run(size_t size, size_t from_offset)
     }
 }
 
-/* One lane reads two parts from shared memory on two threads, and the second has a wrong checksum. */
-static void check_lane(void)
+/* One request reads two parts from shared memory on two threads, and the second has a wrong checksum. */
+static void check_round(void)
 {
     static const uint8_t digests[2 * DIGEST_BYTES];
     uint32_t crc = reference(reference(SEED, digests, DIGEST_BYTES), source, PART_BYTES);
-    const uint32_t reply[] = {'K' | 'V' << 8 | WIRE_VERSION << 16 | FRAME_TABLE << 24, 56,
+    const uint32_t reply[] = {'K' | 'V' << 8 | WIRE_VERSION << 16 | FRAME_ENTRIES << 24, 56,
                               STATUS_OK, crc, 1, 0, 0, PART_BYTES, 0,
                               STATUS_OK, crc, 1, PART_BYTES, 0, PART_BYTES, 0};
     int fds[2];
@@ -52,17 +52,17 @@ static void check_lane(void)
     CHECK(write(fds[1], reply, sizeof reply) == sizeof reply);
 
     uint64_t segment[] = {(uintptr_t)source, sizeof source};
-    struct iovec spans[] = {{target, 333}, {target + 333, PART_BYTES - 333}, {target + PART_BYTES, PART_BYTES}};
-    struct lane lane = {
+    struct iovec pieces[] = {{target, 333}, {target + 333, PART_BYTES - 333}, {target + PART_BYTES, PART_BYTES}};
+    struct node_request request = {
         .connection = {fds[0], INFINITY},
         .identities = {SEED, {digests, sizeof digests}},
-        .parts = {2, spans, (size_t[]){0, 2, 3}},
+        .parts = {2, pieces, (size_t[]){0, 2, 3}},
         .segments = {(uint8_t *)segment, sizeof segment},
         .statuses = (uint8_t[2]){0},
     };
     memset(target, GUARD, sizeof target);
-    lanes_run(&lane, 1, RECEIVING, 2);
-    CHECK(lane.error == 0 && lane.statuses[0] == STATUS_OK && lane.statuses[1] == STATUS_CORRUPT);
+    run_round(&request, 1, RECEIVING, 2);
+    CHECK(request.error == 0 && request.statuses[0] == STATUS_OK && request.statuses[1] == STATUS_CORRUPT);
     CHECK(memcmp(target, source, sizeof source) == 0);
     close(fds[0]);
     close(fds[1]);
@@ -79,7 +79,7 @@ int main(int argc, char **argv)
         CHECK(crc32c(0, "123456789", 9) == 0xE3069283);
         for (size_t size = 0; size < 13000; size += size < 600 || size % 4096 < 70 || size % 4096 > 4000 ? 1 : 61)
             check_run(size, size * 7 % 64);
-        check_lane();
+        check_round();
         printf("%s: ok\n", name);
     }
     CHECK(!crc32c_path_name(argc - 1));

@@ -1,4 +1,4 @@
-"""Guarded memory, an independent CRC32C, and a scripted peer."""
+"""Guarded memory, an independent CRC32C, and a scripted node."""
 
 import mmap
 import os
@@ -19,7 +19,7 @@ from kvstore_proto.net import wire
 from tests.support import CHECKOUT
 
 SEED = 0xC0FFEE11
-PATIENCE_S = 60
+TIMEOUT_S = 60
 GUARD = b"\xa5"
 
 
@@ -29,13 +29,13 @@ def _crc_of_byte(crc):
     return crc
 
 
-_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
+_BYTE_CRCS = [_crc_of_byte(byte) for byte in range(256)]
 
 
 def reference_crc32c(data, seed=0):
     crc = seed ^ 0xFFFFFFFF
     for byte in data:
-        crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 0xFF]
+        crc = crc >> 8 ^ _BYTE_CRCS[(crc ^ byte) & 0xFF]
     return crc ^ 0xFFFFFFFF
 
 
@@ -44,7 +44,7 @@ def pack(code, numbers):
     return struct.pack(f"<{len(numbers)}{code}", *numbers)
 
 
-def later(seconds=PATIENCE_S):
+def later(seconds=TIMEOUT_S):
     return time.monotonic() + seconds
 
 
@@ -65,7 +65,7 @@ def checksums_of(bodies, crc32c=native.crc32c):
 
 
 class Memory:
-    """Parts in a memfd, each cut at random into `pieces` spans, with `gap` guard bytes around every span."""
+    """Parts in a memfd, each cut at random into that many `pieces`, with `gap` guard bytes around every piece."""
 
     def __init__(self, bodies, *, filled, pieces=3, gap=7, rng=None):
         rng = rng or random.Random(filled)
@@ -78,19 +78,19 @@ class Memory:
             *offsets, end = accumulate((length + gap for length in lengths), initial=end)
             self.parts.append(list(zip(offsets, lengths)))
         self.size = end + 1
-        self.fd = libc.call("memfd_create", b"kernel-test", libc.MFD_CLOEXEC)
+        self.fd = libc.call("memfd_create", b"native-test", libc.MFD_CLOEXEC)
         os.ftruncate(self.fd, self.size)
         self.map = mmap.mmap(self.fd, self.size)
         self.map[:] = self.image(bodies if filled else [])
 
-        self.runs = [run for part in self.parts for run in part]
+        extents = [extent for part in self.parts for extent in part]
         base = address_of(self.map)
         self.digests = b"".join(map(digest, range(len(bodies))))
         self.counts = pack("I", map(len, self.parts))
-        addresses = pack("Q", (base + offset for offset, _ in self.runs))
-        self.spans = addresses, pack("Q", (length for _, length in self.runs)), self.counts
+        addresses = pack("Q", (base + offset for offset, _ in extents))
+        self.pieces = addresses, pack("Q", (length for _, length in extents)), self.counts
         self.segments = wire.SEGMENT.pack(base, self.size)
-        self.extents = pack_extents(self.runs)
+        self.extents = pack_extents(extents)
 
     def __del__(self):
         os.close(self.fd)
@@ -109,29 +109,39 @@ class Memory:
         """Whether it has these bodies, or as much of each as is given, and guard bytes everywhere else."""
         return self.map[:] == self.image(bodies)
 
-    def lane(self, connection, segments=None, request=b""):
-        return connection.fileno(), request, SEED, self.digests, *self.spans, segments
+    def request(self, connection, segments=None, message=b""):
+        return connection.fileno(), message, SEED, self.digests, *self.pieces, segments
 
 
-def pack_extents(runs):
-    return b"".join(wire.EXTENT.pack(*run) for run in runs)
+def pack_extents(extents):
+    return b"".join(wire.EXTENT.pack(*extent) for extent in extents)
 
 
-def entry(status, checksum=0, runs=()):
-    return wire.ENTRY.pack(status, checksum, len(runs)) + pack_extents(runs)
+def entry(status, checksum=0, extents=()):
+    return wire.ENTRY.pack(status, checksum, len(extents)) + pack_extents(extents)
 
 
-def table(entries):
+def reply_of(entries):
     return wire.frame(wire.Kind.ENTRIES, b"".join(entries))
 
 
-def read_table(bodies, segment=None):
-    runs = segment.parts if segment else [()] * len(bodies)
-    return table(entry(wire.Status.OK, *rest) for rest in zip(checksums_of(bodies), runs))
+def read_reply(bodies, segment=None):
+    extents = segment.parts if segment else [()] * len(bodies)
+    return reply_of(entry(wire.Status.OK, *rest) for rest in zip(checksums_of(bodies), extents))
 
 
-def status_table(*statuses):
-    return table(map(entry, statuses))
+def status_reply(*statuses):
+    return reply_of(map(entry, statuses))
+
+
+def copy(source, target, threads=1):
+    """Writes `source` into `target` as into a node's memory, and returns the checksums that the writer reports."""
+    with connected(socket.AF_UNIX) as (ours, theirs):
+        reserved = reply_of(entry(wire.Status.OK, 0, extents) for extents in target.parts)
+        theirs.sendall(reserved + status_reply(*[wire.Status.OK] * len(target.parts)))
+        ((error, _, _),) = native.write([source.request(ours, target.segments)], later(), threads)
+        assert not error
+        return receive_exactly(theirs, 4 * len(target.parts))
 
 
 def receive_exactly(connection, size):
@@ -145,7 +155,7 @@ def receive_exactly(connection, size):
 
 @contextmanager
 def connected(family=socket.AF_INET):
-    """The kernel's end of a connection, and the peer's, which blocks."""
+    """The native module's end of a connection, and the node's, which blocks."""
     if family == socket.AF_UNIX:
         ours, theirs = socket.socketpair()
     else:
@@ -154,13 +164,13 @@ def connected(family=socket.AF_INET):
             theirs, _ = listener.accept()
     with ours, theirs:
         ours.setblocking(False)
-        theirs.settimeout(PATIENCE_S)
+        theirs.settimeout(TIMEOUT_S)
         yield ours, theirs
 
 
 @contextmanager
 def meanwhile(script, *arguments):
-    """Runs a peer's script on a thread. It is Python, so a kernel call that kept the GIL would never be answered."""
+    """Runs a node's script on a thread. It is Python, so a native call that kept the GIL would never be answered."""
     with ThreadPoolExecutor(1) as pool:
         outcome = pool.submit(script, *arguments)
         yield outcome
@@ -171,4 +181,4 @@ def run_in_new_process(function):
     """For a check that changes the whole process, or would end it if it failed."""
     module = "tests.proto.native." + Path(function.__code__.co_filename).stem
     command = [sys.executable, "-c", f"import {module}; {module}.{function.__name__}()"]
-    subprocess.run(command, cwd=CHECKOUT, check=True, timeout=PATIENCE_S)
+    subprocess.run(command, cwd=CHECKOUT, check=True, timeout=TIMEOUT_S)

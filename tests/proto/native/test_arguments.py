@@ -27,16 +27,15 @@ def u64(*numbers):
         ((0, DIGEST, u64(8), u64(0), bytes(5)), "counts must hold"),
         ((0, DIGEST, u64(8), u64(0), pack("I", [0])), "counts must add up to 1, but add up to 0"),
         ((0, DIGEST * 2, u64(8), u64(0), pack("I", [2**32 - 1, 2])), "counts must add up to 1"),
-        ((0, DIGEST, u64(0), u64(1), ONE), "span 0 cannot be memory"),
-        ((0, DIGEST, u64(8), u64(2**63), ONE), "span 0 cannot be memory"),
-        ((0, DIGEST, u64(2**64 - 1), u64(2), ONE), "span 0 cannot be memory"),
+        ((0, DIGEST, u64(0), u64(1), ONE), "piece 0 cannot be memory"),
+        ((0, DIGEST, u64(8), u64(2**63), ONE), "piece 0 cannot be memory"),
+        ((0, DIGEST, u64(2**64 - 1), u64(2), ONE), "piece 0 cannot be memory"),
         ((0, DIGEST, u64(8) * 4, u64(2**62) * 4, pack("I", [4])), "sizes add up to more"),
     ],
 )
-def test_bad_spans_are_refused_by_every_call(arguments, complaint):
+def test_bad_pieces_are_refused_by_every_call(arguments, complaint):
     for call in (
         lambda: native.checksums(*arguments),
-        lambda: native.copy(*arguments, *arguments[2:], 1),
         lambda: native.read([(-1, b"", *arguments, None)], later(), 1),
         lambda: native.write([(-1, b"", *arguments, None)], later(), 1),
     ):
@@ -66,9 +65,9 @@ def test_bad_extents_are_refused(extents, segments, complaint):
 @pytest.mark.parametrize(
     ("call", "arguments", "error", "complaint"),
     [
-        (native.copy, (0, DIGEST, u64(8), u64(2), ONE, u64(8), u64(3), ONE, 1), ValueError, "part 0 has 2 bytes"),
+        (native.parse_entries, (b"", bytes(5), b""), ValueError, "sizes must hold"),
         (native.read, ([], 0.0, 0), ValueError, "threads must be from 1"),
-        (native.read, ([[]], 0.0, 1), TypeError, "a lane must be a tuple"),
+        (native.read, ([[]], 0.0, 1), TypeError, "a node request must be a tuple"),
         (native.read, ([(1, 2)], 0.0, 1), TypeError, "8 arguments"),
         (native.exchange, (-1, b"", math.nan), ValueError, "not nan"),
         (native.exchange, (-1, bytearray(1), 0.0), TypeError, "expected bytes"),
@@ -97,7 +96,7 @@ def test_addresses_are_those_of_the_buffers():
     array = np.zeros((4, 8), np.float16)
     views = [memoryview(array), memoryview(array[1:])]
     assert native.addresses_of(views, writable=True) == u64(array.ctypes.data, array.ctypes.data + 16)
-    views[0].release()  # Raises if the kernel still held it.
+    views[0].release()  # Raises if the native module still held it.
 
     view = memoryview(b"read only")[5:]
     assert ctypes.string_at(int.from_bytes(native.addresses_of([view], False), "little"), 4) == b"only"

@@ -71,7 +71,7 @@ def test_exchange_outlasts_signals_and_a_reply_that_trickles(ends):
     assert signals
 
 
-def test_a_silent_peer_ends_each_call_at_its_deadline(ends):
+def test_no_answer_ends_each_call_at_its_deadline(ends):
     ours, _ = ends
     segment = Memory(BODIES * 3, filled=False)
     for call in (
@@ -165,7 +165,7 @@ def test_receive_raises_if_the_stream_is_cut(ends, sent):
         receive_into(Memory([b"body"], filled=False), ours, len(b"trailer"))
 
 
-def send_to_peers_that_have_gone():
+def send_to_clients_that_have_gone():
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     segment = Memory(BODIES[5:6] * 3, filled=True, pieces=1)
 
@@ -182,4 +182,4 @@ def send_to_peers_that_have_gone():
 
 
 def test_no_sigpipe_even_where_it_is_not_ignored():
-    run_in_new_process(send_to_peers_that_have_gone)
+    run_in_new_process(send_to_clients_that_have_gone)

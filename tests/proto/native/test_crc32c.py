@@ -6,7 +6,18 @@ import threading
 import pytest
 
 from kvstore_proto import native
-from tests.proto.native.support import SEED, Memory, checksums_of, later, pack, random_bodies, reference_crc32c
+from kvstore_proto.net.wire import Status
+from tests.proto.native.support import (
+    SEED,
+    Memory,
+    checksums_of,
+    copy,
+    entry,
+    later,
+    pack,
+    random_bodies,
+    reference_crc32c,
+)
 
 pytestmark = pytest.mark.usefixtures("each_path")
 
@@ -45,9 +56,9 @@ def test_copy_at_every_alignment():
     for gap in range(64):
         source = Memory(EDGE_BODIES, filled=True, pieces=1, gap=gap * 5 % 61)
         target = Memory(EDGE_BODIES, filled=False, pieces=1, gap=gap)
-        assert native.copy(SEED, source.digests, *source.spans, *target.spans, 1) == EDGE_CHECKSUMS
+        assert copy(source, target) == EDGE_CHECKSUMS
         assert target.holds(EDGE_BODIES)
-        assert native.checksums(SEED, target.digests, *target.spans) == EDGE_CHECKSUMS
+        assert native.checksums(SEED, target.digests, *target.pieces) == EDGE_CHECKSUMS
 
 
 def test_how_a_part_is_split_changes_nothing():
@@ -55,18 +66,21 @@ def test_how_a_part_is_split_changes_nothing():
     for _ in range(40):
         source = Memory(EDGE_BODIES, filled=True, pieces=rng.randint(1, 9), rng=rng)
         target = Memory(EDGE_BODIES, filled=False, pieces=rng.randint(1, 9), rng=rng)
-        assert native.checksums(SEED, source.digests, *source.spans) == EDGE_CHECKSUMS
-        assert native.copy(SEED, source.digests, *source.spans, *target.spans, 1) == EDGE_CHECKSUMS
+        assert native.checksums(SEED, source.digests, *source.pieces) == EDGE_CHECKSUMS
+        assert copy(source, target) == EDGE_CHECKSUMS
         assert target.holds(EDGE_BODIES)
         assert source.holds(EDGE_BODIES)
 
 
 def test_parts_without_bytes_need_no_memory():
-    no_span_then_a_null_one = pack("Q", [0]), pack("Q", [0]), pack("I", [0, 1])
+    no_piece_then_a_null_one = pack("Q", [0]), pack("Q", [0]), pack("I", [0, 1])
     digests = Memory([b"", b""], filled=False).digests
     expected = pack("I", checksums_of([b"", b""], reference_crc32c))
-    assert native.checksums(SEED, digests, *no_span_then_a_null_one) == expected
-    assert native.copy(SEED, digests, *no_span_then_a_null_one, *no_span_then_a_null_one, 2) == expected
+    assert native.checksums(SEED, digests, *no_piece_then_a_null_one) == expected
+    entries = b"".join(entry(Status.OK, crc) for crc in checksums_of([b"", b""]))
+    assert native.read([(-1, b"", SEED, digests, *no_piece_then_a_null_one, b"", entries)], later(), 2) == [
+        (0, bytes(2), b"")
+    ]
     assert native.checksums(SEED, b"", b"", b"", b"") == b""
 
 
@@ -85,8 +99,8 @@ def test_checksum_covers_the_bytes_delivered_while_the_source_changes():
     try:
         seen, deadline = set(), later()
         while len(seen) < 100 and later(0) < deadline:
-            delivered = native.copy(SEED, source.digests, *source.spans, *target.spans, 1)
-            assert delivered == native.checksums(SEED, target.digests, *target.spans)
+            delivered = copy(source, target)
+            assert delivered == native.checksums(SEED, target.digests, *target.pieces)
             seen.add(delivered)
     finally:
         done.set()

@@ -10,7 +10,7 @@ import pytest
 from kvstore_proto import native
 from kvstore_proto.net import wire
 from tests.proto.native.support import (
-    PATIENCE_S,
+    TIMEOUT_S,
     Memory,
     checksums_of,
     connected,
@@ -19,10 +19,10 @@ from tests.proto.native.support import (
     meanwhile,
     pack,
     random_bodies,
-    read_table,
+    read_reply,
     receive_exactly,
-    status_table,
-    table,
+    reply_of,
+    status_reply,
 )
 
 OK, MISSING, PRESENT, FULL, STALE, CORRUPT, FAILED = wire.Status
@@ -41,7 +41,7 @@ def only(bodies, statuses):
 
 
 def offer(statuses, checksums, segment):
-    return table(
+    return reply_of(
         entry(status, checksums[part], segment.parts[part] if segment and status == OK else ())
         for part, status in enumerate(statuses)
     )
@@ -61,14 +61,14 @@ def test_read_delivers_ok_parts_checks_them_and_passes_other_statuses_through(en
         theirs.sendall(offer(statuses, checksums, segment) + b"".join([] if shared else only(BODIES, statuses)))
 
     with meanwhile(node):
-        results = native.read([pages.lane(ours, segment and segment.segments, b"get")], later(), 2)
+        results = native.read([pages.request(ours, segment and segment.segments, b"get")], later(), 2)
     assert results == [result(OK, OK, MISSING, CORRUPT, 255, OK)]
     assert pages.holds(only(BODIES, statuses))
 
 
 @over_both
 @pytest.mark.usefixtures("each_path")
-def test_write_moves_reserved_parts_and_returns_the_second_table(ends, shared):
+def test_write_moves_reserved_parts_and_returns_the_second_reply(ends, shared):
     ours, theirs = ends
     segment = Memory(BODIES, filled=False, pieces=5) if shared else None
     pages = Memory(BODIES, filled=True)
@@ -82,10 +82,10 @@ def test_write_moves_reserved_parts_and_returns_the_second_table(ends, shared):
         expected = trailer if shared else b"".join(moved) + trailer
         assert receive_exactly(theirs, len(expected)) == expected
         assert not shared or segment.holds(moved)
-        theirs.sendall(status_table(*final))
+        theirs.sendall(status_reply(*final))
 
     with meanwhile(node):
-        assert native.write([pages.lane(ours, segment and segment.segments, b"put")], later(), 2) == [result(*final)]
+        assert native.write([pages.request(ours, segment and segment.segments, b"put")], later(), 2) == [result(*final)]
     assert pages.holds(BODIES)
 
 
@@ -93,8 +93,8 @@ def test_write_moves_reserved_parts_and_returns_the_second_table(ends, shared):
 def test_write_with_nothing_to_move_goes_on_only_for_a_present_part(ends, first, sent):
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
-    theirs.sendall(status_table(first, STALE, FULL) + status_table(OK, STALE, FULL))
-    assert native.write([pages.lane(ours)], later(), 1) == [result(OK if sent else FULL, STALE, FULL)]
+    theirs.sendall(status_reply(first, STALE, FULL) + status_reply(OK, STALE, FULL))
+    assert native.write([pages.request(ours)], later(), 1) == [result(OK if sent else FULL, STALE, FULL)]
     ours.shutdown(socket.SHUT_WR)
     assert theirs.makefile("rb").read() == sent
 
@@ -102,76 +102,78 @@ def test_write_with_nothing_to_move_goes_on_only_for_a_present_part(ends, first,
 def test_a_write_that_is_never_confirmed_has_failed(ends):
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
-    theirs.sendall(status_table(OK, PRESENT, FULL))
+    theirs.sendall(status_reply(OK, PRESENT, FULL))
     theirs.shutdown(socket.SHUT_WR)
-    assert native.write([pages.lane(ours)], later(), 1) == [result(FAILED, FAILED, FULL, error=errno.ECONNRESET)]
+    assert native.write([pages.request(ours)], later(), 1) == [result(FAILED, FAILED, FULL, error=errno.ECONNRESET)]
 
 
 @pytest.mark.parametrize("sent_bytes", [0, 999, 1000, 1001, 2999])
 def test_a_cut_read_keeps_the_parts_that_were_whole(ends, sent_bytes):
     ours, theirs = ends
     pages = Memory(SMALL, filled=False)
-    theirs.sendall(read_table(SMALL) + b"".join(SMALL)[:sent_bytes])
+    theirs.sendall(read_reply(SMALL) + b"".join(SMALL)[:sent_bytes])
     theirs.close()
     whole = sent_bytes // 1000
     expected = result(*[OK] * whole, *[FAILED] * (3 - whole), error=errno.ECONNRESET)
-    assert native.read([pages.lane(ours)], later(), 1) == [expected]
+    assert native.read([pages.request(ours)], later(), 1) == [expected]
     assert pages.holds([*SMALL[:whole], SMALL[whole][: sent_bytes % 1000]])
 
 
-@pytest.mark.parametrize(("call", "before"), [(native.read, b""), (native.write, status_table(OK, OK, OK))])
-def test_a_message_in_place_of_a_table_is_handed_back(ends, call, before):
+@pytest.mark.parametrize(("call", "before"), [(native.read, b""), (native.write, status_reply(OK, OK, OK))])
+def test_a_message_in_place_of_entries_is_handed_back(ends, call, before):
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
     theirs.sendall(before + wire.frame(wire.Kind.MESSAGE, b"no"))
-    assert call([pages.lane(ours)], later(), 1) == [result(FAILED, FAILED, FAILED, error=errno.EPROTO, message=b"no")]
+    assert call([pages.request(ours)], later(), 1) == [
+        result(FAILED, FAILED, FAILED, error=errno.EPROTO, message=b"no")
+    ]
 
 
 def test_no_byte_arrives_after_a_read_has_timed_out():
-    with connected() as (first, first_peer), connected() as (second, second_peer):
+    with connected() as (first, first_node), connected() as (second, second_node):
         pages = [Memory(SMALL, filled=False) for _ in range(2)]
-        for peer in (first_peer, second_peer):
-            peer.sendall(read_table(SMALL) + SMALL[0][:500])
-        results = native.read([pages[0].lane(first), pages[1].lane(second)], later(0.1), 2)
+        for node in (first_node, second_node):
+            node.sendall(read_reply(SMALL) + SMALL[0][:500])
+        results = native.read([pages[0].request(first), pages[1].request(second)], later(0.1), 2)
         assert results == [result(FAILED, FAILED, FAILED, error=errno.ETIMEDOUT)] * 2
 
-        for ours, peer, memory in zip((first, second), (first_peer, second_peer), pages):
+        for ours, node, memory in zip((first, second), (first_node, second_node), pages):
             at_return, late = memory.map[:], b"".join(SMALL)[500:]
-            peer.sendall(late)
-            peer.close()
-            ours.settimeout(PATIENCE_S)
+            node.sendall(late)
+            node.close()
+            ours.settimeout(TIMEOUT_S)
             assert ours.makefile("rb").read().endswith(late)
             assert memory.map[:] == at_return
 
 
-def test_lanes_do_not_wait_for_each_other():
-    """The peers answer last lane first, each only once the one before was served. Lane 0's never does."""
+def test_requests_do_not_wait_for_each_other():
+    """The nodes answer last request first, each only once the one before was served. Lane 0's never does."""
     count = 100
     pages = [Memory(SMALL, filled=True) for _ in range(count)]
     with ExitStack() as stack:
         pairs = [stack.enter_context(connected(socket.AF_UNIX)) for _ in range(count)]
 
         def nodes():
-            for _, peer in reversed(pairs[1:]):
-                peer.sendall(status_table(OK, OK, OK))
-                receive_exactly(peer, 3000 + 12)
-                peer.sendall(status_table(OK, OK, OK))
+            for _, node in reversed(pairs[1:]):
+                node.sendall(status_reply(OK, OK, OK))
+                receive_exactly(node, 3000 + 12)
+                node.sendall(status_reply(OK, OK, OK))
             pairs[0][1].close()
 
         with meanwhile(nodes):
-            results = native.write([memory.lane(ours) for memory, (ours, _) in zip(pages, pairs)], later(), 1)
+            results = native.write([memory.request(ours) for memory, (ours, _) in zip(pages, pairs)], later(), 1)
     assert results == [result(FAILED, FAILED, FAILED, error=errno.ECONNRESET)] + [result(OK, OK, OK)] * (count - 1)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 64])
-def test_large_shared_lanes_on_several_threads(threads):
+def test_large_shared_requests_on_several_threads(threads):
     bodies = random_bodies(*[1_000_003] * 14)
     segment, pages = Memory(bodies, filled=True), [Memory(bodies, filled=False) for _ in range(2)]
-    with connected() as (first, first_peer), connected() as (second, second_peer):
-        for peer in (first_peer, second_peer):
-            peer.sendall(read_table(bodies, segment))
-        lanes = [pages[0].lane(first, segment.segments), pages[1].lane(second, segment.segments)]
-        assert native.read(lanes, later(), threads) == [result(*[OK] * 14)] * 2
+    with connected() as (first, first_node), connected() as (second, second_node):
+        for node in (first_node, second_node):
+            node.sendall(read_reply(bodies, segment))
+        requests = [pages[0].request(first, segment.segments), pages[1].request(second, segment.segments)]
+        assert native.read(requests, later(), threads) == [result(*[OK] * 14)] * 2
     assert all(memory.holds(bodies) for memory in pages)
 
 
@@ -179,12 +181,12 @@ def test_a_long_shared_copy_stops_at_the_deadline():
     """The batch is a terabyte: the same 16 MB over and over."""
     count, bodies = 64_000, [bytes(16_000_000)]
     segment, page = Memory(bodies, filled=True, pieces=1), Memory(bodies, filled=False, pieces=1)
-    reply = table([entry(OK, checksums_of(bodies)[0], segment.parts[0])] * count)
+    reply = reply_of([entry(OK, checksums_of(bodies)[0], segment.parts[0])] * count)
     with connected() as (ours, theirs), meanwhile(theirs.sendall, reply):
-        fd, request, seed, *repeated, segments = page.lane(ours, segment.segments)
-        lane = fd, request, seed, *(packed * count for packed in repeated), segments
-        ((error, statuses, _),) = native.read([lane], later(0.5), 1)
-        while select.select([ours], [], [], 0.1)[0]:  # On a stalled machine the table may be unread.
+        fd, message, seed, *repeated, segments = page.request(ours, segment.segments)
+        request = fd, message, seed, *(packed * count for packed in repeated), segments
+        ((error, statuses, _),) = native.read([request], later(0.5), 1)
+        while select.select([ours], [], [], 0.1)[0]:  # On a stalled machine the reply may be unread.
             ours.recv(len(reply))
     assert error == errno.ETIMEDOUT
     assert set(statuses.lstrip(bytes([OK]))) == {FAILED}
@@ -192,6 +194,6 @@ def test_a_long_shared_copy_stops_at_the_deadline():
 
 def test_empty_batches(ends):
     ours, theirs = ends
-    theirs.sendall(table([]))
-    assert native.read([Memory([], filled=False).lane(ours)], later(), 1) == [result()]
+    theirs.sendall(reply_of([]))
+    assert native.read([Memory([], filled=False).request(ours)], later(), 1) == [result()]
     assert native.read([], later(), 1) == native.write([], later(), 1) == []

@@ -1,5 +1,6 @@
-"""Whatever a peer sends, the parsers agree with a model in Python and touch only what the caller named."""
+"""Whatever a node sends, the parsers agree with a model in Python and touch only what the caller named."""
 
+import ctypes
 import errno
 import socket
 
@@ -9,13 +10,23 @@ from hypothesis import strategies as st
 
 from kvstore_proto import native
 from kvstore_proto.net import wire
-from tests.proto.native.support import Memory, checksums_of, connected, entry, later, random_bodies, status_table, table
+from tests.proto.native.support import (
+    Memory,
+    checksums_of,
+    connected,
+    entry,
+    later,
+    pack,
+    random_bodies,
+    reply_of,
+    status_reply,
+)
 
 OK, CORRUPT, FAILED = wire.Status.OK, wire.Status.CORRUPT, wire.Status.FAILED
 MAX_PAYLOAD_BYTES = 64 << 20
 BODIES = random_bodies(300, 0, 41)
 SEGMENT = Memory(BODIES, filled=True, pieces=2)
-ENTRIES = [entry(OK, crc, runs) for crc, runs in zip(checksums_of(BODIES), SEGMENT.parts)]
+ENTRIES = [entry(OK, crc, extents) for crc, extents in zip(checksums_of(BODIES), SEGMENT.parts)]
 REFUSED = (errno.EPROTO, bytes([FAILED] * 3), b"")
 
 fuzz = settings(max_examples=400, deadline=None, derandomize=True, database=None)
@@ -28,20 +39,20 @@ def answered_with(reply, call):
         return call(ours)
 
 
-def run_lane(call, reply, pages, segments):
-    return answered_with(reply, lambda ours: call([pages.lane(ours, segments)], later(), 1)[0])
+def run_request(call, reply, pages, segments):
+    return answered_with(reply, lambda ours: call([pages.request(ours, segments)], later(), 1)[0])
 
 
-def with_last(runs):
-    return table([*ENTRIES[:2], entry(OK, 0, runs)])
+def with_last(extents):
+    return reply_of([*ENTRIES[:2], entry(OK, 0, extents)])
 
 
-BAD_TABLES = {
-    "too few entries": table(ENTRIES[:2]),
-    "too many entries": table([*ENTRIES, entry(FAILED)]),
-    "a stray byte": table([*ENTRIES, b"\0"]),
-    "more extents than bytes": table([*ENTRIES[:2], wire.ENTRY.pack(OK, 0, 2**32 - 1)]),
-    "a count that wraps in 32 bits": table([*ENTRIES[:2], wire.ENTRY.pack(FAILED, 0, 2**28)]),
+BAD_REPLIES = {
+    "too few entries": reply_of(ENTRIES[:2]),
+    "too many entries": reply_of([*ENTRIES, entry(FAILED)]),
+    "a stray byte": reply_of([*ENTRIES, b"\0"]),
+    "more extents than bytes": reply_of([*ENTRIES[:2], wire.ENTRY.pack(OK, 0, 2**32 - 1)]),
+    "a count that wraps in 32 bits": reply_of([*ENTRIES[:2], wire.ENTRY.pack(FAILED, 0, 2**28)]),
     "too short": with_last([(0, 40)]),
     "too long": with_last([(0, 41), (0, 1)]),
     "past the end": with_last([(SEGMENT.size - 40, 41)]),
@@ -49,25 +60,25 @@ BAD_TABLES = {
     "no such segment": with_last([(1 << wire.SEGMENT_SHIFT, 41)]),
     "lengths that wrap": with_last([(1, 2**64 - 1), (0, 42)]),
     "another kind": wire.frame(wire.Kind.CONTROL, b"".join(ENTRIES)),
-    "another version": b"KV\x02" + table(ENTRIES)[3:],
+    "another version": b"KV\x02" + reply_of(ENTRIES)[3:],
     "no magic": b"HTTP/1.1 400 Bad Request\r\n",
     "too large": wire.PREFIX.pack(wire.MAGIC, 1, wire.Kind.ENTRIES, MAX_PAYLOAD_BYTES + 1),
 }
 
 
 @pytest.mark.parametrize("call", [native.read, native.write])
-@pytest.mark.parametrize("fault", BAD_TABLES)
-def test_a_bad_table_moves_no_byte(call, fault):
+@pytest.mark.parametrize("fault", BAD_REPLIES)
+def test_a_bad_reply_moves_no_byte(call, fault):
     pages = Memory(BODIES, filled=False)
-    assert run_lane(call, BAD_TABLES[fault], pages, SEGMENT.segments) == REFUSED
+    assert run_request(call, BAD_REPLIES[fault], pages, SEGMENT.segments) == REFUSED
     assert pages.holds([])
     assert SEGMENT.holds(BODIES)
 
 
 def test_extents_are_refused_where_none_are_due():
     pages = Memory(BODIES, filled=True)
-    assert run_lane(native.read, table(ENTRIES), pages, None) == REFUSED
-    assert run_lane(native.write, status_table(OK, OK, OK) + table(ENTRIES), pages, None) == REFUSED
+    assert run_request(native.read, reply_of(ENTRIES), pages, None) == REFUSED
+    assert run_request(native.write, status_reply(OK, OK, OK) + reply_of(ENTRIES), pages, None) == REFUSED
 
 
 @st.composite
@@ -106,8 +117,8 @@ def test_fuzzed_frames(data):
     assert outcome == model_frame(data)
 
 
-def model_table(payload):
-    """The status, checksum and bytes of each part, or None if the table is bad."""
+def model_reply(payload):
+    """The status, checksum and bytes of each part, or None if the reply is bad."""
     parts, at = [], 0
     for body in BODIES:
         if at + wire.ENTRY.size > len(payload):
@@ -116,9 +127,9 @@ def model_table(payload):
         start, at = at + wire.ENTRY.size, at + wire.ENTRY.size + count * wire.EXTENT.size
         if at > len(payload):
             return None
-        runs = list(wire.EXTENT.iter_unpack(payload[start:at])) if status == OK else []
-        named = b"".join(SEGMENT.map[offset : offset + size] for offset, size in runs)
-        if any(offset + size > SEGMENT.size for offset, size in runs) or (status == OK and len(named) != len(body)):
+        extents = list(wire.EXTENT.iter_unpack(payload[start:at])) if status == OK else []
+        named = b"".join(SEGMENT.map[offset : offset + size] for offset, size in extents)
+        if any(offset + size > SEGMENT.size for offset, size in extents) or (status == OK and len(named) != len(body)):
             return None
         parts.append((min(status, 255), checksum, named))
     return parts if at == len(payload) else None
@@ -126,10 +137,10 @@ def model_table(payload):
 
 @fuzz
 @given(damaged(b"".join(ENTRIES)))
-def test_fuzzed_tables(payload):
+def test_fuzzed_replies(payload):
     pages = Memory(BODIES, filled=False)
-    outcome = run_lane(native.read, table([payload]), pages, SEGMENT.segments)
-    parts = model_table(payload)
+    outcome = run_request(native.read, reply_of([payload]), pages, SEGMENT.segments)
+    parts = model_reply(payload)
     if parts is None:
         assert outcome == REFUSED
         assert pages.holds([])
@@ -141,10 +152,24 @@ def test_fuzzed_tables(payload):
 
 
 @fuzz
-@given(damaged(status_table(OK, OK, OK) * 2), st.sampled_from([native.read, native.write]))
+@given(damaged(b"".join(ENTRIES)))
+def test_fuzzed_entries_that_the_caller_already_has(payload):
+    sizes, parts = pack("I", map(len, BODIES)), model_reply(payload)
+    if parts is None:
+        with pytest.raises(OSError, match="Protocol error"):
+            native.parse_entries(payload, sizes, SEGMENT.segments)
+        return
+    statuses, claimed, named = zip(*parts)
+    *parsed, pieces = native.parse_entries(payload, sizes, SEGMENT.segments)
+    assert parsed == [bytes(statuses), pack("I", claimed)]
+    assert b"".join(ctypes.string_at(*piece) for piece in wire.SEGMENT.iter_unpack(pieces)) == b"".join(named)
+
+
+@fuzz
+@given(damaged(status_reply(OK, OK, OK) * 2), st.sampled_from([native.read, native.write]))
 def test_fuzzed_streams_never_pass_for_a_page(reply, call):
     pages = Memory(BODIES, filled=True)
-    error, statuses, _ = run_lane(call, reply + bytes(400), pages, None)
+    error, statuses, _ = run_request(call, reply + bytes(400), pages, None)
     assert error in (0, errno.EPROTO, errno.ECONNRESET)
     if call is native.read or error:
         assert OK not in statuses

@@ -1,0 +1,80 @@
+"""Joining and leaving a cluster, and the background tasks that reconnect to the service and probe suspect nodes."""
+
+import contextlib
+import itertools
+import math
+
+from kvstore_client.core.effects import Sleep, Steps
+from kvstore_client.core.nodes import SHM_ONLY
+from kvstore_client.core.state import RETRY_EVERY_S, ClientState
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import KVStoreError, RefusedError
+
+_REPORT_EVERY_S = 1.0
+_TIMEOUT_S = 1.0
+# A restarted service lists no node for a moment, and mapping a large one again is slow.
+_UNLISTED_GRACE_S = 30.0
+
+
+class Maintenance:
+    """The driver repeats `check_service` and `check_nodes` side by side, each with a pause of RETRY_EVERY_S."""
+
+    def __init__(self, state: ClientState) -> None:
+        self._state = state
+        self._reported_at = -math.inf
+        self._turns = itertools.count(1)
+
+    def attach(self) -> Steps[None]:
+        """Raises KVStoreError if no service answers within the timeout, or at once if it refuses."""
+        state = self._state
+        deadline = state.clock() + state.settings.attach_timeout_s
+        while not ((yield from state.meta.reconnect()) and (yield from self._report())):
+            error = state.meta.why_down
+            if error and (isinstance(error, RefusedError) or state.clock() > deadline):
+                raise error
+            yield Sleep(RETRY_EVERY_S)
+        local = [node for node in state.node_map.nodes.values() if node.is_on_this_host]
+        for node in local:
+            yield from node.find_path(max(deadline, state.clock() + _TIMEOUT_S))
+        if state.settings.protocol in SHM_ONLY and local and all(node.why_suspect for node in local):
+            raise RefusedError(f"node {local[0].info.name!r} is on this host, but {local[0].why_suspect}")
+
+    def check_service(self) -> Steps[None]:
+        state = self._state
+        if not (yield from state.meta.reconnect()):
+            yield from state.meta.warn_once()
+        elif state.clock() > self._reported_at + _REPORT_EVERY_S and (yield from self._report()):
+            self._reported_at = state.clock()
+
+    def check_nodes(self) -> Steps[None]:
+        state = self._state
+        now, listed = state.clock(), list(state.node_map.nodes.values())
+        for node in listed:
+            node.listed_at = now
+        gone = [incarnation for incarnation, node in state.nodes.items() if now - node.listed_at > _UNLISTED_GRACE_S]
+        for node in [state.nodes.pop(incarnation) for incarnation in gone]:
+            yield from node.close()
+        for node in list(state.nodes.values()):
+            yield from node.unmap_if_dead()
+        due = [node for node in listed if node.needs_probe]
+        # A probe of a frozen node is slow, so each check makes as many as it has time for, and the nodes take turns.
+        for _ in due:
+            node = due[next(self._turns) % len(due)]
+            yield from node.probe() if node.why_suspect else node.find_path(state.clock() + _TIMEOUT_S)
+            if state.clock() > now + RETRY_EVERY_S:
+                break
+
+    def close(self) -> Steps[None]:
+        yield from self._report()
+        yield from self._state.meta.close()
+        for node in list(self._state.nodes.values()):
+            yield from node.close()
+
+    def _report(self) -> Steps[bool]:
+        """Sends the telemetry and learns of new nodes. It also finds a dead service before a request does."""
+        state = self._state
+        if not state.meta.why_down:
+            requests = pb.Request(usage=state.telemetry.take()), pb.Request(list_nodes=pb.ListNodes())
+            with contextlib.suppress(KVStoreError):
+                yield from state.ask(*requests, deadline=state.clock() + _TIMEOUT_S)
+        return state.meta.why_down is None

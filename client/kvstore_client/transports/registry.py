@@ -1,0 +1,43 @@
+"""The list of transports, and the choice of one for each connection."""
+
+from collections.abc import Callable
+
+from kvstore_client.transports.interface import Connection, NoRouteError, Transport
+from kvstore_client.transports.mooncake import MooncakeTransport
+from kvstore_client.transports.shm import ShmTransport
+from kvstore_client.transports.tcp import TcpTransport
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import RefusedError
+from kvstore_proto.net import mooncake
+from kvstore_proto.settings import ClientSettings
+
+# The best comes first. A connection uses the first that the settings allow and that has a route to the node.
+TRANSPORTS: tuple[type[Transport], ...] = (ShmTransport, MooncakeTransport, TcpTransport)
+
+
+class Transports:
+    def __init__(
+        self, settings: ClientSettings, token: bytes | None, count_fallback: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self._settings = settings
+        self._allowed = [kind(settings, token, count_fallback) for kind in TRANSPORTS if kind.is_allowed(settings)]
+        self._has_started = False
+
+    def start(self, own_host: str) -> None:
+        if not self._has_started:
+            self._has_started = True
+            mooncake.warn_if_unusable(self._settings)
+            for transport in self._allowed:
+                transport.start(own_host)
+
+    def connect(self, node: pb.NodeInfo, deadline: float, watch: Connection | None = None) -> Connection:
+        why = ""
+        for transport in self._allowed:
+            try:
+                connection = transport.connect(node, deadline, watch)
+            except NoRouteError as error:
+                why = why or str(error)
+            else:
+                connection.why_not_shm = why
+                return connection
+        raise RefusedError(f"protocol {self._settings.protocol} cannot reach it: {why or 'it is on another host'}")
