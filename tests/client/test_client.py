@@ -1,7 +1,6 @@
-"""The public `Client` against real daemons, over both paths."""
+"""The public `Client` against real daemons. What each transport must do is in transports/test_contract.py."""
 
 import ctypes
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -12,8 +11,8 @@ from tests.support.pages import KIB, chain, get, page_of, put
 
 
 @pytest.fixture
-def client(shared_cluster, protocol, request):
-    with shared_cluster.client(request.node.name, protocol=protocol) as client:
+def client(shared_cluster, request):
+    with shared_cluster.client(request.node.name) as client:
         yield client
 
 
@@ -39,21 +38,11 @@ def test_a_page_is_its_pieces_joined_however_they_are_cut(client):
     assert pieces == [b"a", b"bcdefgh"]
 
 
-def test_a_buffer_of_another_length_misses_and_harms_nothing(client):
-    put(client, ["k"], 100)
-    assert get(client, ["k"], 99) == get(client, ["k"], 101) == [False]
-    assert get(client, ["k"], 100) == [True]
-
-
-def test_raw_addresses_touch_only_their_own_bytes(client):
-    source, target = ctypes.create_string_buffer(os.urandom(4000), 4000), ctypes.create_string_buffer(4000)
-    offsets, sizes = [1, 2001, 1003, 3003], [500, 77, 500, 77]
-    assert client.put_from(["a", "b"], [ctypes.addressof(source) + at for at in offsets], sizes) == [True, True]
-    assert client.get_into(["a", "b"], [ctypes.addressof(target) + at for at in offsets], sizes) == [True, True]
-    expected = bytearray(4000)
-    for at, size in zip(offsets, sizes):
-        expected[at : at + size] = source.raw[at : at + size]
-    assert target.raw == expected
+def test_pages_by_raw_address(client):
+    source, target = ctypes.create_string_buffer(b"abcdef", 6), ctypes.create_string_buffer(6)
+    assert client.put_from(["a", "b"], [ctypes.addressof(source) + at for at in (0, 4, 2, 5)], [2, 1] * 2) == [True] * 2
+    assert client.get_into(["b", "a"], [ctypes.addressof(target) + at for at in (0, 3)], [3, 3]) == [True] * 2
+    assert target.raw == b"cdfabe"
 
 
 def test_keys_of_any_form(client):
@@ -76,8 +65,8 @@ def test_a_second_put_changes_nothing(client):
     assert get(client, ["k"]) == [True]
 
 
-def test_a_batch_longer_than_one_request(client):
-    keys = chain("long", 40_000)
+def test_a_batch_longer_than_one_request(shared_cluster, protocol):
+    client, keys = shared_cluster.client(f"long {protocol}", protocol=protocol), chain("long", 40_000)
     assert all(put(client, keys, 10))
     assert client.lookup(keys) == len(keys)
     assert all(get(client, keys, 10))
@@ -87,8 +76,8 @@ def test_a_page_too_large_for_any_node_fails_alone(client):
     assert client.put(["small", "huge"], [b"x", bytes(65 << 20)]) == [True, False]
 
 
-def test_clear_empties_this_namespace_only(shared_cluster, client, protocol):
-    other, keys = shared_cluster.client(f"bystander {protocol}"), chain("a", 5)
+def test_clear_empties_this_namespace_only(shared_cluster, client):
+    other, keys = shared_cluster.client("bystander"), chain("a", 5)
     put(client, keys), put(other, keys)
     assert client.lookup(keys) == 5
     client.clear()
@@ -97,7 +86,9 @@ def test_clear_empties_this_namespace_only(shared_cluster, client, protocol):
     assert all(put(client, keys)) and all(get(client, keys))
 
 
-def test_threads_share_a_client(client):
+def test_threads_share_a_client(shared_cluster, protocol):
+    client = shared_cluster.client(f"threads {protocol}", protocol=protocol)
+
     def work(worker):
         for batch in range(20):
             keys = chain(f"{worker % 4}/{batch}", 16)  # Two threads race for each.

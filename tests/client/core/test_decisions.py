@@ -1,0 +1,92 @@
+"""The client's decisions, on a virtual clock."""
+
+import pytest
+
+from kvstore_client.core import effects
+from kvstore_proto.errors import UnavailableError
+from tests.client.core.world import NAMESPACE, World
+
+KEYS = ["a", "b"]
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_a_get_after_a_lookup_is_one_round_until_the_answer_expires(world):
+    assert world.put(KEYS) == [1, 1]
+    assert (world.lookup(KEYS), world.kinds()) == ([1, 1], ["AskService"])
+    assert (world.get(KEYS), world.kinds()) == ([1, 1], ["RunRound"])
+    world.now += 6
+    assert (world.get(KEYS), world.kinds()) == ([1, 1], ["AskService", "RunRound"])
+
+
+def test_a_stale_answer_costs_one_more_try(world):
+    world.put(KEYS), world.lookup(KEYS)
+    world.holders = dict.fromkeys(world.holders, 2)
+    assert world.get(KEYS) == [1, 1]
+    assert world.kinds() == ["RunRound", "AskNode", "AskService", "ConnectToNode", "RunRound"]
+
+
+def test_a_frozen_node_costs_one_deadline_and_is_suspect_until_a_probe_succeeds(world):
+    world.put(KEYS)
+    world.frozen = {1}
+    assert world.get(KEYS) == world.get(KEYS) == world.lookup(KEYS) == [0, 0]
+    assert world.now == pytest.approx(2, abs=0.01)
+    world.run(world.maintenance.check_nodes())
+    world.frozen = set()
+    assert world.lookup(KEYS) == [0, 0]
+    world.run(world.maintenance.check_nodes())
+    assert world.lookup(KEYS) == world.get(KEYS) == [1, 1]
+
+
+def test_a_put_tries_another_node(world):
+    world.frozen = {1}
+    assert world.put(KEYS) == [1, 1]
+    assert set(world.holders.values()) == {2}
+
+
+def test_a_put_is_not_retried_across_a_clear(world):
+    world.frozen = {1}
+    world.on_effect = lambda effect: isinstance(effect, effects.ConnectToNode) and setattr(world, "epoch", 1)
+    assert world.put(KEYS) == [0, 0]
+    assert not world.holders
+
+
+def test_a_frozen_leader_costs_one_deadline_and_the_standby_is_tried_first(world):
+    world.put(KEYS)
+    world.frozen, world.terms = {"a"}, {"a": 1, "b": 2}
+    assert world.lookup(KEYS) == [0, 0]
+    assert (world.lookup(KEYS), world.kinds()) == ([0, 0], [])
+    world.run(world.maintenance.check_service())
+    assert world.lookup(KEYS) == [1, 1]
+    assert world.now == pytest.approx(world.state.settings.lookup_timeout_s, abs=0.01)
+
+
+def test_a_lower_term_is_refused_for_a_minute(world):
+    world.put(KEYS)
+    world.frozen, world.terms = {"a"}, {"a": 1, "b": 2}
+    world.lookup(KEYS), world.run(world.maintenance.check_service())
+    world.frozen = {"b"}
+    world.lookup(KEYS), world.run(world.maintenance.check_service())
+    assert "no longer the leader" in str(world.state.meta.why_down)
+    assert {connection.to for connection in world.open} == {1}
+    world.now += 60
+    world.run(world.maintenance.check_service())
+    assert world.lookup(KEYS) == [1, 1]
+
+
+def test_a_clear_retries_until_its_deadline(world):
+    world.frozen = {"a"}
+    world.lookup(KEYS)
+    with pytest.raises(UnavailableError):
+        world.run(world.state.clear(NAMESPACE.encoded, "a test"))
+    assert set(world.kinds()) == {"Sleep"} and 5 < world.now < 6
+
+
+def test_closing_leaves_no_connection_open(world):
+    world.put(KEYS)
+    world.run(world.maintenance.close())
+    assert not world.open
+    assert (world.put(KEYS), world.kinds()) == ([0, 0], [])
