@@ -231,7 +231,8 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
                 results[str(transfer.name)] += [False] * len(transfer.keys)
             return results
 
-        moves, batches = [], list[Batch]()
+        moves = []
+        batches: list[Batch] = []
         for transfer in transfers_with_keys:
             host, parts, shared = self._pools[str(transfer.name)]
             pages = host.pages(transfer.host_indices, len(transfer.keys))

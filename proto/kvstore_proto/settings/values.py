@@ -110,9 +110,7 @@ def _donation_or_none(value: object) -> int | Percent | str | None:
     return None if nothing else _donation(value)
 
 
-def _write_amount(amount: object) -> str | None:
-    if amount is None:
-        return None
+def _write_amount(amount: object) -> str:
     return size_setting(amount) if isinstance(amount, int) else str(amount)
 
 
@@ -181,7 +179,7 @@ def _choice(**synonyms: str) -> GetPydanticSchema:
     )
 
 
-_AS_SIZE = PlainSerializer(_write_amount, when_used="json")
+_AS_SIZE = PlainSerializer(_write_amount, when_used="json-unless-none")
 
 Text = Annotated[str, BeforeValidator(_text)]
 Names = Annotated[str, BeforeValidator(lambda value: ",".join(_items(value)))]

@@ -1,4 +1,4 @@
-"""What to tell an operator about a budget. The commands that it suggests are never run for them."""
+"""What to tell an operator about a budget. kvstore only suggests these commands, and never runs them."""
 
 from dataclasses import replace
 

@@ -204,6 +204,17 @@ def test_a_file_is_known_by_all_of_its_content_and_not_by_its_path(calls, engine
     assert reading("here", 2).batch_exists(KEYS) == 0
 
 
+def test_a_draft_in_the_models_own_checkpoint_is_read_once(rig, monkeypatch, tmp_path):
+    from kvstore_client.engine import checkpoints
+    from kvstore_client.sglang.launch_files import LaunchFiles
+
+    monkeypatch.setattr(checkpoints, "fingerprint", read := rig.mock.Mock(return_value="sampled"))
+    paths = {"model_path": str(tmp_path), "speculative_draft_model_path": str(tmp_path)}
+    with rig.get_context().override_server_args(**DRAFT | paths):
+        assert LaunchFiles().traits == {"weights": "sampled", "draft_weights": "sampled"}
+    read.assert_called_once()
+
+
 def test_an_update_from_disk_leaves_engines_with_separate_drafts_apart(rig):
     from kvstore_client.parts import Namespace
     from kvstore_client.sglang.namespace import now_serving
