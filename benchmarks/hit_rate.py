@@ -13,7 +13,7 @@ from kvstore_cli.replay.trace_file import read_trace
 from kvstore_client import Client
 from tests.support import workloads
 from tests.support.cluster import Cluster
-from tests.support.workloads import behind_engines, distinct_pages, simulate
+from tests.support.workloads import behind_engines, distinct_pages, estimated_curve, simulate
 
 PAGE_BYTES = 64 << 10
 MADE_UP = (workloads.agents, workloads.chat, workloads.documents, workloads.changing, workloads.changing_back)
@@ -22,16 +22,16 @@ MADE_UP = (workloads.agents, workloads.chat, workloads.documents, workloads.chan
 def beside_lru(requests, share, front_share):
     distinct = distinct_pages(requests)
     starts = behind_engines(requests, int(distinct * front_share / 400)) if front_share else None
-    rates = [simulate(policy, int(distinct * share / 100), requests, starts)[0] for policy in ("hit_density", "lru")]
+    rates = [simulate(policy, int(distinct * share / 100), requests, starts) for policy in ("hit_density", "lru")]
     return "{:.1f} / {:.1f}".format(*rates)
 
 
 def curve(requests, share, _front_share):
     distinct = distinct_pages(requests)
     capacity_pages = int(distinct * share / 100)
-    estimates = simulate("hit_density", capacity_pages, requests)[1].curve.estimate()
+    estimates = estimated_curve(capacity_pages, requests)
     return ", ".join(
-        f"{100 * rate:.1f} / {simulate('hit_density', int(min(factor, 200 / share) * capacity_pages), requests)[0]:.1f}"
+        f"{100 * rate:.1f} / {simulate('hit_density', int(min(factor, 200 / share) * capacity_pages), requests):.1f}"
         for factor, rate in estimates
         if factor != 1
     )

@@ -22,7 +22,7 @@ from kvstore_proto.net import control, wire
 from kvstore_proto.pages.digests import NO_DIGEST, slice_digests
 from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, ranges
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_server.node.meta_session import HEARTBEAT_S
+from kvstore_server.node.core.reporter import HEARTBEAT_S
 from tests.support import raw
 from tests.support.cluster import Cluster
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_server.meta.simulation import Simulation
+from kvstore_server.meta.stats.collector import Collector
 
 
 def conversations(seed, requests, at_once, system_prompts, system_pages, first_pages, turn_pages, go_on, pause_spread):
@@ -73,8 +74,21 @@ def distinct_pages(requests):
 
 
 def simulate(policy, capacity_pages, requests, starts=None):
-    """The percentage of pages hit in any tier, and the store afterwards."""
-    simulation, hits = Simulation(policy, capacity_pages), 0
+    """The percentage of pages hit in any tier."""
+    return _hit_percent(Simulation(policy, capacity_pages), requests, starts)
+
+
+def estimated_curve(capacity_pages, requests):
+    """What the service would say of other capacities after this traffic."""
+    simulation = Simulation("hit_density", capacity_pages)
+    collector = Collector(simulation.core.ranking, 0)
+    simulation.on_event = lambda event: collector.record(event, 0)
+    _hit_percent(simulation, requests, None)
+    return collector.curve.estimate()
+
+
+def _hit_percent(simulation, requests, starts):
+    hits = 0
     for pages, start in zip(requests, starts or itertools.repeat(0)):
         hits += start + (simulation.serve(digest_keys(list(map(str, pages))), start) if start < len(pages) else 0)
-    return 100 * hits / sum(map(len, requests)), simulation.store
+    return 100 * hits / sum(map(len, requests))

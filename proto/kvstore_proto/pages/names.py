@@ -36,6 +36,16 @@ class Namespace:
             raise RefusedError(f"a namespace's label has {len(self.label)} characters; the most is {MAX_LABEL_CHARS}")
         return _encode([self.label, dict(self.traits), self.page_tokens])
 
+    @cached_property
+    def salt(self) -> int:
+        """Sets its digests apart where those of all namespaces are kept together."""
+        return int(namespace_id(self.encoded)[:16], 16)
+
+    def differences(self, other: "Namespace") -> dict[str, dict[str, str | None]]:
+        ours, theirs = ({"label": namespace.label, **namespace.traits} for namespace in (self, other))
+        names = sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+        return {name: {"this": ours.get(name), "other": theirs.get(name)} for name in names}
+
     @classmethod
     def decode(cls, encoded: bytes) -> "Namespace":
         match _decode(encoded):

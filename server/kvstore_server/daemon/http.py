@@ -1,6 +1,5 @@
 """The HTTP routes of both daemons: /health, /ready and, where there are any, /metrics."""
 
-import contextlib
 import socket
 import threading
 from collections.abc import Callable, Mapping
@@ -8,6 +7,8 @@ from concurrent import futures
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
+
+from kvstore_server.daemon.connections import ConnectionLimit, serve_on_threads, shut_down
 
 _MAX_THREADS = 32
 _REQUEST_TIMEOUT_S = 5.0
@@ -34,24 +35,12 @@ def serve_routes(listener: socket.socket, routes: Mapping[str, Route]) -> None:
         def log_message(self, format: str, *args: Any) -> None:
             """Probes would fill the log."""
 
-    serving: dict[socket.socket, None] = {}
+    def serve(connection: socket.socket) -> None:
+        Handler(connection, connection.getpeername(), None)  # type: ignore[arg-type]
 
-    def serve(connection: socket.socket, peer: Any) -> None:
-        with connection, contextlib.suppress(OSError):
-            Handler(connection, peer, None)  # type: ignore[arg-type]
-        serving.pop(connection, None)
-
-    def accept() -> None:
-        while True:
-            with contextlib.suppress(OSError):
-                connection, peer = listener.accept()
-                serving[connection] = None
-                threading.Thread(target=serve, args=(connection, peer), daemon=True).start()
-                # Silent callers must not keep a liveness probe out, so the oldest gives way.
-                for oldest in list(serving)[:-_MAX_THREADS]:
-                    oldest.shutdown(socket.SHUT_RDWR)
-
-    threading.Thread(target=accept, name="http", daemon=True).start()
+    # No caller authenticates, so idle ones are closed in turn, and cannot keep a liveness probe out.
+    limit = ConnectionLimit(_MAX_THREADS, shut_down)
+    threading.Thread(target=serve_on_threads, args=(listener, limit, serve), name="http", daemon=True).start()
 
 
 def _answer(routes: Mapping[str, Route], path: str) -> tuple[HTTPStatus, str]:

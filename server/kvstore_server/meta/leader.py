@@ -1,148 +1,121 @@
-"""One term in office: a store, the nodes that talk to it, and its housekeeping on the event loop."""
+"""One term as leader. It drives the core on the event loop, and does what the core asks."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, NamedTuple
+from typing import Any
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
-from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_proto.pages.names import Namespace
 from kvstore_proto.settings.sizes import format_size
-from kvstore_server.meta.core.store import Store
-from kvstore_server.meta.directory.nodes import Member
+from kvstore_server.meta import events, messages
+from kvstore_server.meta.admin.stats import stats
+from kvstore_server.meta.admin.trace_recorder import TraceRecorder
+from kvstore_server.meta.core import Core
+from kvstore_server.meta.messages import Signal
+from kvstore_server.meta.stats.collector import Collector
 
 log = logging.getLogger("kvstore")
 
 TICK_S = 0.25
-_TIDY_SLICE_S = 0.0005
-_CLEAR_PATIENCE_S = 1.0  # for nodes to confirm; one that is away hears when it returns
+_MAINTENANCE_SLICE_S = 0.0005
 
 # Makes the epochs durable, or raises KVStoreError. It is called on a thread.
-SaveEpochs = Callable[[Epochs], None]
-
-
-class _Line(NamedTuple):
-    send: Callable[[pb.Reply], None]
-    hang_up: Callable[[], None]
+EpochSaver = Callable[[Epochs], None]
 
 
 class Leader:
-    def __init__(self, store: Store, term: int, save_epochs: SaveEpochs) -> None:
-        self.store = store
+    def __init__(
+        self, core: Core, collector: Collector, recorder: TraceRecorder | None, term: int, save_epochs: EpochSaver
+    ) -> None:
         self.term = term
+        self.collector = collector
+        self._core = core
+        self._recorder = recorder
         self._save_epochs = save_epochs
-        self._saving = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
-        self._lines: dict[Member, _Line] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._is_tidying = False
-        self._spawn(self._keep_time())
+        self._is_maintenance_due = self._is_maintenance_scheduled = False
+        self.handle(None, messages.Tick(time.time()))
+        self._spawn(self._tick())
+
+    def handle(self, peer: messages.Peer, request: messages.Input) -> None:
+        now = time.monotonic()
+        for output in self._core.handle(peer, request, now):
+            match output:
+                case messages.Send():
+                    output.peer.send(output.reply)
+                case messages.MaintenanceDue():
+                    self._is_maintenance_due = True
+                case messages.Close():
+                    output.peer.close()
+                case messages.SendStats(asker, since_s, snapshot):
+                    answer = json.dumps(stats(self.collector, snapshot, since_s, now))
+                    asker.send(pb.Reply(inspection=pb.Inspection(answer=answer)))
+                case messages.SaveEpochs(epochs):
+                    self._spawn(self._save(epochs))
+                case _:
+                    self.collector.record(output, now)
+                    self._observe(output)
+        if self._is_maintenance_due and not self._is_maintenance_scheduled:
+            self._is_maintenance_scheduled = True
+            self._loop.call_soon(self._maintain)
+
+    def snapshot(self) -> events.Snapshot:
+        (snapshot,) = self._core.handle(None, Signal.DESCRIBE, time.monotonic())
+        assert isinstance(snapshot, events.Snapshot)
+        return snapshot
 
     def resign(self) -> None:
         for task in self._tasks:
             task.cancel()
-        lines, self._lines = self._lines, {}
-        for line in lines.values():
-            line.hang_up()
+        self.handle(None, Signal.RESIGN)
 
-    def register(
-        self, request: pb.Register, send: Callable[[pb.Reply], None], hang_up: Callable[[], None], now: float
-    ) -> Member:
-        member = self.store.register(request, now)
-        known = self.store.epochs.merged(Epochs.from_message(request.epochs))
-        if known != self.store.epochs:
-            log.warning("node %r knows of a clear that the stored state lacks; keeping it", member.info.name)
-            self._announce(known)
-            self._spawn(self._save_learnt_epochs())
-        self._lines[member] = _Line(send, hang_up)
-        send(pb.Reply(orders=pb.Orders(epochs=self.store.epochs.to_message())))
-        log.info("node %r joined with %s", member.info.name, format_size(member.capacity_bytes))
-        return member
-
-    def lose(self, member: Member) -> None:
-        if self._lines.pop(member, None):
-            log.warning("node %r is gone, with %s of pages", member.info.name, format_size(member.used_bytes))
-            self.store.lose(member, time.monotonic())
-            self.after_request()
-
-    def start_clear(self, request: pb.Clear, finish: Callable[[KVStoreError | None], None]) -> None:
-        async def clear() -> None:
-            try:
-                await self._clear(request.namespace or None, request.who[:MAX_LABEL_CHARS])
-            except KVStoreError as error:
-                finish(error)
-            else:
-                finish(None)
-
-        self._spawn(clear())
-
-    def send_drops(self) -> None:
-        for member in list(self.store.directory.with_drops):
-            orders = self.store.orders(member)
-            if line := self._lines.get(member):
-                line.send(pb.Reply(orders=orders))
-
-    def after_request(self) -> None:
-        if not self._is_tidying:
-            self._is_tidying = True
-            self._loop.call_soon(self._tidy)
-
-    def _tidy(self) -> None:
-        """A slice at a time, so that requests that come meanwhile wait for one slice at most."""
-        self._is_tidying = False
-        started = now = time.monotonic()
-        while self.store.tidy(now):
-            if (now := time.monotonic()) > started + _TIDY_SLICE_S:
-                self.after_request()
-                break
-        self.send_drops()
-
-    async def _keep_time(self) -> None:
-        while True:
-            before = time.monotonic()
-            await asyncio.sleep(TICK_S)
-            now = time.monotonic()
-            # Time for which this process stood still is no node's silence.
-            if (paused_s := now - before - TICK_S) > TICK_S:
-                for member in self._lines:
-                    member.heard_at = min(now, member.heard_at + paused_s)
-            self.store.tick(now)
-            for member, line in list(self._lines.items()):
-                if not self.store.members.is_connected(member):
-                    line.hang_up()
-            self.after_request()
-
-    async def _clear(self, namespace: bytes | None, who: str) -> None:
-        what = repr(Namespace.decode(namespace).label) if namespace else "every namespace"
-        async with self._saving:
-            epochs = self.store.epochs.after_clear(namespace, time.time())
-            await asyncio.to_thread(self._save_epochs, epochs)
-        self.store.ledger.cleared(namespace, who, time.monotonic())
-        self._announce(epochs)
-        log.info("%s was cleared by %r", what, who)
-        deadline = time.monotonic() + _CLEAR_PATIENCE_S
-        while time.monotonic() < deadline and (
-            self.store.chores or any(member.latest_epoch < epochs.latest for member in self.store.members.live())
-        ):
-            await asyncio.sleep(0.005)
-
-    def _announce(self, epochs: Epochs) -> None:
-        self.store.raise_epochs(epochs, time.monotonic())
-        news = pb.Reply(orders=pb.Orders(epochs=self.store.epochs.to_message()))
-        for line in list(self._lines.values()):
-            line.send(news)
-        self.after_request()
-
-    async def _save_learnt_epochs(self) -> None:
-        async with self._saving:
-            try:
-                await asyncio.to_thread(self._save_epochs, self.store.epochs)
-            except KVStoreError as error:
+    def _observe(self, event: events.Event) -> None:
+        match event:
+            case events.LookedUp() if self._recorder:
+                self._recorder.record(event)
+            case events.NodeChanged("node_joined", info):
+                log.info("node %r joined with %s", info.name, format_size(info.capacity_bytes))
+            case events.NodeChanged("node_lost", info, used_bytes):
+                log.warning("node %r is gone, with %s of pages", info.name, format_size(used_bytes))
+            case events.Cleared(label, who):
+                log.info("%s was cleared by %r", "every namespace" if label is None else repr(label), who)
+            case events.EpochsLearnt(node_name):
+                log.warning("node %r knows of a clear that the stored state lacks; keeping it", node_name)
+            case events.EpochsNotSaved(error):
                 log.error("%s", error)
+
+    def _maintain(self) -> None:
+        """Works for a slice at a time, so that a request that comes meanwhile waits for one slice at most."""
+        until = time.monotonic() + _MAINTENANCE_SLICE_S
+        try:
+            while self._is_maintenance_due and time.monotonic() < until:
+                self._is_maintenance_due = False
+                self.handle(None, Signal.MAINTAIN)
+        finally:
+            self._is_maintenance_scheduled = self._is_maintenance_due
+            if self._is_maintenance_due:
+                self._loop.call_soon(self._maintain)
+
+    async def _tick(self) -> None:
+        while True:
+            due_at = time.monotonic() + TICK_S
+            await asyncio.sleep(TICK_S)
+            late_s = time.monotonic() - due_at
+            self.handle(None, messages.Tick(time.time(), late_s if late_s > TICK_S else 0.0))
+            self.collector.counters.tick(time.monotonic())
+
+    async def _save(self, epochs: Epochs) -> None:
+        try:
+            await asyncio.to_thread(self._save_epochs, epochs)
+        except KVStoreError as error:
+            self.handle(None, messages.EpochsSaved(error))
+        else:
+            self.handle(None, messages.EpochsSaved())
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(work)

@@ -20,8 +20,8 @@ from kvstore_server.daemon.listening import affordable_connections, listen
 from kvstore_server.meta.admin.prometheus import exposition
 from kvstore_server.meta.ha.election import Election
 from kvstore_server.meta.ha.epoch_store import EpochFile
-from kvstore_server.meta.rpc.grpc import GrpcCarrier
-from kvstore_server.meta.rpc.listener import FrontDoor
+from kvstore_server.meta.rpc.grpc import GrpcServer
+from kvstore_server.meta.rpc.listener import serve
 from kvstore_server.meta.service import Service
 
 log = logging.getLogger("kvstore")
@@ -31,23 +31,23 @@ _FULL_COLLECTION_EVERY_S = 600
 
 
 def main() -> None:
-    run_daemon("kvstore-meta", MetaSettings, lambda settings: uvloop.run(_serve(settings)))
+    run_daemon("kvstore-meta", MetaSettings, lambda settings: uvloop.run(_run(settings)))
 
 
-async def _serve(settings: MetaSettings) -> None:
+async def _run(settings: MetaSettings) -> None:
     listener = listen(settings.listen_address, "listen_url" if settings.listen_url else "meta_service_url")
     http_listener = _listen_for_http(settings)
     service = Service(settings)
-    duties = [_collect_garbage_rarely]
+    jobs = [_collect_garbage_rarely]
     if settings.ha_enable:
-        duties.append(Election(settings, service).run)
+        jobs.append(Election(settings, service).run)
     else:
         epoch_file = EpochFile(settings.state_dir)
         service.lead(0, epoch_file.open(), epoch_file.save)
 
-    grpc = GrpcCarrier(service)
+    grpc = GrpcServer(service)
     await grpc.start()
-    server = await FrontDoor(service, grpc, affordable_connections(MAX_META_CONNECTIONS)).open(listener)
+    server = await serve(listener, service, grpc, affordable_connections(MAX_META_CONNECTIONS))
     ready = f"ready on tcp://{_bound(listener)}"
     if http_listener:
         serve_routes(http_listener, _routes(service))
@@ -57,7 +57,7 @@ async def _serve(settings: MetaSettings) -> None:
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     print(ready, flush=True)
-    tasks = [asyncio.create_task(duty()) for duty in duties]
+    tasks = [asyncio.create_task(job()) for job in jobs]
     await asyncio.wait([*tasks, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED)
     server.close()
     service.resign()
@@ -93,7 +93,7 @@ def _routes(service: Service) -> dict[str, Route]:
 
     def metrics() -> tuple[bool, str]:
         leader = service.leader_now()
-        return True, exposition(leader.store if leader else None, time.monotonic())
+        return True, exposition((leader.collector, leader.snapshot()) if leader else None, time.monotonic())
 
     return {
         "/health": on_loop(lambda: (True, "ok\n")),

@@ -1,32 +1,34 @@
-"""Whether this process leads, and with which store."""
+"""Whether this process leads, and with which core."""
 
 import math
+import secrets
 import time
 
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import MetaSettings
-from kvstore_server.meta.admin.trace_recorder import Recorder
-from kvstore_server.meta.core.store import Room, Store
-from kvstore_server.meta.eviction.registry import make_policy
-from kvstore_server.meta.leader import Leader, SaveEpochs
+from kvstore_server.meta.admin.trace_recorder import TraceRecorder
+from kvstore_server.meta.core import Config, Core
+from kvstore_server.meta.leader import EpochSaver, Leader
+from kvstore_server.meta.stats.collector import Collector
 
 
 class Service:
     def __init__(self, settings: MetaSettings) -> None:
         self.token = settings.secret()
         self._settings = settings
-        self._recorder = Recorder(settings.trace_file, settings.trace_max_size) if settings.trace_file else None
+        self._recorder = TraceRecorder(settings.trace_file, settings.trace_max_size) if settings.trace_file else None
         self._leader: Leader | None = None
         self._lease_ends_at = math.inf
 
-    def lead(self, term: int, epochs: Epochs, save_epochs: SaveEpochs, until: float = math.inf) -> None:
+    def lead(self, term: int, epochs: Epochs, save_epochs: EpochSaver, until: float = math.inf) -> None:
         """Starts with an empty directory, which the nodes fill."""
-        settings = self._settings
-        room = Room(settings.evict_threshold_high / 100, settings.evict_threshold_low / 100, settings.namespace_quotas)
-        store = Store(make_policy(settings.eviction_policy), room, epochs, time.monotonic())
-        store.world_size, store.on_visit = settings.world_size or 0, self._recorder.record if self._recorder else None
+        settings, now = self._settings, time.monotonic()
+        watermarks = settings.evict_threshold_high / 100, settings.evict_threshold_low / 100
+        config = Config(settings.eviction_policy, *watermarks, settings.namespace_quotas, secrets.randbits(62) + 1)
+        core = Core(config, epochs, now)
+        collector = Collector(core.ranking, now, settings.world_size or 0)
         self.resign()
-        self._leader, self._lease_ends_at = Leader(store, term, save_epochs), until
+        self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs), until
 
     def extend(self, until: float) -> None:
         self._lease_ends_at = until

@@ -1,17 +1,20 @@
-"""Runs requests through a real store with a pretend node, and through the best policy there could be."""
+"""Runs requests through the real core with one simulated node, and through the best policy there could be."""
 
 import heapq
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net.wire import GRANULE_BYTES
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, slice_digests
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, leading, presence, ranges
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, ranges
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_server.meta.core.store import Room, Store
-from kvstore_server.meta.eviction.registry import make_policy
+from kvstore_server.meta.core import Config, Core
+from kvstore_server.meta.events import Event, LookedUp
+from kvstore_server.meta.messages import Input, MaintenanceDue, Message, Send, Signal
 
 _NAMESPACE = Namespace("replay").encoded
 _PART = Part().encoded
@@ -20,31 +23,42 @@ _SIZE = array("I", [GRANULE_BYTES]).tobytes()
 
 class Simulation:
     def __init__(self, policy: str, capacity_pages: int) -> None:
-        self.store = Store(make_policy(policy), Room(), Epochs(), 0.0)
+        self.core = Core(Config(policy), Epochs(), 0.0)
+        self.on_event: Callable[[Event], None] = lambda event: None
+        self._sequences = count(1)
         node = pb.NodeInfo(incarnation=1, capacity_bytes=capacity_pages * GRANULE_BYTES)
-        self._node = self.store.register(pb.Register(node=node), 0.0)
-        self.store.report(self._node, pb.Report(sequence=1, synced=True), 0.0)
+        self._handle("node", pb.Request(register=pb.Register(node=node)))
+        self._report(synced=True)
 
     def serve(self, digests: bytes, start: int = 0) -> int:
         """Looks up the pages from `start` (the engine has those before) and writes what missed. Returns the hits."""
-        store = self.store
         asked, ancestor = digests[start * DIGEST_BYTES :], slice_digests(digests, max(start - 1, 0), start)
-        found, keep_books = store.lookup(
-            pb.Lookup(namespace=_NAMESPACE, digests=asked, parts=[_PART], ancestor=ancestor), 0
-        )
-        keep_books()
-        hit_pages = leading(presence(found.holders[0]))
+        lookup = pb.Lookup(namespace=_NAMESPACE, digests=asked, parts=[_PART], ancestor=ancestor)
+        outputs = self._handle("client", pb.Request(lookup=lookup))
+        hit_pages = sum(event.hit_pages for event in outputs if isinstance(event, LookedUp))
         if missed := asked[hit_pages * DIGEST_BYTES :]:
             self._put(missed, slice_digests(digests, max(start + hit_pages - 1, 0), start + hit_pages))
-        while store.tidy(0):
+        while any(isinstance(output, MaintenanceDue) for output in self._handle(None, Signal.MAINTAIN)):
             pass
-        store.orders(self._node)
         return hit_pages
+
+    def _handle(self, peer: str | None, request: Input) -> list[Message | Event]:
+        outputs = list(self.core.handle(peer, request, 0.0))
+        for output in outputs:
+            if not isinstance(output, Message):
+                self.on_event(output)
+        return outputs
+
+    def _report(self, **fields: Any) -> None:
+        self._handle("node", pb.Request(report=pb.Report(sequence=next(self._sequences), **fields)))
 
     def _put(self, digests: bytes, parent: bytes) -> None:
         parents = (parent or NO_DIGEST) + digests
         write = pb.Write(part=_PART, digests=digests, sizes=_SIZE * count_digests(digests))
-        placed = self.store.place(pb.Place(namespace=_NAMESPACE, writes=[write], parent=parent), 0)
+        outputs = self._handle(
+            "client", pb.Request(place=pb.Place(namespace=_NAMESPACE, writes=[write], parent=parent))
+        )
+        placed = next(sent.reply.placed for sent in outputs if isinstance(sent, Send) and sent.peer == "client")
         stored = [
             pb.Parts(
                 namespace=_NAMESPACE,
@@ -56,9 +70,7 @@ class Simulation:
             for number, start, stop in ranges(placed.holders[0])
             if number not in (NOBODY, ALREADY_STORED)
         ]
-        self.store.report(
-            self._node, pb.Report(sequence=self._node.sequence + 1, stored=stored, ticket=placed.ticket), 0
-        )
+        self._report(stored=stored, ticket=placed.ticket)
 
 
 def optimal_hits(requests: Sequence[Sequence[int]], capacity_pages: int) -> int:

@@ -21,9 +21,10 @@ from kvstore_server.daemon.command import run_daemon
 from kvstore_server.daemon.http import serve_routes
 from kvstore_server.daemon.listening import affordable_connections, listen
 from kvstore_server.memory import Donation, donate
+from kvstore_server.node.meta_session import MetaSessions
 from kvstore_server.node.node import Node
 from kvstore_server.node.rpc.connection import Identity
-from kvstore_server.node.rpc.listener import Doors, unix_listener
+from kvstore_server.node.rpc.listener import Listener, unix_listener
 
 log = logging.getLogger("kvstore")
 
@@ -40,54 +41,57 @@ def _serve(settings: NodeSettings) -> None:
         # Ports first: a clash should not come to light after minutes of taking memory.
         tcp = stack.enter_context(listen(_data_address(settings), "data_url"))
         unix = stack.enter_context(unix_listener(settings.socket_dir, incarnation, settings.socket_mode))
-        nodes: list[Node] = []
+        sessions, has_memory = MetaSessions(settings), threading.Event()
         if settings.metrics_address:
-            routes = {"/health": lambda: (True, "ok\n"), "/ready": lambda: _readiness(nodes)}
+            routes = {"/health": lambda: (True, "ok\n"), "/ready": lambda: _readiness(has_memory, sessions)}
             serve_routes(listen(settings.metrics_address, "metrics_url"), routes)
         advertised = _advertised_address(settings, Address(*tcp.getsockname()[:2]))
 
         donation = donate(settings)
-        node = Node(settings, donation.segments)
-        nodes.append(node)
-        spans = [(made.address, made.size_bytes) for made in donation.segments]
-        offers = mooncake.offer(settings, advertised.host, spans)
-        doors = Doors(
+        node = Node(donation.segments)
+        has_memory.set()
+        regions = [(made.address, made.size_bytes) for made in donation.segments]
+        offers = mooncake.offer(settings, advertised.host, regions)
+        listener = Listener(
             node, Identity(incarnation, settings.secret(), offers), affordable_connections(MAX_NODE_CONNECTIONS)
         )
-        info = _describe(settings, incarnation, advertised, donation, node.capacity_bytes)
+        info = _describe(settings, incarnation, advertised, donation, node.core.capacity_bytes)
         gc.freeze()
 
         def announce() -> None:
-            node.link.has_tried.wait()
-            print(f"ready on tcp://{advertised} with {format_size(node.capacity_bytes)}", flush=True)
+            sessions.has_tried.wait()
+            print(f"ready on tcp://{advertised} with {format_size(node.core.capacity_bytes)}", flush=True)
 
         _run_until_one_fails(
-            lambda: doors.accept_from(tcp), lambda: doors.accept_from(unix), lambda: node.link.run(info), announce
+            lambda: listener.accept_from(tcp),
+            lambda: listener.accept_from(unix),
+            lambda: sessions.run(node, info),
+            announce,
         )
 
 
-def _run_until_one_fails(*duties: Callable[[], None]) -> None:
+def _run_until_one_fails(*jobs: Callable[[], None]) -> None:
     """The main thread only waits, so that a signal ends the process at once."""
     failures: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
-    def run(duty: Callable[[], None]) -> None:
+    def run(job: Callable[[], None]) -> None:
         try:
-            duty()
+            job()
         except Exception as error:
             failures.put(error)
 
-    for duty in duties:
-        threading.Thread(target=run, args=(duty,), daemon=True).start()
+    for job in jobs:
+        threading.Thread(target=run, args=(job,), daemon=True).start()
     while True:
         # A signal that lands on another thread does not wake this one.
         with contextlib.suppress(queue.Empty):
             raise failures.get(timeout=0.5)
 
 
-def _readiness(nodes: list[Node]) -> tuple[bool, str]:
-    if not nodes:
+def _readiness(has_memory: threading.Event, sessions: MetaSessions) -> tuple[bool, str]:
+    if not has_memory.is_set():
         return False, "taking memory\n"
-    return (True, "registered\n") if nodes[0].link.is_synced.is_set() else (False, "no metadata service\n")
+    return (True, "registered\n") if sessions.is_synced.is_set() else (False, "no metadata service\n")
 
 
 def _data_address(settings: NodeSettings) -> Address:
@@ -105,7 +109,7 @@ def _advertised_address(settings: NodeSettings, bound: Address) -> Address:
 
 def _own_host_towards(settings: NodeSettings) -> str:
     """This host's address on the route to the metadata service. It waits for a name to resolve, and sends nothing."""
-    has_said = False
+    has_warned = False
     while True:
         for address in settings.meta_addresses:
             try:
@@ -115,9 +119,9 @@ def _own_host_towards(settings: NodeSettings) -> str:
                     probe.connect(target)
                     return str(probe.getsockname()[0])
             except OSError as error:
-                if not has_said:
+                if not has_warned:
                     log.warning("no route to %s: %s; trying again until there is one", address, sockets.cause(error))
-                has_said = True
+                has_warned = True
         time.sleep(_ROUTE_RETRY_S)
 
 

@@ -1,18 +1,23 @@
-"""Nodes as plain dicts, talking to a real Store through its messages, and the checks that hold it to them."""
+"""Nodes as plain dicts, talking to the real core through its entrance, and the checks that hold it to them."""
 
 from array import array
 from collections import Counter, deque
+from itertools import count
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.net.control import accepted
 from kvstore_proto.net.wire import footprint
 from kvstore_proto.pages.digests import NO_DIGEST, digest_keys, split_digests
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_server.meta.core.store import Room, Store
+from kvstore_server.meta import messages
+from kvstore_server.meta.admin.stats import stats
+from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.directory.span import MAX_SPAN_PAGES
 from kvstore_server.meta.directory.tree import lineage
-from kvstore_server.meta.eviction.registry import make_policy
+from kvstore_server.meta.messages import Signal
+from kvstore_server.meta.stats.collector import Collector
 
 MODEL = Namespace("model").encoded
 PAGE = Part().encoded
@@ -27,89 +32,124 @@ class Node:
     def __init__(self, incarnation, capacity_bytes):
         self.info = pb.NodeInfo(incarnation=incarnation, name=f"node{incarnation}", capacity_bytes=capacity_bytes)
         self.held = {}  # (namespace, epoch, part, digest) -> (parent, size)
-        self.member = None
-        self.silent = False
+        self.peer = self.number = None
+        self.sequence = 0
+        self.is_paused = False
         self.writes = deque()  # placed here and not yet arrived
 
     @property
     def used_bytes(self):
         return sum(size for _, size in self.held.values())
 
+    def apply(self, commands):
+        epochs = Epochs.from_message(commands.epochs)
+        if commands.HasField("epochs"):
+            self.held = {key: value for key, value in self.held.items() if key[1] >= epochs.of(key[0])}
+        for drop in commands.drops:
+            for digest in split_digests(drop.parts.digests):
+                self.held.pop((drop.parts.namespace, drop.parts.epoch, drop.parts.part, digest), None)
+
 
 class Model:
-    def __init__(self, policy, capacities_bytes, room=None):
+    def __init__(self, policy, capacities_bytes, quota_bytes=None):
         self.now = 0.0
-        self.policy_name, self.room = policy, room or Room()
-        self.store = Store(make_policy(policy), self.room, Epochs(), self.now)
-        self.nodes = []
-        self.joined = 0
+        self.config, self.saved_epochs = Config(policy, quota_bytes=quota_bytes or {}), Epochs()
+        self.nodes, self.serials = [], count(1)
+        self.restart_service()
         for capacity_bytes in capacities_bytes:
             self.add_node(capacity_bytes)
 
+    @property
+    def store(self):
+        """The core's inside, which only the checks read."""
+        return self.core._store
+
+    def handle(self, peer, request):
+        """Delivers all that the core sends to nodes, and returns the rest."""
+        rest = []
+        for output in list(self.core.handle(peer, request, self.now)):
+            node = next((node for node in self.nodes if node.peer and node.peer == getattr(output, "peer", None)), None)
+            if node and isinstance(output, messages.Close):
+                node.peer = None
+            elif node:
+                node.apply(accepted(output.reply).orders)
+            elif isinstance(output, messages.SaveEpochs):
+                self.saved_epochs = output.epochs
+                rest += self.handle(None, messages.EpochsSaved())
+            elif isinstance(output, messages.Message):
+                rest.append(output)
+            else:
+                self.collector.record(output, self.now)
+        return rest
+
+    def call(self, **request):
+        sent = self.handle("client", pb.Request(**request))
+        return next(accepted(send.reply) for send in sent if isinstance(send, messages.Send) and send.peer == "client")
+
+    def stats(self):
+        (snapshot,) = self.core.handle(None, Signal.DESCRIBE, self.now)
+        return stats(self.collector, snapshot, None, self.now)
+
     def add_node(self, capacity_bytes):
-        self.joined += 1
-        node = Node(self.joined, capacity_bytes)
+        node = Node(next(self.serials), capacity_bytes)
         self.nodes.append(node)
         self.register(node)
         return node
 
     def register(self, node):
-        node.member, node.silent = self.store.register(pb.Register(node=node.info), self.now), False
+        node.peer, node.sequence = next(self.serials), 0
+        self.handle(node.peer, pb.Request(register=pb.Register(node=node.info)))
+        node.number = next(
+            number for number, info in self.call(list_nodes={}).roster.nodes.items() if info == node.info
+        )
         self.report(node, stored=_as_parts(node.held), backlog=True, synced=True)
 
     def restart_service(self):
-        self.store = Store(make_policy(self.policy_name), self.room, self.store.epochs, self.now)
-        for node in self.nodes:
-            node.member = None
+        self.core = Core(self.config, self.saved_epochs, self.now)
+        self.collector = Collector(self.core.ranking, self.now)
         for node in self.nodes:
             self.register(node)
 
     def kill(self, node):
         self.nodes.remove(node)
-        self.store.lose(node.member, self.now)
+        self.handle(node.peer, Signal.DISCONNECTED)
 
     def clear(self, namespace):
-        epochs = self.store.epochs.after_clear(namespace, self.now)
-        self.store.raise_epochs(epochs, self.now)
-        for node in self.nodes:
-            node.held = {key: value for key, value in node.held.items() if key[1] == epochs.of(key[0])}
+        self.handle(next(self.serials), pb.Request(clear=pb.Clear(namespace=namespace)))
 
     def report(self, node, **fields):
-        node.silent = False
-        self.store.report(node.member, pb.Report(sequence=node.member.sequence + 1, **fields), self.now)
-        self.obey()
+        node.is_paused, node.sequence = False, node.sequence + 1
+        self.handle(node.peer, pb.Request(report=pb.Report(sequence=node.sequence, **fields)))
+        self.send_heartbeats(other for other in self.nodes if self.has_drops(other))
+
+    def has_drops(self, node):
+        return any(listed.peer == node.peer for listed in self.store.nodes.with_drops)
+
+    def send_heartbeats(self, nodes):
+        for node in list(nodes):
+            self.handle(node.peer, pb.Request(heartbeat={}))
 
     def damage(self, node, key):
         self.report(node, damaged=_as_parts({key: node.held.pop(key)}))
 
-    def obey(self):
-        for node in self.nodes:
-            for drop in self.store.orders(node.member).drops if node.member else ():
-                for digest in split_digests(drop.parts.digests):
-                    node.held.pop((drop.parts.namespace, drop.parts.epoch, drop.parts.part, digest), None)
-
     def wait(self, seconds):
         self.now += seconds
+        self.send_heartbeats(node for node in self.nodes if not node.is_paused)
+        self.handle(None, messages.Tick(self.now))
         for node in self.nodes:
-            if not node.silent:
-                self.store.hear(node.member, self.now)
-        self.store.tick(self.now)
-        self.obey()
-        for node in self.nodes:
-            if not self.store.members.is_connected(node.member):
+            if node.peer is None:
                 self.register(node)
+        self.send_heartbeats(filter(self.has_drops, self.nodes))
 
-    def tidy(self, steps=100_000):
+    def maintain(self, steps=100_000):
         for _ in range(steps):
-            if not self.store.tidy(self.now):
-                break
-        self.obey()
+            if not any(isinstance(sent, messages.MaintenanceDue) for sent in self.handle(None, Signal.MAINTAIN)):
+                return
+        self.send_heartbeats(filter(self.has_drops, self.nodes))
 
     def holders(self, pages, namespace=MODEL, part=PAGE, **fields):
-        request = pb.Lookup(namespace=namespace, digests=b"".join(pages), parts=[part], **fields)
-        found, keep_books = self.store.lookup(request, self.now)
-        keep_books()
-        return list(array("H", found.holders[0]))
+        lookup = pb.Lookup(namespace=namespace, digests=b"".join(pages), parts=[part], **fields)
+        return list(array("H", self.call(lookup=lookup).found.holders[0]))
 
     def lookup(self, pages, **fields):
         return [*self.holders(pages, **fields), NOBODY].index(NOBODY)
@@ -118,8 +158,7 @@ class Model:
         """Starts a write, and returns the holders of each part. It reaches a node at `arrive`."""
         sizes = sizes or [PAGE_BYTES] * len(pages)
         writes = [pb.Write(part=part, digests=b"".join(pages), sizes=array("I", sizes).tobytes()) for part in parts]
-        placed = self.store.place(pb.Place(namespace=namespace, writes=writes, parent=parent, **fields), self.now)
-        self.obey()
+        placed = self.call(place=pb.Place(namespace=namespace, writes=writes, parent=parent, **fields)).placed
         holders = [list(array("H", packed)) for packed in placed.holders]
         parents = [parent or NO_DIGEST, *pages]
         for node in self.nodes:
@@ -127,7 +166,7 @@ class Model:
                 (namespace, placed.epoch, part, pages[at]): (parents[at], footprint(sizes[at]))
                 for part, numbers in zip(parts, holders)
                 for at, number in enumerate(numbers)
-                if number == node.member.number
+                if number == node.number
             }
             if entries:
                 node.writes.append((placed.ticket, entries))
@@ -146,7 +185,7 @@ class Model:
         for node in self.nodes:
             while node.writes:
                 self.arrive(node)
-        self.tidy()
+        self.maintain()
         return holders
 
     def serve(self, pages, **fields):
@@ -160,42 +199,42 @@ class Model:
         return {key[3] for node in self.nodes for key in node.held if key[0] == namespace}
 
     def expected_holders(self, pages, namespace, part):
-        epoch, absent = self.store.epochs.of(namespace), self.store.members.absent
-        live = [node for node in self.nodes if node.member.number not in absent]
+        epoch, unavailable = self.store.epochs.of(namespace), self.store.nodes.unavailable
+        live = [node for node in self.nodes if node.number not in unavailable]
         return [
-            next((node.member.number for node in live if (namespace, epoch, part, page) in node.held), NOBODY)
+            next((node.number for node in live if (namespace, epoch, part, page) in node.held), NOBODY)
             for page in pages
         ]
 
     def check_placement(self, holders, before):
         """A part is left out exactly if a live node had it, and goes only to a live node."""
-        live = {member.number for member in self.store.members.live()}
+        live = {listed_node.number for listed_node in self.store.nodes.live()}
         for number, holder in zip(holders, before):
             assert number == ALREADY_STORED if holder else number in live | {NOBODY}
 
     def check(self):
         """The directory lists what the nodes hold and nothing else, and every sum and link agrees with that."""
         store, listed = self.store, {}
-        trees = {span.tree for member in store.members.by_number.values() for span in member.spans}
+        trees = {span.tree for listed_node in store.nodes.by_number.values() for span in listed_node.spans}
         for tree in trees | set(store.trees.values()):
-            listed |= _listed_in(tree, store.members.by_number)
+            listed |= _listed_in(tree, store.nodes.by_number)
         by_node = Counter()
         for number, size in listed.values():
             by_node[number, "bytes"] += size
             by_node[number, "parts"] += 1
         assert store.directory.used_bytes == sum(size for _, size in listed.values())
-        for number, member in store.members.by_number.items():
-            assert (member.used_bytes, member.parts) == (by_node[number, "bytes"], by_node[number, "parts"])
-            assert member.used_bytes <= member.capacity_bytes or store.chores  # A clear is counted bit by bit.
-            assert member.room_bytes <= member.capacity_bytes - member.used_bytes
-            assert all(span.digests and number in span.node_numbers for span in member.spans)
-        connected = {node.member.number for node in self.nodes}
+        for number, listed_node in store.nodes.by_number.items():
+            assert (listed_node.used_bytes, listed_node.parts) == (by_node[number, "bytes"], by_node[number, "parts"])
+            assert listed_node.used_bytes <= listed_node.capacity_bytes or store.tasks  # A clear is counted bit by bit.
+            assert listed_node.free_bytes <= listed_node.capacity_bytes - listed_node.used_bytes
+            assert all(span.digests and number in span.node_numbers for span in listed_node.spans)
+        connected = {node.number for node in self.nodes}
         current = {key: at for key, at in listed.items() if at[0] in connected and key[1] == store.epochs.of(key[0])}
-        held = [(key, (node.member.number, size)) for node in self.nodes for key, (_, size) in node.held.items()]
+        held = [(key, (node.number, size)) for node in self.nodes for key, (_, size) in node.held.items()]
         assert sorted(current.items()) == sorted(held)
 
 
-def _listed_in(tree, members):
+def _listed_in(tree, nodes):
     listed, pages = {}, 0
     for span in tree.spans:
         digests = split_digests(span.digests)
@@ -216,7 +255,7 @@ def _listed_in(tree, members):
             for digest, number, size in zip(digests, holders, column.sizes):
                 assert bool(number) == bool(size)
                 if number:
-                    assert span in members[number].spans
+                    assert span in nodes[number].spans
                     listed[tree.namespace.encoded, tree.epoch, tree.parts[part].encoded, digest] = number, size
     assert pages == sum(map(len, tree._index))
     assert all(span.digests and not span.parent for family in tree._orphans.values() for span in family)
@@ -229,9 +268,9 @@ def _as_parts(entries):
     grouped = {}
     for (*name, digest), (parent, size) in entries.items():
         grouped.setdefault(tuple(name), []).append((digest, parent, size))
-    messages = []
+    parts = []
     for (namespace, epoch, part), rows in grouped.items():
         digests, parents, sizes = zip(*rows)
         packed = {"digests": b"".join(digests), "parents": b"".join(parents), "sizes": array("I", sizes).tobytes()}
-        messages.append(pb.Parts(namespace=namespace, epoch=epoch, part=part, **packed))
-    return messages
+        parts.append(pb.Parts(namespace=namespace, epoch=epoch, part=part, **packed))
+    return parts

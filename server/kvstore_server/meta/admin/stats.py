@@ -1,69 +1,67 @@
-"""The answer to `kvstore stats`. docs/hit-rate.md says what each figure means."""
+"""The answer to `kvstore stats`. docs/hit-rate.md says what each field means."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS
 from kvstore_proto.pages.names import namespace_id
 from kvstore_proto.settings import Address
-from kvstore_server.meta.core.store import Store
-from kvstore_server.meta.directory.nodes import Member
-from kvstore_server.meta.directory.reasons import Reason
-from kvstore_server.meta.stats.clients import TROUBLES
-from kvstore_server.meta.stats.collector import BYTE_COUNTS
+from kvstore_server.meta.events import NodeState, Reason, Snapshot
+from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import ByNamespace, Histogram
 
 LATELY_S = 300.0
 _MAX_EVENTS_UNASKED = 20
 
 
-def stats(store: Store, since_s: float | None, now: float) -> dict[str, Any]:
-    ledger, live = store.ledger, list(store.members.live())
-    lately_from, lately = ledger.tallies.since(now - (since_s or LATELY_S))
-    earlier: ByNamespace = ledger.tallies.by_namespace.copy()
-    earlier.update({name: tally - lately[name] for name, tally in earlier.items() if name in lately})
-    events = [event for event in ledger.events if event.at >= now - (since_s or LATELY_S)]
-    engines = {name: (engine, engine.live_ranks(now)) for name, engine in ledger.engines.by_name.items()}
-    expected = [store.world_size, *(member.info.world_size for member in live)]
+def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: float) -> dict[str, Any]:
+    live = snapshot.live_nodes
+    lately_from, lately = collector.counters.since(now - (since_s or LATELY_S))
+    earlier: ByNamespace = collector.counters.by_namespace.copy()
+    earlier.update({name: counts - lately[name] for name, counts in earlier.items() if name in lately})
+    events = [event for event in collector.log if event.at >= now - (since_s or LATELY_S)]
+    engines = {name: (engine, engine.live_ranks(now)) for name, engine in collector.engines.by_name.items()}
+    expected = [collector.world_size, *(node.info.world_size for node in live)]
     expected += [engine.world_size for engine, ranks in engines.values() if ranks]
     return {
-        "uptime_s": now - ledger.started_at,
-        "pages": sum(tree.pages for tree in store.trees.values()),
-        "parts": sum(member.parts for member in live),
-        "used_bytes": sum(member.used_bytes for member in live),
-        "capacity_bytes": sum(member.capacity_bytes for member in live),
-        **_outcomes(ledger.tallies.total),
-        **_tokens(store, ledger.tallies.by_namespace),
-        **{name: ledger.traffic[name] for name in BYTE_COUNTS},
-        "lately": {"window_s": now - lately_from, **_outcomes(_summed(lately)), **_tokens(store, lately)},
+        "uptime_s": now - collector.started_at,
+        "pages": sum(state.pages for state in snapshot.namespaces),
+        "parts": sum(node.parts for node in live),
+        "used_bytes": sum(node.used_bytes for node in live),
+        "capacity_bytes": sum(node.info.capacity_bytes for node in live),
+        **_outcomes(collector.counters.total),
+        **_tokens(collector, collector.counters.by_namespace),
+        **{name: collector.moved_bytes[name] for name in BYTE_COUNTERS},
+        "lately": {"window_s": now - lately_from, **_outcomes(_summed(lately)), **_tokens(collector, lately)},
         "earlier": _outcomes(_summed(earlier)),
-        "nodes": [_node(member) for member in live],
-        "silent_nodes": [_node(member) for member in store.members.connected.values() if member not in live],
+        "nodes": [_node(collector, node) for node in live],
+        "silent_nodes": [_node(collector, node) for node in snapshot.suspect_nodes],
         "namespaces": [
             {
-                "id": namespace_id(name)[:8],
-                "label": tree.namespace.label,
-                "traits": dict(tree.namespace.traits),
-                "page_tokens": tree.namespace.page_tokens,
-                "pages": tree.pages,
-                "used_bytes": tree.used_bytes,
-                **_outcomes(ledger.tallies.by_namespace.get(name, Counter())),
-                "lately": _outcomes(lately.get(name, Counter())),
+                "id": namespace_id(namespace.encoded)[:8],
+                "label": namespace.label,
+                "traits": dict(namespace.traits),
+                "page_tokens": namespace.page_tokens,
+                "pages": pages,
+                "used_bytes": used_bytes,
+                **_outcomes(collector.counters.by_namespace.get(namespace.encoded, Counter())),
+                "lately": _outcomes(lately.get(namespace.encoded, Counter())),
             }
-            for name, tree in store.trees.items()
+            for namespace, pages, used_bytes in snapshot.namespaces
         ],
         "engines": [
-            {"name": name, "ranks": ranks, **{trouble: engine.troubles[trouble] for trouble in TROUBLES}}
+            {"name": name, "ranks": ranks, **{error: engine.errors[error] for error in ERROR_COUNTERS}}
             for name, (engine, ranks) in engines.items()
         ],
         "ranks": sum(ranks for _, ranks in engines.values()),
         "world_size": max(expected) or None,
-        "eviction_age_s": _spread(ledger.eviction_age_s, 1),
-        "latency_ms": {stage: _spread(calls, 1e-3) for stage, calls in ledger.engines.latency_us.items()},
+        "eviction_age_s": _spread(collector.eviction_age_s, 1),
+        "latency_ms": {stage: _spread(calls, 1e-3) for stage, calls in collector.engines.latency_us.items()},
         "curve": [
             {"memory_factor": None if math.isinf(factor) else factor, "hit_rate": rate}
-            for factor, rate in store.curve.estimate()
+            for factor, rate in collector.curve.estimate()
         ],
         "events": [
             {"ago_s": now - event.at, "kind": event.kind, **event.details}
@@ -72,9 +70,9 @@ def stats(store: Store, since_s: float | None, now: float) -> dict[str, Any]:
     }
 
 
-def _outcomes(tally: Mapping[str, int]) -> dict[str, Any]:
+def _outcomes(counts: Mapping[str, int]) -> dict[str, Any]:
     """A page that a lookup found and its client then could not read is a miss, with the client's reason."""
-    count = Counter(tally)
+    count = Counter(counts)
     misses = {
         reason.value: max(count[f"missed_{reason.value}"] - count[f"refound_{reason.value}"], 0) for reason in Reason
     }
@@ -98,11 +96,11 @@ def _outcomes(tally: Mapping[str, int]) -> dict[str, Any]:
     }
 
 
-def _tokens(store: Store, by_namespace: ByNamespace) -> dict[str, int]:
+def _tokens(collector: Collector, by_namespace: ByNamespace) -> dict[str, int]:
     sized = [
-        (store.trees[name].namespace.page_tokens, _outcomes(tally))
-        for name, tally in by_namespace.items()
-        if name in store.trees
+        (collector.namespaces[name].page_tokens, _outcomes(counts))
+        for name, counts in by_namespace.items()
+        if name in collector.namespaces
     ]
     return {
         f"{what}_tokens": sum(tokens * outcomes[f"{what}_pages"] for tokens, outcomes in sized)
@@ -112,26 +110,26 @@ def _tokens(store: Store, by_namespace: ByNamespace) -> dict[str, int]:
 
 def _summed(by_namespace: ByNamespace) -> Counter[str]:
     total: Counter[str] = Counter()
-    for tally in by_namespace.values():
-        total.update(tally)
+    for counts in by_namespace.values():
+        total.update(counts)
     return total
 
 
-def _node(member: Member) -> dict[str, Any]:
-    info = member.info
+def _node(collector: Collector, node: NodeState) -> dict[str, Any]:
+    info = node.info
     return {
         "name": info.name,
         "address": str(Address(info.host, info.port)),
-        "parts": member.parts,
-        "used_bytes": member.used_bytes,
-        "copy_bytes": member.copy_bytes,
-        "capacity_bytes": member.capacity_bytes,
+        "parts": node.parts,
+        "used_bytes": node.used_bytes,
+        "copy_bytes": node.copy_bytes,
+        "capacity_bytes": info.capacity_bytes,
         "pinned": info.pinned,
         "segments": [
             {"size_bytes": segment.size_bytes, "numa_node": segment.numa_node, "huge_pages": segment.huge_pages}
             for segment in info.segments
         ],
-        **{name: member.counts[name] for name in ("hit_pages", *BYTE_COUNTS)},
+        **{name: collector.by_node[info.incarnation][name] for name in ("hit_pages", *BYTE_COUNTERS)},
     }
 
 

@@ -11,7 +11,7 @@ import numpy
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings.sizes import format_size
-from kvstore_server.meta.directory.policy import Visit
+from kvstore_server.meta.events import LookedUp
 
 log = logging.getLogger("kvstore")
 
@@ -20,7 +20,7 @@ _ID_MASK = numpy.uint64(2**53 - 1)  # what every JSON reader takes exactly
 _MAX_QUEUED = 4096
 
 
-class Recorder:
+class TraceRecorder:
     """Appends on a thread of its own, so a slow disk costs lines of the trace and never a reply."""
 
     def __init__(self, path: Path, most_bytes: int) -> None:
@@ -34,9 +34,9 @@ class Recorder:
         self._is_recording = True
         threading.Thread(target=self._write, name="trace", daemon=True).start()
 
-    def record(self, visit: Visit) -> None:
+    def record(self, lookup: LookedUp) -> None:
         if self._is_recording and not self._queue.full():
-            self._queue.put((time.time(), visit.digests, visit.tree.salt))
+            self._queue.put((time.time(), lookup.digests, lookup.namespace.salt))
 
     def _write(self) -> None:
         with self._file as file:

@@ -2,42 +2,56 @@
 
 import json
 import math
-from typing import Any
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_CALL_PAGES
 from kvstore_proto.pages.digests import DIGEST_BYTES
 from kvstore_proto.pages.names import namespace_id
-from kvstore_server.meta.admin.stats import stats
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.core.why import explain
+from kvstore_server.meta.events import NamespaceState, NodeState, Snapshot
+from kvstore_server.meta.messages import Peer, Send, SendStats
 
 
-def answer(store: Store, inspect: pb.Inspect, now: float) -> dict[str, Any]:
+def answer(store: Store, peer: Peer, inspect: pb.Inspect, now: float) -> Send | SendStats:
     try:
         arguments = json.loads(inspect.arguments or "{}")
     except (ValueError, RecursionError):
         arguments = None
     match inspect.question, arguments:
         case "stats", {"since_s": int(since_s) | float(since_s)} if 0 < since_s < math.inf:
-            return stats(store, since_s, now)
+            return SendStats(peer, since_s, snapshot(store))
         case "stats", dict() if arguments.get("since_s") is None:
-            return stats(store, None, now)
+            return SendStats(peer, None, snapshot(store))
         case "namespaces", dict():
-            return {
-                "namespaces": [
-                    {"id": namespace_id(name)[:8], "encoded": name.decode(), "pages": tree.pages}
-                    for name, tree in store.trees.items()
-                ]
-            }
+            namespaces = [
+                {"id": namespace_id(name)[:8], "encoded": name.decode(), "pages": tree.pages}
+                for name, tree in store.trees.items()
+            ]
+            return _as_json(peer, {"namespaces": namespaces})
         case "why", {"namespace": str(encoded), "digests": str(digests)}:
             if tree := store.trees.get(encoded.encode(errors="replace")):
-                return explain(store, tree, _digests(digests), now)
+                return _as_json(peer, explain(store, tree, _digests(digests), now))
             raise RefusedError("this service knows no such namespace")
     raise RefusedError(
         f"this service cannot answer {inspect.question[:64]!r} as asked. If it is new, upgrade kvstore-meta."
     )
+
+
+def snapshot(store: Store) -> Snapshot:
+    state = Snapshot([], [], [], store.directory.pages)
+    for node in store.nodes.connected.values():
+        group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
+        group.append(NodeState(node.info, node.parts, node.used_bytes, node.copy_bytes))
+    state.namespaces.extend(
+        NamespaceState(tree.namespace, tree.pages, tree.used_bytes) for tree in store.trees.values()
+    )
+    return state
+
+
+def _as_json(peer: Peer, answer: object) -> Send:
+    return Send(peer, pb.Reply(inspection=pb.Inspection(answer=json.dumps(answer))))
 
 
 def _digests(text: str) -> bytes:

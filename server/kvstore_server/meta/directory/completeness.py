@@ -1,52 +1,43 @@
-"""Whether pages have every shard of their parts, and the sweep that removes those that never will."""
+"""Whether pages have every shard of their parts, and the removal of those that never will."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
 
 from kvstore_proto.pages.digests import slice_digests
-from kvstore_proto.pages.holders import leading, presence, ranges, without
+from kvstore_proto.pages.holders import leading, presence, ranges
 from kvstore_server.meta.directory.directory import Directory
-from kvstore_server.meta.directory.reasons import Reason
-from kvstore_server.meta.directory.tree import Match, Tree, holders_of
+from kvstore_server.meta.directory.tree import Holders, Tree
+from kvstore_server.meta.events import Reason
 
 # Ranks write within moments of each other. This is past the deadline of any ordinary write.
 GRACE_S = 5.0
 _MAX_WATCHED = 65536
 
 
-def complete(tree: Tree, matches: Sequence[Match], part: int, absent: set[int]) -> bytes:
-    """One byte a page: 1 where nodes that are not absent hold every shard of this part's group."""
-    pages = _pages(matches)
+def complete(holders: Holders, part: int) -> bytes:
+    """One byte a page: 1 where every shard of this part's group is held."""
+    tree = holders.tree
     by_shard: dict[int, int] = {}
     for sibling in tree.siblings(part):
         shard = tree.parts[sibling].shard
-        present = presence(without(holders_of(matches, sibling), absent))
-        by_shard[shard] = by_shard.get(shard, 0) | int.from_bytes(present, "little")
+        by_shard[shard] = by_shard.get(shard, 0) | int.from_bytes(presence(holders[sibling]), "little")
     everywhere = -1 if len(by_shard) == tree.parts[part].shards else 0
     for present_bits in by_shard.values():
         everywhere &= present_bits
-    return everywhere.to_bytes(pages, "little")
+    return everywhere.to_bytes(holders.pages, "little")
 
 
-def usable_pages(
-    tree: Tree, matches: Sequence[Match], parts: Sequence[int], sparse_parts: Sequence[int], absent: set[int]
-) -> int:
+def usable_pages(holders: Holders, parts: Sequence[int], sparse_parts: Sequence[int]) -> int:
     """The longest prefix that has all of `parts` on every page, and all of `sparse_parts` on its last."""
-    pages = _pages(matches)
-    for part in parts:
-        pages = min(pages, leading(complete(tree, matches, part, absent)))
+    pages = min((leading(complete(holders, part)) for part in parts), default=holders.pages)
     ends = -1
     for part in sparse_parts:
-        ends &= int.from_bytes(complete(tree, matches, part, absent)[:pages], "little")
+        ends &= int.from_bytes(complete(holders, part)[:pages], "little")
     return (ends.bit_length() + 7) // 8 if sparse_parts else pages
 
 
-def _pages(matches: Sequence[Match]) -> int:
-    return matches[-1].start + matches[-1].pages if matches else 0
-
-
-class Sweep:
-    """Rank 0 writes a page, it is evicted, and then the other ranks write theirs: parts that no one can use."""
+class IncompletePages:
+    """Removes parts that no one can use: rank 0 writes a page, it is evicted, and then the other ranks write theirs."""
 
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
@@ -61,16 +52,16 @@ class Sweep:
                 self._watched.popitem(last=False)
 
     def step(self, evicted_at: float | None, now: float) -> bool:
-        """Looks at the oldest write if it is due. While the store has room, it leaves late ranks their chance."""
+        """Looks at the oldest write if it is due. While nothing is being evicted, late ranks can still complete it."""
         if not self._watched or now < next(iter(self._watched.values())) + GRACE_S:
             return False
         (tree, part, digests), written_at = self._watched.popitem(last=False)
         if evicted_at is not None and evicted_at > written_at - GRACE_S:
-            matches = list(tree.matches(digests))
-            whole = complete(tree, matches, part, absent=set())
+            holders = Holders(tree, digests, unavailable=set())
+            whole = complete(holders, part)
             started = 0
             for sibling in tree.siblings(part) if 0 in whole else ():
-                started |= int.from_bytes(presence(holders_of(matches, sibling)), "little")
+                started |= int.from_bytes(presence(holders[sibling]), "little")
             partial = (started & ~int.from_bytes(whole, "little")).to_bytes(len(whole), "little")
             for is_partial, start, stop in ranges(bytes(byte for flag in partial for byte in (flag, 0))):
                 if is_partial:

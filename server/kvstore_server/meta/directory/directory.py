@@ -16,26 +16,25 @@ from kvstore_proto.pages.digests import (
     split_digests,
 )
 from kvstore_proto.pages.holders import NOBODY, held_by, ranges, slice_holders
-from kvstore_server.meta.directory.nodes import Member, Members
+from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.policy import Policy
-from kvstore_server.meta.directory.reasons import Reason
 from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Column, Span
 from kvstore_server.meta.directory.tree import Match, Tree, lineage
+from kvstore_server.meta.events import Reason
 
 # Told of pages `start` to `stop` of a span just before they lose some or all of their parts.
 OnLoss = Callable[[Span, int, int, Reason, float], None]
 
 
 class Directory:
-    def __init__(self, members: Members, policy: Policy, on_loss: OnLoss) -> None:
-        self.members = members
+    def __init__(self, nodes: Nodes, policy: Policy, on_loss: OnLoss) -> None:
+        self.nodes = nodes
         self.used_bytes = self.pages = 0
         self.newest: Span | None = None  # the span last written
-        self.with_drops: set[Member] = set()
         self._policy = policy
         self._on_loss = on_loss
 
-    def add(self, member: Member, tree: Tree, parts: pb.Parts, backlog: bool, now: float) -> None:
+    def add(self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, now: float) -> None:
         """Lists parts that a node reports. One that a live node holds already is dropped from this one."""
         part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
         sizes = array("I", parts.sizes)
@@ -46,15 +45,15 @@ class Directory:
                 span = span or tree.add(slice_digests(digests, start, start + pages), now)
                 if offset == 0 and span.parent_digest == NO_DIGEST:
                     self._link(span, slice_digests(parents, start, start + 1))
-                self._hold(member, span, part, offset, sizes[start : start + pages])
+                self._hold(node, span, part, offset, sizes[start : start + pages])
                 if is_new:
-                    self._welcome(span, backlog, now)
+                    self._admit(span, is_recovered, now)
 
-    def discard(self, member: Member, tree: Tree, part: int, digests: bytes, reason: Reason, now: float) -> None:
+    def discard(self, node: Node, tree: Tree, part: int, digests: bytes, reason: Reason, now: float) -> None:
         """Unlists these parts if that node holds them."""
         for span, offset, _, pages in tree.matches(digests):
             if span:
-                self._unlist_held(member, span, part, offset, offset + pages, reason, now)
+                self._unlist_held(node, span, part, offset, offset + pages, reason, now)
                 self._prune(span)
 
     def discard_group(self, tree: Tree, parts: Sequence[int], digests: bytes, reason: Reason, now: float) -> None:
@@ -74,16 +73,16 @@ class Directory:
             leaf.tree.truncate(leaf, keep_pages)
         self._prune(leaf)
 
-    def forget_node(self, member: Member, now: float) -> Iterator[None]:
+    def forget_node(self, node: Node, now: float) -> Iterator[None]:
         """Unlists all that a lost node held, a span at each step."""
-        while member.spans:
-            span, _ = member.spans.popitem()
-            span.node_numbers = tuple(number for number in span.node_numbers if number != member.number)
+        while node.spans:
+            span, _ = node.spans.popitem()
+            span.node_numbers = tuple(number for number in span.node_numbers if number != node.number)
             for part in list(span.columns):
-                self._unlist_held(member, span, part, 0, span.pages, Reason.NODE_LOST, now)
+                self._unlist_held(node, span, part, 0, span.pages, Reason.NODE_LOST, now)
             self._prune(span)
             yield
-        self.members.forget(member)
+        self.nodes.forget(node)
 
     def forget_tree(self, tree: Tree, now: float) -> Iterator[None]:
         """Empties a cleared tree, a span at each step."""
@@ -108,33 +107,28 @@ class Directory:
             if (
                 head
                 and len(head.children or ()) == 1
-                and (head.run, head.asked) == (span.run, span.asked)
+                and (head.cohort, head.asked) == (span.cohort, span.asked)
                 and head.pages + span.pages <= MAX_SPAN_PAGES
             ):
                 for number in head.node_numbers:
-                    self._associate(self.members.by_number[number], span)
+                    self._associate(self.nodes.by_number[number], span)
                 self._dissociate(head)
                 span.tree.merge(head, span)
 
-    def order_drop(self, member: Member, parts: pb.Parts) -> None:
-        if self.members.is_connected(member):
-            member.drops.append(pb.Drop(parts=parts, seen_sequence=member.sequence))
-            self.with_drops.add(member)
-
-    def _welcome(self, span: Span, backlog: bool, now: float) -> None:
+    def _admit(self, span: Span, is_recovered: bool, now: float) -> None:
         tree = span.tree
-        if backlog:
-            span.asked, span.written_at = True, -math.inf  # Its past is unknown, so it counts in no figure.
+        if is_recovered:
+            span.asked, span.written_at = True, -math.inf  # Its past is unknown, so no statistic counts it.
             self._policy.recovered(span)
         else:
             path = with_ancestors([span])
             self._policy.written(path)
             self.touch(path, now)
             self.newest = span
-        for digest, orphans in tree.awaited(span):
+        for digest, orphans in tree.orphans_of(span):
             for orphan in orphans:
                 self._link(orphan, digest)
-                if orphan.parent and not backlog:
+                if orphan.parent and not is_recovered:
                     self._policy.adopted(orphan)
         if span.is_leaf:
             self._policy.exposed(span)
@@ -150,32 +144,32 @@ class Directory:
             return span
         head = span.tree.split(span, pages)
         for number in head.node_numbers:
-            self.members.by_number[number].spans[head] = None
+            self.nodes.by_number[number].spans[head] = None
         return head
 
-    def _hold(self, member: Member, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
+    def _hold(self, node: Node, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
         column = span.columns.get(part) or Column.empty(span.pages)
         for number, start, stop in ranges(slice_holders(column.holders, offset, offset + len(sizes))):
-            if number == member.number:
+            if number == node.number:
                 continue
-            if number in self.members.absent:
+            if number in self.nodes.unavailable:
                 self._unlist(span, [part], offset + start, offset + stop)
             elif number != NOBODY:
-                self._order_drop(member, span, part, offset + start, offset + stop)
+                self._queue_drop(node, span, part, offset + start, offset + stop)
                 continue
-            new = Column(held_by(member.number, stop - start), sizes[start:stop])
+            new = Column(held_by(node.number, stop - start), sizes[start:stop])
             stored_before = span.stored_pages()
             column = span.columns[part] = (span.columns.get(part) or column).replaced(offset + start, new)
             self._count_pages(span, stored_before)
-            self._account(member, span.tree, stop - start, sum(new.sizes))
-            self._associate(member, span)
+            self._account(node, span.tree, stop - start, sum(new.sizes))
+            self._associate(node, span)
 
     def _unlist_held(
-        self, member: Member, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
+        self, node: Node, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
     ) -> None:
         column = span.columns.get(part)
         for number, first, last in ranges(slice_holders(column.holders, start, stop) if column else b""):
-            if number == member.number:
+            if number == node.number:
                 self._on_loss(span, start + first, start + last, reason, now)
                 self._unlist(span, [part], start + first, start + last, tell_nodes=False)
 
@@ -185,10 +179,10 @@ class Directory:
             column = span.columns[part]
             for number, first, last in ranges(slice_holders(column.holders, start, stop)):
                 if number != NOBODY:
-                    member = self.members.by_number[number]
-                    self._account(member, span.tree, first - last, -sum(column.sizes[start + first : start + last]))
+                    node = self.nodes.by_number[number]
+                    self._account(node, span.tree, first - last, -sum(column.sizes[start + first : start + last]))
                     if tell_nodes:
-                        self._order_drop(member, span, part, start + first, start + last)
+                        self._queue_drop(node, span, part, start + first, start + last)
             span.columns[part] = column.replaced(start, Column.empty(stop - start))
         self._count_pages(span, stored_before)
 
@@ -214,27 +208,27 @@ class Directory:
         span.tree.pages += change
         self.pages += change
 
-    def _account(self, member: Member, tree: Tree, parts: int, size_bytes: int) -> None:
-        member.parts += parts
-        member.used_bytes += size_bytes
-        member.room_bytes -= size_bytes
+    def _account(self, node: Node, tree: Tree, parts: int, size_bytes: int) -> None:
+        node.parts += parts
+        node.used_bytes += size_bytes
+        node.free_bytes -= size_bytes
         tree.used_bytes += size_bytes
         self.used_bytes += size_bytes
 
-    def _associate(self, member: Member, span: Span) -> None:
-        if member.number not in span.node_numbers:
-            span.node_numbers += (member.number,)
-            member.spans[span] = None
+    def _associate(self, node: Node, span: Span) -> None:
+        if node.number not in span.node_numbers:
+            span.node_numbers += (node.number,)
+            node.spans[span] = None
 
     def _dissociate(self, span: Span) -> None:
         for number in span.node_numbers:
-            del self.members.by_number[number].spans[span]
+            del self.nodes.by_number[number].spans[span]
 
-    def _order_drop(self, member: Member, span: Span, part: int, start: int, stop: int) -> None:
+    def _queue_drop(self, node: Node, span: Span, part: int, start: int, stop: int) -> None:
         tree, digests = span.tree, slice_digests(span.digests, start, stop)
         name = tree.parts[part].encoded
-        self.order_drop(
-            member, pb.Parts(namespace=tree.namespace.encoded, epoch=tree.epoch, part=name, digests=digests)
+        self.nodes.queue_drop(
+            node, pb.Parts(namespace=tree.namespace.encoded, epoch=tree.epoch, part=name, digests=digests)
         )
 
 
@@ -257,7 +251,7 @@ def with_ancestors(spans: Sequence[Span]) -> list[Span]:
 
 
 def _chains(digests: bytes, parents: bytes) -> Iterator[tuple[int, int]]:
-    """Cuts a report into stretches that could each be a span: distinct pages, each the parent of the next."""
+    """Cuts a report into ranges that could each be a span: distinct pages, each the parent of the next."""
     start, total = 0, count_digests(digests)
     while start < total:
         stop = min(start + MAX_SPAN_PAGES, total)

@@ -1,7 +1,6 @@
-"""The nodes that the service knows, and whether they are alive."""
+"""The nodes that the service knows: whether they are alive, and what they have yet to be told."""
 
-import random
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import islice
 
@@ -10,77 +9,93 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_NODES
 from kvstore_proto.pages.holders import node_numbers
 from kvstore_server.meta.directory.span import Span
+from kvstore_server.meta.messages import Peer
 
 
-class Member:
-    """One conversation of a node. A node that reconnects is a new member and reports everything again."""
+class Node:
+    """A node for the length of one session. One that reconnects gets a new number, and reports everything again."""
 
-    def __init__(self, number: int, info: pb.NodeInfo, now: float) -> None:
+    def __init__(self, peer: Peer, number: int, info: pb.NodeInfo, now: float) -> None:
+        self.peer = peer
         self.number = number
         self.info = info
         self.incarnation = info.incarnation
         self.capacity_bytes = info.capacity_bytes
         self.used_bytes = self.parts = self.copy_bytes = 0
-        self.room_bytes = info.capacity_bytes  # neither used nor set aside for writes that are on their way
+        self.free_bytes = info.capacity_bytes  # neither used nor reserved for a write
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.heard_at = now
         self.sequence = 0  # of the last report applied
         self.latest_epoch = 0
-        self.synced = False
+        self.synced = False  # Its full report is complete.
         self.drops: list[pb.Drop] = []  # chosen and not yet sent
-        self.counts: Counter[str] = Counter()  # the ledger's
 
 
-class Members:
-    def __init__(self) -> None:
-        self.by_number: dict[int, Member] = {}  # lost ones too, until their pages are out of the directory
-        self.connected: dict[int, Member] = {}  # by incarnation
-        self.absent: set[int] = set()  # numbers of the silent and the lost: lookups pass over their pages
-        # Random, so that a client cannot mistake a restarted service's roster for the one it has.
-        self.roster_version = random.SystemRandom().getrandbits(62) + 1
-        self._roster = pb.Roster()
-        self._writable: list[Member] | None = None
+class Nodes:
+    def __init__(self, first_map_version: int) -> None:
+        self.by_number: dict[int, Node] = {}  # lost ones too, until their pages are out of the directory
+        self.connected: dict[int, Node] = {}  # by incarnation
+        self.by_peer: dict[Peer, Node] = {}
+        self.unavailable: set[int] = set()  # numbers of the suspect and the lost, whose pages lookups pass over
+        self.with_drops: dict[Node, None] = {}
+        self.capacity_bytes = 0
+        self.map_version = first_map_version
+        self._map = pb.Roster()
+        self._writable: list[Node] | None = None
         self._free_numbers = deque(islice(node_numbers(), 2 * MAX_NODES))
 
-    def live(self) -> Iterator[Member]:
-        return (member for member in self.connected.values() if member.number not in self.absent)
+    def live(self) -> Iterator[Node]:
+        return (node for node in self.connected.values() if node.number not in self.unavailable)
 
-    def writable(self) -> list[Member]:
+    def writable(self) -> list[Node]:
         """The live ones that have reported all that they hold. It is the same list until that changes."""
         if self._writable is None:
-            self._writable = [member for member in self.live() if member.synced]
+            self._writable = [node for node in self.live() if node.synced]
         return self._writable
 
-    def note_synced(self, member: Member) -> None:
-        member.synced, self._writable = True, None
+    def set_synced(self, node: Node) -> None:
+        node.synced, self._writable = True, None
 
-    def note_absent(self, member: Member, is_absent: bool) -> None:
-        (self.absent.add if is_absent else self.absent.remove)(member.number)
+    def set_unavailable(self, node: Node, is_unavailable: bool) -> None:
+        (self.unavailable.add if is_unavailable else self.unavailable.remove)(node.number)
         self._writable = None
 
-    def is_connected(self, member: Member) -> bool:
-        return self.connected.get(member.incarnation) is member
+    def is_connected(self, node: Node) -> bool:
+        return self.connected.get(node.incarnation) is node
 
-    def join(self, info: pb.NodeInfo, now: float) -> Member:
+    def join(self, peer: Peer, info: pb.NodeInfo, now: float) -> Node:
         if len(self.connected) >= MAX_NODES or not self._free_numbers:
             raise RefusedError(f"the cluster has {MAX_NODES} nodes, which is the most")
-        member = Member(self._free_numbers.popleft(), info, now)
-        self.by_number[member.number] = self.connected[member.incarnation] = member
-        self.roster_version += 1
-        return member
+        node = Node(peer, self._free_numbers.popleft(), info, now)
+        self.by_number[node.number] = self.connected[node.incarnation] = self.by_peer[peer] = node
+        self.capacity_bytes += node.capacity_bytes
+        self.map_version += 1
+        return node
 
-    def lose(self, member: Member) -> None:
-        del self.connected[member.incarnation]
-        self.note_absent(member, True)
-        self.roster_version += 1
+    def lose(self, node: Node) -> None:
+        del self.connected[node.incarnation], self.by_peer[node.peer]
+        self.with_drops.pop(node, None)
+        self.set_unavailable(node, True)
+        self.capacity_bytes -= node.capacity_bytes
+        self.map_version += 1
 
-    def forget(self, member: Member) -> None:
-        del self.by_number[member.number]
-        self.absent.remove(member.number)
-        self._free_numbers.append(member.number)
+    def forget(self, node: Node) -> None:
+        del self.by_number[node.number]
+        self.unavailable.remove(node.number)
+        self._free_numbers.append(node.number)
 
-    def roster(self) -> pb.Roster:
-        if self._roster.version != self.roster_version:
-            nodes = {member.number: member.info for member in self.connected.values()}
-            self._roster = pb.Roster(version=self.roster_version, nodes=nodes)
-        return self._roster
+    def queue_drop(self, node: Node, parts: pb.Parts) -> None:
+        if self.is_connected(node):
+            node.drops.append(pb.Drop(parts=parts, seen_sequence=node.sequence))
+            self.with_drops[node] = None
+
+    def take_commands(self, node: Node) -> pb.Orders:
+        drops, node.drops = node.drops, []
+        self.with_drops.pop(node, None)
+        return pb.Orders(acked_sequence=node.sequence, drops=drops)
+
+    def node_map(self) -> pb.Roster:
+        if self._map.version != self.map_version:
+            nodes = {node.number: node.info for node in self.connected.values()}
+            self._map = pb.Roster(version=self.map_version, nodes=nodes)
+        return self._map

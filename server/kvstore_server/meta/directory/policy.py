@@ -1,32 +1,28 @@
 """What an eviction policy is told, and what it is asked."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from kvstore_server.meta.directory.span import Span
-from kvstore_server.meta.directory.tree import Tree
+from kvstore_server.meta.events import Cohort, Ranking
 
 
-class Visit(NamedTuple):
-    """A lookup, after its reply."""
-
-    tree: Tree
-    digests: bytes  # every page asked
+class Access(NamedTuple):
+    digests: bytes  # every page that a lookup asked for
     hit_pages: int  # how many of the leading ones were usable
-    request_id: str  # ranks and retries of one request share it; empty if there are none
-    ancestor: bytes  # some page before the first, or empty
 
 
-class Policy(Protocol):
+class Policy(Ranking, Protocol):
     """Orders the leaves. Only leaves are evicted, from their tail, so no page is cut off from its head.
 
-    A `path` is spans from head to tail, ancestors included; `touched_at` is brought up to date after the call.
-    A policy keeps what it likes in `span.run` and `span.queued`. A span with no digests is gone.
+    A `path` is spans from head to tail, ancestors included. Their `touched_at` is brought up to date after the call.
+    A policy must give every span a `cohort`, and may keep what it likes in `queued`. A span with no digests is gone.
+    It is told no time, and must not draw random numbers, so that a replay gives the same result each time.
     """
 
-    latest_run: Any  # what it gave to the pages of the last lookup or write
+    latest_cohort: Cohort  # what it gave to the pages of the last lookup or write
 
-    def asked(self, visit: Visit, path: Sequence[Span]) -> None:
+    def asked(self, access: Access, path: Sequence[Span]) -> None:
         """Told once for each request. The path ends with the last page hit, or with an ancestor, or is empty."""
 
     def used(self, path: Sequence[Span]) -> None:
@@ -47,11 +43,5 @@ class Policy(Protocol):
     def victim(self) -> Span | None:
         """The leaf to evict from next. It stays a candidate until it is gone. None only if there are no leaves."""
 
-    def kind_of(self, run: Any) -> int:
-        """Among runs of one kind, the one worth least is the oldest or the newest."""
-
-    def worth(self, run: Any) -> tuple[float, ...]:
-        """Orders any runs, lowest to go first. It starts with infinity while the run is too new to evict."""
-
-    def tend(self, capacity_pages: float) -> None:
-        """A bounded step of upkeep, off every reply's path. The capacity is infinite while no page's size is known."""
+    def maintain(self, capacity_pages: float) -> None:
+        """Does a bounded step of background work. The capacity is infinite while no page's size is known."""

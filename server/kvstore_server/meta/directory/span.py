@@ -39,13 +39,13 @@ class Span:
     __slots__ = (
         "asked",
         "children",
+        "cohort",
         "columns",
         "digests",
         "node_numbers",
         "parent",
         "parent_digest",
         "queued",
-        "run",
         "touched_at",
         "tree",
         "written_at",
@@ -61,8 +61,8 @@ class Span:
         self.children: dict[Span, None] | None = None
         self.written_at = self.touched_at = now
         self.asked = False  # a lookup has found it
-        # These two are the policy's. A split shares `run`, and only spans with the same `run` are merged.
-        self.run: Any = None
+        # These two are the policy's. A split shares `cohort`, and only spans with the same `cohort` are merged.
+        self.cohort: Any = None
         self.queued: Any = None
 
     @property
@@ -111,7 +111,7 @@ class Span:
     def copy_of_head(self, pages: int) -> "Span":
         head = Span(self.tree, self.digests, self.written_at)
         head.columns, head.node_numbers = self.columns, self.node_numbers
-        head.touched_at, head.asked, head.run = self.touched_at, self.asked, self.run
+        head.touched_at, head.asked, head.cohort = self.touched_at, self.asked, self.cohort
         head.narrow(0, pages)
         return head
 

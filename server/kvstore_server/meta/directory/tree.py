@@ -4,14 +4,21 @@ Reports come in any order, so a span whose parent is not stored waits as an orph
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_NAMESPACE_PARTS
-from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, shared_digests, split_digests
-from kvstore_proto.pages.holders import HOLDER_BYTES, slice_holders
-from kvstore_proto.pages.names import Namespace, Part, namespace_id
+from kvstore_proto.pages.digests import (
+    DIGEST_BYTES,
+    NO_DIGEST,
+    count_digests,
+    find_digests,
+    shared_digests,
+    split_digests,
+)
+from kvstore_proto.pages.holders import HOLDER_BYTES, slice_holders, without
+from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.meta.directory.span import Span
 
 # One dict of ten million keys would stop the service for most of a second whenever it grew.
@@ -31,7 +38,6 @@ class Tree:
     def __init__(self, namespace: Namespace, epoch: int) -> None:
         self.namespace = namespace
         self.epoch = epoch
-        self.salt = int(namespace_id(namespace.encoded)[:16], 16)  # sets its digests apart in tables that all share
         self.last_wanted: tuple[list[int], list[int]] | None = None  # the parts and sparse parts of the last lookup
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.pages = self.used_bytes = 0  # kept by the directory
@@ -93,7 +99,7 @@ class Tree:
         self._enter(span)
         return span
 
-    def awaited(self, span: Span) -> list[tuple[bytes, list[Span]]]:
+    def orphans_of(self, span: Span) -> list[tuple[bytes, list[Span]]]:
         """The span's pages that orphans name as their parent, each with those orphans."""
         if not self._orphans:
             return []
@@ -174,11 +180,24 @@ def lineage(span: Span | None) -> Iterator[Span]:
         span = span.parent
 
 
-def holders_of(matches: Sequence[Match], part: int) -> bytes:
-    """Who holds this part of the pages asked, silent and lost nodes included."""
-    pieces = []
-    for span, offset, _, pages in matches:
-        column = span.columns.get(part) if span else None
-        start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
-        pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
-    return b"".join(pieces)
+class Holders(dict[int, bytes]):
+    """Which available node holds each of some pages, by part. A part is worked out when it is first asked for.
+
+    Ask before the tree changes.
+    """
+
+    def __init__(self, tree: Tree, digests: bytes, unavailable: set[int]) -> None:
+        self.tree = tree
+        self.digests = digests
+        self.pages = count_digests(digests)
+        self.matches = list(tree.matches(digests))
+        self._unavailable = unavailable
+
+    def __missing__(self, part: int) -> bytes:
+        pieces = []
+        for span, offset, _, pages in self.matches:
+            column = span.columns.get(part) if span else None
+            start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
+            pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
+        holders = self[part] = without(b"".join(pieces), self._unavailable)
+        return holders

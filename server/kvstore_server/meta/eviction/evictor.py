@@ -1,16 +1,16 @@
-"""Makes room: anywhere, on some nodes, or in one namespace. Retired versions go first, then the policy's victims."""
+"""Frees space: anywhere, on some nodes, or in one namespace. Retired versions go before the policy's victims."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from itertools import islice
 
 from kvstore_server.meta.directory.directory import Directory, leaf_under
-from kvstore_server.meta.directory.nodes import Member
+from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.policy import Policy
-from kvstore_server.meta.directory.reasons import Reason
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Tree
 from kvstore_server.meta.directory.versions import Versions
+from kvstore_server.meta.events import Reason
 
 _SAMPLED_SPANS = 64
 
@@ -26,20 +26,20 @@ class Evictor:
         self._versions = versions
 
     def step_ahead(self, size_bytes: int, now: float) -> bool:
-        """Evicts from one leaf before any writer needs the room. False if nothing should go."""
+        """Evicts from one leaf before any writer needs the space. False if nothing should go."""
         leaf = self._victim()
         if leaf is None or leaf is self._directory.newest:
             return False
         self._evict(leaf, size_bytes, now)
         return True
 
-    def free_on(self, members: Collection[Member], shortfall: Shortfall, now: float) -> None:
-        everywhere = len(members) == len(self._directory.members.by_number)
-        numbers = set() if everywhere else {member.number for member in members}
+    def free_on(self, nodes: Collection[Node], shortfall: Shortfall, now: float) -> None:
+        everywhere = len(nodes) == len(self._directory.nodes.by_number)
+        numbers = set() if everywhere else {node.number for node in nodes}
         size_bytes = shortfall()
         while size_bytes > 0 and (span := self._victim()):
             if not everywhere and numbers.isdisjoint(span.node_numbers):
-                fullest = max(members, key=lambda member: member.used_bytes)
+                fullest = max(nodes, key=lambda node: node.used_bytes)
                 if not fullest.used_bytes:
                     return
                 span = self._coldest_sampled(fullest.spans)
@@ -67,7 +67,7 @@ class Evictor:
         sample = list(islice(spans, _SAMPLED_SPANS))
         # A span that ties with its ancestor goes first.
         retired, worth = self._versions.retired, self._policy.worth
-        sample.sort(key=lambda span: (span.tree.namespace.encoded not in retired, worth(span.run), not span.is_leaf))
+        sample.sort(key=lambda span: (span.tree.namespace.encoded not in retired, worth(span.cohort), not span.is_leaf))
         # The colder half stays in front, to be compared with the next ones.
         for span in sample[_SAMPLED_SPANS // 2 :]:
             spans.move_to_end(span)

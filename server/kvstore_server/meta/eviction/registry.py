@@ -6,8 +6,4 @@ from kvstore_server.meta.directory.policy import Policy
 from kvstore_server.meta.eviction.hit_density import HitDensity
 from kvstore_server.meta.eviction.lru import Lru
 
-_POLICIES: dict[str, Callable[[], Policy]] = {"lru": Lru, "hit_density": HitDensity}
-
-
-def make_policy(name: str) -> Policy:
-    return _POLICIES[name]()
+POLICIES: dict[str, Callable[[], Policy]] = {"lru": Lru, "hit_density": HitDensity}

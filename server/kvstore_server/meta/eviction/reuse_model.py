@@ -1,4 +1,10 @@
-"""Learns how likely a run of pages is to come back, by its kind and its age.
+"""Learns the hit density of a cohort from its kind and its age. `hit_density.py` names the source.
+
+The hazard h(a) is the share of the pages that reached age a and were reused at that age. It is estimated as in a life
+table, and pulled towards the mean of all kinds while there is little evidence. With S(a) the share not reused before
+age a, and w(a) the width of that age's bucket, a page is kept until whichever later age b pays best:
+
+    density(a) = max over b >= a of  sum(S(i) h(i)) / sum(S(i) (1 - h(i) / 2) w(i)),  for i from a to b
 
 Age is counted in requests, so the same traffic teaches the same at any speed.
 """
@@ -8,15 +14,15 @@ from collections import deque
 
 import numpy
 
-# Each half an octave wide.
+# Each bucket of ages is half an octave wide.
 _AGE_EDGES = [0, *sorted({round(4 * 2 ** (step / 2)) for step in range(48)})]
 _AGES = len(_AGE_EDGES) - 1
 _WIDTHS = numpy.diff(_AGE_EDGES)
-_PRIOR_RUNS = 4  # how much evidence it takes to believe that a kind differs from the rest
+_PRIOR_COHORTS = 4  # how much evidence it takes to believe that a kind differs from the rest
 _PROMOTIONS_A_STEP = 256
 
 
-class Run:
+class Cohort:
     """Pages that one request used together. They share an age and a kind."""
 
     __slots__ = ("born_at", "is_young", "kind", "pages", "turn", "waiting")
@@ -30,47 +36,47 @@ class Run:
         self.is_young = True
 
 
-class Reuse:
+class ReuseModel:
     def __init__(self, kinds: int) -> None:
         self.clock = 0
         self._entered = [[0.0] * _AGES for _ in range(kinds)]  # pages that reached each age
         self._returned = [[0.0] * _AGES for _ in range(kinds)]  # pages that came back at that age
-        self._by_age: list[deque[Run]] = [deque() for _ in range(_AGES)]
+        self._by_age: list[deque[Cohort]] = [deque() for _ in range(_AGES)]
         self._density = [[0.0] * _AGES for _ in range(kinds)]
-        self._pages_a_run = 1.0
+        self._pages_a_cohort = 1.0
 
-    def watch(self, run: Run) -> None:
-        self._pages_a_run += (run.pages - self._pages_a_run) / 256
-        self._entered[run.kind][0] += run.waiting
-        self._by_age[0].append(run)
+    def watch(self, cohort: Cohort) -> None:
+        self._pages_a_cohort += (cohort.pages - self._pages_a_cohort) / 256
+        self._entered[cohort.kind][0] += cohort.waiting
+        self._by_age[0].append(cohort)
 
-    def unwatch(self, run: Run) -> None:
-        self._entered[run.kind][0] = max(self._entered[run.kind][0] - run.waiting, 0)
-        run.waiting = 0
+    def unwatch(self, cohort: Cohort) -> None:
+        self._entered[cohort.kind][0] = max(self._entered[cohort.kind][0] - cohort.waiting, 0)
+        cohort.waiting = 0
 
-    def returned(self, run: Run, pages: int) -> None:
-        pages = min(pages, run.waiting)
+    def returned(self, cohort: Cohort, pages: int) -> None:
+        pages = min(pages, cohort.waiting)
         if pages > 0:
-            run.waiting -= pages
-            self._returned[run.kind][self._age(run)] += pages
+            cohort.waiting -= pages
+            self._returned[cohort.kind][self._age(cohort)] += pages
 
-    def density(self, run: Run) -> float:
+    def density(self, cohort: Cohort) -> float:
         """The hits to expect of each of its pages for each request that it is kept through."""
-        return self._density[run.kind][self._age(run)]
+        return self._density[cohort.kind][self._age(cohort)]
 
-    def age_runs(self, most_runs: int) -> None:
-        """Counts the runs that have reached a new age, and stops watching the oldest beyond `most_runs`."""
+    def age_cohorts(self, most_cohorts: int) -> None:
+        """Counts the cohorts that have reached a new age, and stops watching the oldest beyond `most_cohorts`."""
         budget, watched = _PROMOTIONS_A_STEP, 0
-        for age, runs in enumerate(self._by_age[:-1]):
+        for age, cohorts in enumerate(self._by_age[:-1]):
             born_by = self.clock - _AGE_EDGES[age + 1]
-            while runs and runs[0].born_at <= born_by and (budget := budget - 1) >= 0:
-                run = runs.popleft()
-                if run.waiting and watched < most_runs:
-                    self._entered[run.kind][age + 1] += run.waiting
-                    self._by_age[age + 1].append(run)
+            while cohorts and cohorts[0].born_at <= born_by and (budget := budget - 1) >= 0:
+                cohort = cohorts.popleft()
+                if cohort.waiting and watched < most_cohorts:
+                    self._entered[cohort.kind][age + 1] += cohort.waiting
+                    self._by_age[age + 1].append(cohort)
                 else:
-                    run.waiting = 0
-            watched += len(runs)
+                    cohort.waiting = 0
+            watched += len(cohorts)
             if born_by < 0:
                 break
 
@@ -78,7 +84,7 @@ class Reuse:
         """Works out the densities again, and lets the past fade to `keep` of its weight."""
         entered, returned = numpy.array(self._entered), numpy.array(self._returned)
         self._entered, self._returned = (entered * keep).tolist(), (returned * keep).tolist()
-        prior = _PRIOR_RUNS * self._pages_a_run
+        prior = _PRIOR_COHORTS * self._pages_a_cohort
         pooled = returned.sum(axis=0) / (entered.sum(axis=0) + prior)
         hazard = numpy.minimum((returned + prior * pooled) / (entered + prior), 0.99)
         # From each age, the best of the returns on keeping a page until any later age.
@@ -88,5 +94,5 @@ class Reuse:
         kept_for = numpy.cumsum((alive * (1 - hazard / 2) * _WIDTHS)[:, None, :] * later, axis=2)
         self._density = (hits / numpy.maximum(kept_for, 1e-300)).max(axis=2).tolist()
 
-    def _age(self, run: Run) -> int:
-        return min(bisect_right(_AGE_EDGES, self.clock - run.born_at), _AGES) - 1
+    def _age(self, cohort: Cohort) -> int:
+        return min(bisect_right(_AGE_EDGES, self.clock - cohort.born_at), _AGES) - 1

@@ -1,4 +1,4 @@
-"""Carries conversations over gRPC, as `kvstore.v1.Meta/Converse`. The front door relays its callers here."""
+"""Carries sessions over gRPC, as `kvstore.v1.Meta/Converse`. The listener relays its callers here."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ import grpc
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_FRAME_BYTES
 from kvstore_proto.net import sockets
-from kvstore_server.meta.rpc.session import Conversation
+from kvstore_server.meta.rpc.session import Session
 from kvstore_server.meta.service import Service
 
 _MAX_STREAMS = 256
@@ -24,7 +24,7 @@ _OPTIONS = [
 ]
 
 
-class GrpcCarrier:
+class GrpcServer:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._name = f"kvstore-meta-{os.urandom(8).hex()}"
@@ -45,21 +45,21 @@ class GrpcCarrier:
 
     async def _converse(self, requests: AsyncIterator[bytes], _context: Any) -> AsyncIterator[bytes]:
         stream = _Stream()
-        conversation = Conversation(self._service, stream)
+        session = Session(self._service, stream)
 
-        def end_unless_open() -> None:
-            if not conversation.is_open:
-                conversation.end()
+        def end_unless_authenticated() -> None:
+            if not session.is_authenticated:
+                session.end()
 
         async def listen() -> None:
             try:
                 async for payload in requests:
-                    conversation.receive(payload)
+                    session.receive(payload)
                     await stream.replies.join()  # A peer that does not read its replies gets no more.
             finally:
-                conversation.end()
+                session.end()
 
-        timer = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT_S, end_unless_open)
+        timer = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT_S, end_unless_authenticated)
         listening = asyncio.create_task(listen())
         try:
             while (reply := await stream.replies.get()) is not None:
@@ -68,7 +68,7 @@ class GrpcCarrier:
         finally:
             timer.cancel()
             listening.cancel()
-            conversation.end()
+            session.end()
 
 
 class _Stream:

@@ -3,11 +3,10 @@
 from collections import Counter, OrderedDict
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.counters import ERROR_COUNTERS, LATENCY_BUCKETS, STAGES
 from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_server.meta.stats.counters import Histogram
 
-STAGES = ("lookup", "locate", "get", "place", "put")
-TROUBLES = ("timeouts", "failed_put_pages", "checksum_failures", "fallbacks")
 _MAX_ENGINES = 1024
 _MAX_RANKS = 4096  # of one engine
 _GONE_AFTER_S = 5.0  # Clients report every second.
@@ -15,7 +14,7 @@ _GONE_AFTER_S = 5.0  # Clients report every second.
 
 class Engine:
     def __init__(self) -> None:
-        self.troubles: Counter[str] = Counter()
+        self.errors: Counter[str] = Counter()
         self.world_size = 0
         self.heard_at: dict[int, float] = {}  # by rank
 
@@ -26,8 +25,8 @@ class Engine:
 class Engines:
     def __init__(self) -> None:
         self.by_name: OrderedDict[str, Engine] = OrderedDict()  # least recently heard first
-        self.troubles: Counter[str] = Counter()
-        self.latency_us = {stage: Histogram() for stage in STAGES}
+        self.errors: Counter[str] = Counter()
+        self.latency_us: dict[str, Histogram] = {stage: Histogram() for stage in STAGES}
 
     def hear(self, usage: pb.Usage, now: float) -> bool:
         """True if the engine is back after a silence, as after a restart."""
@@ -40,12 +39,12 @@ class Engines:
         is_back = now - engine.heard_at.get(rank, now) >= _GONE_AFTER_S and not engine.live_ranks(now)
         engine.heard_at[rank], engine.world_size = now, usage.world_size
         for count in usage.counts:
-            if count.name in TROUBLES:
-                engine.troubles[count.name] += count.value
-                self.troubles[count.name] += count.value
+            if count.name in ERROR_COUNTERS:
+                engine.errors[count.name] += count.value
+                self.errors[count.name] += count.value
         for latency in usage.latencies:
             if (histogram := self.latency_us.get(latency.stage)) and 0 <= latency.total_s < 1e9:
                 histogram.total += latency.total_s * 1e6
-                for bucket, calls in enumerate(latency.buckets[: Histogram.BUCKETS]):
+                for bucket, calls in enumerate(latency.buckets[:LATENCY_BUCKETS]):
                     histogram.counts[bucket] += calls
         return is_back

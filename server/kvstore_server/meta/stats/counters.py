@@ -1,8 +1,10 @@
-"""Counts by namespace, in total and over any recent stretch of time."""
+"""Counts by namespace, in total and over any recent period."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from kvstore_proto.counters import LATENCY_BUCKETS
 
 _FINE_S, _FINE_INTERVALS = 5, 180
 _COARSE_S, _COARSE_INTERVALS = 300, 576  # two days
@@ -15,7 +17,7 @@ class _Interval(NamedTuple):
     counts: ByNamespace
 
 
-class Tallies:
+class Counters:
     def __init__(self, now: float) -> None:
         self.total: Counter[str] = Counter()
         self.by_namespace: ByNamespace = defaultdict(Counter)
@@ -23,9 +25,9 @@ class Tallies:
         self._coarse: deque[_Interval] = deque(maxlen=_COARSE_INTERVALS)
 
     def add(self, namespace: bytes, counts: Mapping[str, int]) -> None:
-        for tally in (self.total, self.by_namespace[namespace], self._fine[-1].counts[namespace]):
+        for counter in (self.total, self.by_namespace[namespace], self._fine[-1].counts[namespace]):
             for name, count in counts.items():
-                tally[name] += count
+                counter[name] += count
 
     def move(self, source: bytes, target: bytes) -> None:
         for counts in (self.by_namespace, *(interval.counts for interval in (*self._coarse, *self._fine))):
@@ -54,21 +56,19 @@ class Tallies:
 
 
 def _merge(into: ByNamespace, counts: ByNamespace) -> None:
-    for namespace, tally in counts.items():
-        into[namespace].update(tally)
+    for namespace, counter in counts.items():
+        into[namespace].update(counter)
 
 
 class Histogram:
     """Counts by the bit length of a whole number of some unit."""
 
-    BUCKETS = 32
-
     def __init__(self) -> None:
-        self.counts = [0] * self.BUCKETS
+        self.counts = [0] * LATENCY_BUCKETS
         self.total = 0.0
 
     def add(self, value: float, count: int) -> None:
-        self.counts[min(int(value).bit_length(), self.BUCKETS - 1)] += count
+        self.counts[min(int(value).bit_length(), LATENCY_BUCKETS - 1)] += count
         self.total += value * count
 
     def quantile(self, share: float) -> float | None:

@@ -1,4 +1,4 @@
-"""The free room of a node's segments. A part may lie in several extents, so any free bytes serve any size.
+"""The free space of a node's segments. A part may lie in several extents, so any free bytes serve any size.
 
 A position is `segment << SEGMENT_SHIFT | offset`. A part's extents are packed as on the wire.
 """
@@ -13,9 +13,9 @@ _BINS = SEGMENT_SHIFT + 1
 class Allocator:
     def __init__(self, segment_sizes: Sequence[int]) -> None:
         self.free_bytes = 0
-        self._length_at: dict[int, int] = {}  # of each free run, by its start
-        self._start_before: dict[int, int] = {}  # of each free run, by its end
-        # For each segment, the starts of its free runs by the bit length of their size.
+        self._length_at: dict[int, int] = {}  # of each free block, by its start
+        self._start_before: dict[int, int] = {}  # of each free block, by its end
+        # For each segment, the starts of its free blocks by the bit length of their size.
         self._bins: list[list[dict[int, None]]] = [[{} for _ in range(_BINS)] for _ in segment_sizes]
         for segment, size_bytes in enumerate(segment_sizes):
             if usable_bytes := size_bytes - size_bytes % GRANULE_BYTES:
@@ -52,7 +52,7 @@ class Allocator:
             self._give(start, end - start)
 
     def _take(self, wanted_bytes: int, nearest: int) -> tuple[int, int]:
-        """A smallish run that holds all that is wanted, or else the largest there is."""
+        """Takes from a small block that holds all that is wanted, or else from the largest."""
         fitting = wanted_bytes.bit_length()
         order = (*range(fitting, _BINS), *range(fitting - 1, 0, -1))
         segments = (self._bins[nearest], *self._bins)

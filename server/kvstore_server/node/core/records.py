@@ -1,4 +1,4 @@
-"""What a node keeps for one part: one bytes object, whose tail is the part's table entry as on the wire."""
+"""What a node keeps for one part: one bytes object, whose tail is the part's entry as on the wire."""
 
 import struct
 from array import array
@@ -18,7 +18,7 @@ _MISSING = ENTRY.pack(Status.MISSING, 0, 0)
 EXTENTS = slice(_HEAD.size, None)
 
 
-class Shelf(NamedTuple):
+class Partition(NamedTuple):
     """The parts that share a name. A node never looks inside the names."""
 
     namespace: bytes
@@ -26,11 +26,11 @@ class Shelf(NamedTuple):
     part: bytes
 
 
-def make(sizes: Sequence[int], parents: Sequence[bytes], checksums: Sequence[int], room: list[bytes]) -> list[bytes]:
+def make(sizes: Sequence[int], parents: Sequence[bytes], checksums: Sequence[int], space: list[bytes]) -> list[bytes]:
     pack, extent_bytes = _HEAD.pack, EXTENT.size
     return [
         pack(size_bytes, parent, 0, checksum, len(extents) // extent_bytes) + extents
-        for size_bytes, parent, checksum, extents in zip(sizes, parents, checksums, room)
+        for size_bytes, parent, checksum, extents in zip(sizes, parents, checksums, space)
     ]
 
 
@@ -49,14 +49,14 @@ def of_sizes(records: list[bytes], wanted: bytes) -> list[bytes]:
     return [record if record[_SIZE] == wanted[4 * at : 4 * at + 4] else b"" for at, record in enumerate(records)]
 
 
-def table_with_extents(records: Sequence[bytes]) -> bytes:
+def entries_with_extents(records: Sequence[bytes]) -> bytes:
     return b"".join([record[_ENTRY_AT:] or _MISSING for record in records])
 
 
-def table_without_extents(records: Sequence[bytes]) -> bytes:
+def entries_without_extents(records: Sequence[bytes]) -> bytes:
     return b"".join([record[_ENTRY_AT : _CHECKSUM.stop] + _NO_EXTENTS if record else _MISSING for record in records])
 
 
-def as_stored(shelf: Shelf, digests: bytes, records: Sequence[bytes]) -> pb.Parts:
+def as_stored(partition: Partition, digests: bytes, records: Sequence[bytes]) -> pb.Parts:
     parents = b"".join([record[_PARENT] for record in records])
-    return pb.Parts(**shelf._asdict(), digests=digests, parents=parents, sizes=footprints(sizes(records)).tobytes())
+    return pb.Parts(**partition._asdict(), digests=digests, parents=parents, sizes=footprints(sizes(records)).tobytes())

@@ -1,4 +1,4 @@
-"""A node's side of one conversation with the metadata service, as messages. It does no I/O and takes no lock."""
+"""A node's side of one session with the metadata service: reports, heartbeats and commands."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -8,64 +8,109 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import split_digests
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import records
-from kvstore_server.node.core.records import Shelf
+from kvstore_server.node.core.effects import Flush, Steps, Wait
+from kvstore_server.node.core.records import Partition
 from kvstore_server.node.core.table import Table
 
-_BACKLOG_PARTS = 2048  # in one report, so that the service goes on answering lookups between them
+HEARTBEAT_S = 0.4
+# The limit is on heartbeats rather than seconds, which would also count a pause of our own. With no standby to turn
+# to, giving up early would only cost a full report.
+_MOST_UNANSWERED_WITH_STANDBYS, _MOST_UNANSWERED_ALONE = 5, 25
+_PARTS_A_REPORT = 2048  # so that the service goes on answering lookups during a full report
+_FREEING_PAUSE_S = 0.001  # Requests are served meanwhile.
 
 
 class Reporter:
-    """Each change to the table and its report must be made together, so that the service sees them in order."""
+    """Each change to the table and its report must be made in one step, so that the service sees them in order."""
 
-    def __init__(self, table: Table, info: pb.NodeInfo) -> None:
-        register = pb.Register(node=info, epochs=table.epochs.to_message(), has_dropped=table.has_dropped)
-        self.outbox: deque[pb.Request] = deque([pb.Request(register=register)])
+    def __init__(self, table: Table) -> None:
+        self.outbox: deque[pb.Request] = deque()
+        self.is_open = False
         self.sequence = self.acked_sequence = 0
         self._table = table
-        self._unacked: deque[tuple[int, Shelf, Sequence[bytes]]] = deque()
+        self._unanswered = 0
+        self._unacked: deque[tuple[int, Partition, Sequence[bytes]]] = deque()
 
-    def stored(self, shelf: Shelf, digests: Sequence[bytes], kept: Sequence[bytes], **fields: Any) -> int:
+    def register(self, info: pb.NodeInfo) -> None:
+        register = pb.Register(node=info, epochs=self._table.epochs.to_message(), has_dropped=self._table.has_dropped)
+        self.outbox.append(pb.Request(register=register))
+        self.is_open = True
+
+    def close(self) -> None:
+        self.is_open = False
+
+    def stored(self, partition: Partition, digests: Sequence[bytes], kept: Sequence[bytes], **fields: Any) -> int:
         """Each of these returns the report's sequence number."""
-        sequence = self._report(stored=[records.as_stored(shelf, b"".join(digests), kept)], **fields)
-        self._unacked.append((sequence, shelf, digests))
+        sequence = self._report(stored=[records.as_stored(partition, b"".join(digests), kept)], **fields)
+        self._unacked.append((sequence, partition, digests))
         return sequence
 
-    def damaged(self, shelf: Shelf, digests: Sequence[bytes]) -> int:
-        return self._report(damaged=[pb.Parts(**shelf._asdict(), digests=b"".join(digests))])
+    def damaged(self, partition: Partition, digests: Sequence[bytes]) -> int:
+        return self._report(damaged=[pb.Parts(**partition._asdict(), digests=b"".join(digests))])
 
-    def ask_for_room(self, size_bytes: int) -> int:
+    def ask_for_space(self, size_bytes: int) -> int:
         return self._report(wanted_bytes=self._table.reserved_bytes + size_bytes)
 
-    def heartbeat(self) -> None:
-        self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copy_bytes)))
+    def await_ack(self, sequence: int, deadline: float) -> Steps[float]:
+        """Sends that report, and waits for its answer, the deadline or the session's end. Returns the time."""
+        now = yield Flush()
+        while self.acked_sequence < sequence and self.is_open and now < deadline:
+            now = yield Wait(deadline)
+        return now
 
-    def backlog(self) -> Iterator[int]:
-        """Reports all that the table holds, one report at each step. The table may change between steps."""
-        for shelf in list(self._table.shelves):
-            digests = list(self._table.shelves.get(shelf, ()))
-            for start in range(0, len(digests), _BACKLOG_PARTS):
-                held = self._table.shelves.get(shelf, {})
-                if still := [digest for digest in digests[start : start + _BACKLOG_PARTS] if digest in held]:
-                    yield self.stored(shelf, still, [held[digest] for digest in still], backlog=True)
-        yield self._report(backlog=True, synced=True)
+    def send_full_report(self, has_standbys: bool, now: float) -> Steps[None]:
+        """Ends when the service has all of it, or when the session is closed."""
+        for sequence in self._full_report():
+            while self.acked_sequence < sequence:
+                now = yield from self.await_ack(sequence, now + HEARTBEAT_S)
+                if self.acked_sequence < sequence:
+                    self._heartbeat(has_standbys)
+                if not self.is_open:
+                    return
 
-    def obey(self, orders: pb.Orders) -> None:
-        if orders.HasField("epochs"):
-            self._table.raise_epochs(Epochs.from_message(orders.epochs))
+    def keep_alive(self, has_standbys: bool) -> Steps[None]:
+        """Sends heartbeats until the session is closed. Frees cleared parts meanwhile, so that no writer has to."""
+        while self.is_open:
+            self._heartbeat(has_standbys)
+            now = yield Flush()
+            until = now + HEARTBEAT_S
+            while self.is_open and now < until:
+                now = yield Wait(now + _FREEING_PAUSE_S if self._table.free_cleared() else until, is_idle=True)
+
+    def apply(self, commands: pb.Orders) -> None:
+        self._unanswered = 0
+        if commands.HasField("epochs"):
+            self._table.raise_epochs(Epochs.from_message(commands.epochs))
             self._report()  # A clear waits for this.
-        for drop in orders.drops:
-            shelf = Shelf(drop.parts.namespace, drop.parts.epoch, drop.parts.part)
+        for drop in commands.drops:
+            partition = Partition(drop.parts.namespace, drop.parts.epoch, drop.parts.part)
             digests = split_digests(drop.parts.digests)
             # The service evicts a page; we take a new write of it and report that; only then the drop arrives.
             # The service will list the page again on that report, so the drop is out of date.
-            for sequence, reported_shelf, reported in self._unacked:
-                if sequence > drop.seen_sequence and reported_shelf == shelf:
+            for sequence, reported_partition, reported in self._unacked:
+                if sequence > drop.seen_sequence and reported_partition == partition:
                     spared = set(reported)
                     digests = [digest for digest in digests if digest not in spared]
-            self._table.drop(shelf, digests)
-        self.acked_sequence = max(self.acked_sequence, orders.acked_sequence)
+            self._table.drop(partition, digests)
+        self.acked_sequence = max(self.acked_sequence, commands.acked_sequence)
         while self._unacked and self._unacked[0][0] <= self.acked_sequence:
             self._unacked.popleft()
+
+    def _full_report(self) -> Iterator[int]:
+        """Reports all that the table holds, one report at each step. The table may change between steps."""
+        for partition in list(self._table.partitions):
+            digests = list(self._table.partitions.get(partition, ()))
+            for start in range(0, len(digests), _PARTS_A_REPORT):
+                held = self._table.partitions.get(partition, {})
+                if still := [digest for digest in digests[start : start + _PARTS_A_REPORT] if digest in held]:
+                    yield self.stored(partition, still, [held[digest] for digest in still], backlog=True)
+        yield self._report(backlog=True, synced=True)
+
+    def _heartbeat(self, has_standbys: bool) -> None:
+        self._unanswered += 1
+        if self._unanswered > (_MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_ALONE):
+            self.close()
+        self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copy_bytes)))
 
     def _report(self, **fields: Any) -> int:
         self.sequence += 1

@@ -7,32 +7,34 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_NAME_BYTES, MAX_NODE_REQUEST_PAGES, MAX_PART_BYTES
 from kvstore_proto.net.wire import field
 from kvstore_proto.pages.digests import DIGEST_BYTES, split_digests
-from kvstore_server.node.core.records import Shelf
+from kvstore_server.node.core.records import Partition
 
 MAX_REQUEST_BYTES = MAX_NODE_REQUEST_PAGES * (2 * DIGEST_BYTES + 4) + 4 * MAX_NAME_BYTES
 
 
 class Pages(NamedTuple):
-    shelf: Shelf
+    partition: Partition
     packed_digests: bytes
     digests: list[bytes]
     sizes: "array[int]"
 
 
 def pages_of(request: dict[str, Any]) -> Pages:
-    shelf = Shelf(field(request, "namespace", bytes), field(request, "epoch", int), field(request, "part", bytes))
+    partition = Partition(
+        field(request, "namespace", bytes), field(request, "epoch", int), field(request, "part", bytes)
+    )
     digests, packed_sizes = field(request, "digests", bytes), field(request, "sizes", bytes)
     pages = len(digests) // DIGEST_BYTES
     if not 0 < pages <= MAX_NODE_REQUEST_PAGES:
         raise RefusedError(f"a request has {pages} pages; it must have from 1 to {MAX_NODE_REQUEST_PAGES}")
     if len(digests) % DIGEST_BYTES or len(packed_sizes) != 4 * pages:
         raise RefusedError("a request's digests and sizes differ in number")
-    if max(len(shelf.namespace), len(shelf.part)) > MAX_NAME_BYTES:
+    if max(len(partition.namespace), len(partition.part)) > MAX_NAME_BYTES:
         raise RefusedError(f"the name of a namespace or part takes more than {MAX_NAME_BYTES} bytes")
     sizes = array("I", packed_sizes)
     if min(sizes) < 1 or max(sizes) > MAX_PART_BYTES:
         raise RefusedError(f"a page must have from 1 to {MAX_PART_BYTES} bytes")
-    return Pages(shelf, digests, split_digests(digests), sizes)
+    return Pages(partition, digests, split_digests(digests), sizes)
 
 
 def parents_of(request: dict[str, Any], pages: Pages) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""What a node holds: the truth that the directory is rebuilt from. It does no I/O and takes no lock."""
+"""What a node holds: the truth that the directory is rebuilt from."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from kvstore_proto.net.wire import footprints
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import records
 from kvstore_server.node.core.allocator import Allocator
-from kvstore_server.node.core.records import EXTENTS, Shelf
+from kvstore_server.node.core.records import EXTENTS, Partition
 
-_SWEEP_PARTS = 2048
+_PARTS_A_STEP = 2048
 
 
 class Table:
-    """Every byte is free, reserved for a write, in a part, in a copy, or in a cleared part that is yet to be swept.
+    """Every byte is free, reserved for a write, in a part, in a copy, or in a cleared part that is yet to be freed.
 
     A copy repeats a part of another node for this host's readers. The directory does not know of it.
     """
@@ -21,86 +21,90 @@ class Table:
     def __init__(self, segment_sizes: Sequence[int]) -> None:
         self.allocator = Allocator(segment_sizes)
         self.epochs = Epochs()
-        self.shelves: dict[Shelf, dict[bytes, bytes]] = {}  # records by digest
+        self.partitions: dict[Partition, dict[bytes, bytes]] = {}  # records by digest
         self.reserved_bytes = self.copy_bytes = 0
         self.has_dropped = False
-        self._copies: OrderedDict[tuple[Shelf, bytes], bytes] = OrderedDict()  # oldest first
+        self._copies: OrderedDict[tuple[Partition, bytes], bytes] = OrderedDict()  # oldest first
         self._cleared: list[dict[bytes, bytes]] = []
 
-    def is_stale(self, shelf: Shelf) -> bool:
-        return shelf.epoch < self.epochs.of(shelf.namespace)
+    def is_stale(self, partition: Partition) -> bool:
+        return partition.epoch < self.epochs.of(partition.namespace)
 
-    def find(self, shelf: Shelf, digests: Sequence[bytes]) -> list[bytes]:
+    def find(self, partition: Partition, digests: Sequence[bytes]) -> list[bytes]:
         """A record for each digest, empty where there is none. It is good until the part is dropped."""
-        get = self.shelves.get(shelf, {}).get
+        get = self.partitions.get(partition, {}).get
         found = [get(digest, b"") for digest in digests]
-        if self._copies and not all(found) and not self.is_stale(shelf):
-            return [record or self._copies.get((shelf, digest), b"") for digest, record in zip(digests, found)]
+        if self._copies and not all(found) and not self.is_stale(partition):
+            return [record or self._copies.get((partition, digest), b"") for digest, record in zip(digests, found)]
         return found
 
     def reserve(self, sizes: Sequence[int], footprint_bytes: int, nearest: int = 0) -> list[bytes] | None:
-        """Room for all of these parts, at the cost of copies if need be, or None."""
-        while self.allocator.free_bytes < footprint_bytes and self.sweep():
+        """Extents for all of these parts, at the cost of copies if need be, or None."""
+        while self.allocator.free_bytes < footprint_bytes and self.free_cleared():
             pass
         if self.allocator.free_bytes + self.copy_bytes >= footprint_bytes:
             while self.allocator.free_bytes < footprint_bytes:
                 self._drop_copy(next(iter(self._copies)))
-        room = self.allocator.allocate(sizes, footprint_bytes, nearest)
-        if room is not None:
+        extents = self.allocator.allocate(sizes, footprint_bytes, nearest)
+        if extents is not None:
             self.reserved_bytes += footprint_bytes
-        return room
+        return extents
 
-    def release(self, room: list[bytes], footprint_bytes: int) -> None:
-        self.allocator.free(room)
+    def release(self, extents: list[bytes], footprint_bytes: int) -> None:
+        self.allocator.free(extents)
         self.reserved_bytes -= footprint_bytes
 
-    def store(self, shelf: Shelf, digests: Sequence[bytes], new: list[bytes], footprint_bytes: int) -> list[bytes]:
-        """Turns reserved room into parts, and returns the records that now stand: of two writes the first wins."""
+    def store(
+        self, partition: Partition, digests: Sequence[bytes], new: list[bytes], footprint_bytes: int
+    ) -> list[bytes]:
+        """Turns reserved space into parts, and returns the records that now stand: of two writes the first wins."""
         self.reserved_bytes -= footprint_bytes
-        kept = list(map(self.shelves.setdefault(shelf, {}).setdefault, digests, new))
+        kept = list(map(self.partitions.setdefault(partition, {}).setdefault, digests, new))
         if kept != new:
             self.allocator.free(record[EXTENTS] for record, winner in zip(new, kept) if record is not winner)
         return kept
 
-    def store_copies(self, shelf: Shelf, digests: Sequence[bytes], new: list[bytes], footprint_bytes: int) -> None:
+    def store_copies(
+        self, partition: Partition, digests: Sequence[bytes], new: list[bytes], footprint_bytes: int
+    ) -> None:
         self.reserved_bytes -= footprint_bytes
         self.copy_bytes += footprint_bytes
         for digest, record in zip(digests, new):
-            if self._copies.setdefault((shelf, digest), record) is not record:
+            if self._copies.setdefault((partition, digest), record) is not record:
                 self._free_copy(record)
 
-    def drop(self, shelf: Shelf, digests: Sequence[bytes]) -> None:
-        if held := self.shelves.get(shelf):
+    def drop(self, partition: Partition, digests: Sequence[bytes]) -> None:
+        if held := self.partitions.get(partition):
             self.has_dropped = True
             self.allocator.free([held.pop(digest, b"")[EXTENTS] for digest in digests])
             if not held:
-                del self.shelves[shelf]
+                del self.partitions[partition]
 
-    def drop_damaged(self, shelf: Shelf, digest: bytes, record: bytes) -> None:
+    def drop_damaged(self, partition: Partition, digest: bytes, record: bytes) -> None:
         """Drops this very record. While it was being checked, its page may have been evicted and written again."""
-        if self.shelves.get(shelf, {}).get(digest) is record:
-            self.drop(shelf, [digest])
-        elif self._copies.get((shelf, digest)) is record:
-            self._drop_copy((shelf, digest))
+        if self.partitions.get(partition, {}).get(digest) is record:
+            self.drop(partition, [digest])
+        elif self._copies.get((partition, digest)) is record:
+            self._drop_copy((partition, digest))
 
     def raise_epochs(self, epochs: Epochs) -> None:
         self.epochs = self.epochs.merged(epochs)
-        for shelf in [shelf for shelf in self.shelves if self.is_stale(shelf)]:
+        for partition in [partition for partition in self.partitions if self.is_stale(partition)]:
             self.has_dropped = True
-            self._cleared.append(self.shelves.pop(shelf))
+            self._cleared.append(self.partitions.pop(partition))
 
-    def sweep(self) -> bool:
+    def free_cleared(self) -> bool:
         """Frees a few cleared parts. False if there were none."""
         if not self._cleared:
             return False
         held = self._cleared[-1]
-        swept = [held.popitem()[1][EXTENTS] for _ in range(min(len(held), _SWEEP_PARTS))]
-        self.allocator.free(reversed(swept))
+        freed = [held.popitem()[1][EXTENTS] for _ in range(min(len(held), _PARTS_A_STEP))]
+        self.allocator.free(reversed(freed))
         if not held:
             self._cleared.pop()
         return True
 
-    def _drop_copy(self, key: tuple[Shelf, bytes]) -> None:
+    def _drop_copy(self, key: tuple[Partition, bytes]) -> None:
         self._free_copy(self._copies.pop(key))
 
     def _free_copy(self, record: bytes) -> None:

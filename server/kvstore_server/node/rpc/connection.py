@@ -1,11 +1,11 @@
 """Serves one client on a thread of its own. docs/protocol.md describes the exchanges."""
 
-import contextlib
 import math
 import socket
 import time
 from array import array
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from kvstore_proto import native
@@ -21,17 +21,19 @@ from kvstore_server.node.node import Node
 class Identity(NamedTuple):
     incarnation: int
     token: bytes | None
-    offers: Mapping[str, object]  # further ways to read, told to a client that is let in
+    offers: Mapping[str, object]  # further ways to read, told to a client in the welcome
 
 
 class Connection:
     def __init__(self, node: Node, identity: Identity, connection: socket.socket) -> None:
         self._node = node
         self._identity = identity
+        connection.setblocking(False)
+        sockets.tune(connection)
         self._socket = connection
         self._shares_memory = connection.family == socket.AF_UNIX
 
-    def open(self) -> None:
+    def shake_hands(self) -> None:
         deadline = time.monotonic() + HANDSHAKE_TIMEOUT_S
         incarnation = self._identity.incarnation
         hello = self._receive(MAX_HANDSHAKE_BYTES, deadline)
@@ -40,8 +42,8 @@ class Connection:
         handshake = auth.Handshake(hello, token, auth.node_name(incarnation))
         if field(hello, "incarnation", int) != incarnation:
             raise RefusedError("another node has this address: the one asked for has ended, or advertise_url is wrong")
-        self._say(**handshake.challenge)
-        self._say(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.offers)
+        self._reply(**handshake.challenge)
+        self._reply(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.offers)
 
     def serve(self) -> None:
         """Ends by raising: OSError when the client has gone, RefusedError when it is at fault."""
@@ -54,32 +56,33 @@ class Connection:
                     self._write(request, pages_of(request))
                 case "check":
                     self._node.check(pages_of(request))
-                    self._say()
+                    self._reply()
                 case "claim":
-                    self._say(granted=self._node.claim(pages_of(request)))
+                    begin = partial(self._node.core.begin_copies, pages_of(request), time.monotonic())
+                    self._reply(granted=self._node.update(begin))
                 case "unclaim":
-                    self._node.unclaim(pages_of(request))
-                    self._say()
+                    self._node.update(partial(self._node.core.end_copies, pages_of(request)))
+                    self._reply()
                 case "ping":
-                    self._say()
+                    self._reply()
                 case "segments" if self._shares_memory:
                     socket.send_fds(self._socket, [b"\0"], [made.fd for made in self._node.segments])
                 case unknown:
                     raise RefusedError(f"this node does not serve {unknown[:32]!r} here. If it is new, upgrade it.")
 
     def refuse(self, reason: str) -> None:
-        with contextlib.suppress(OSError):
-            self._say(refusal=reason)
+        self._reply(refusal=reason)
 
     def _read(self, request: dict[str, Any], pages: Pages) -> None:
-        # Nothing is pinned. If a part is dropped and its room reused meanwhile, the reader's checksum fails.
+        # Nothing is pinned. If a part is dropped and its space reused meanwhile, the reader's checksum fails.
         node = self._node
-        found = node.find(pages, bool(request.get("await_copies")))
+        found = node.run(node.core.find(pages, bool(request.get("await_copies")), time.monotonic()))
+        found = records.of_sizes(found, pages.sizes.tobytes())
         deadline = time.monotonic() + wire.transfer_timeout_s(sum(pages.sizes))
         if self._shares_memory or (request.get("extents_only") and self._identity.offers):
-            sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.table_with_extents(found)), deadline)
+            sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.entries_with_extents(found)), deadline)
         else:
-            head = wire.frame(Kind.ENTRIES, records.table_without_extents(found))
+            head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
             extents = b"".join([record[records.EXTENTS] for record in found])
             native.send(self._socket.fileno(), head, extents, node.packed_segments, node.packed_fds, deadline)
 
@@ -87,52 +90,50 @@ class Connection:
         node, parents, as_copy = self._node, parents_of(request, pages), bool(request.get("as_copy"))
         ticket, nearest = field(request, "ticket", int, 0), field(request, "segment", int, 0) % len(node.segments)
         footprint_bytes = sum(wire.footprints(pages.sizes))
-        if footprint_bytes > (most_bytes := most_reserved_bytes(node.capacity_bytes)) and len(pages.sizes) > 1:
+        if footprint_bytes > (most_bytes := most_reserved_bytes(node.core.capacity_bytes)) and len(pages.sizes) > 1:
             raise RefusedError(f"a write takes {footprint_bytes} bytes; the most is {most_bytes}")
-        room = node.reserve(pages, footprint_bytes, nearest, as_copy)
-        if isinstance(room, Status):
-            outcome = room
+        space = node.run(node.core.reserve(pages, footprint_bytes, nearest, as_copy, time.monotonic()))
+        if isinstance(space, Status):
+            outcome = space
         else:
+            outcome, checksums = Status.CORRUPT, None
             try:
-                checksums = self._fill(pages, room, footprint_bytes)
-            except BaseException:
-                node.release(room, footprint_bytes)
-                raise
-            if checksums is None:
-                node.release(room, footprint_bytes)
-                outcome = Status.CORRUPT
-            else:
-                new = records.make(pages.sizes, parents, array("I", checksums), room)
-                outcome = node.commit(pages, new, footprint_bytes, ticket, as_copy)
+                checksums = self._fill(pages, space, footprint_bytes)
+            finally:
+                if checksums is None:
+                    node.update(partial(node.core.release, space, footprint_bytes))
+            if checksums is not None:
+                new = records.make(pages.sizes, parents, array("I", checksums), space)
+                outcome = node.run(node.core.commit(pages, new, footprint_bytes, ticket, as_copy, time.monotonic()))
         if as_copy:
-            node.unclaim(pages)
+            node.update(partial(node.core.end_copies, pages))
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))
 
-    def _fill(self, pages: Pages, room: list[bytes], footprint_bytes: int) -> bytes | None:
-        """Has the writer fill the room, and returns its checksums. None if bytes changed on the wire."""
-        count, counts = len(room), [len(extents) // EXTENT.size for extents in room]
+    def _fill(self, pages: Pages, space: list[bytes], footprint_bytes: int) -> bytes | None:
+        """Has the writer fill the space, and returns its checksums. None if bytes changed on the wire."""
+        count, counts = len(space), [len(extents) // EXTENT.size for extents in space]
         if self._shares_memory:
-            table = b"".join([ENTRY.pack(Status.OK, 0, n) + extents for n, extents in zip(counts, room)])
+            entries = b"".join([ENTRY.pack(Status.OK, 0, n) + extents for n, extents in zip(counts, space)])
             # No deadline, not even to send: a paused writer may wake and write at any time until it disconnects.
-            sockets.send(self._socket, wire.frame(Kind.ENTRIES, table), math.inf)
+            sockets.send(self._socket, wire.frame(Kind.ENTRIES, entries), math.inf)
             return sockets.receive(self._socket, 4 * count, math.inf)
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(Status.OK, 0, 0) * count))
-        received, claimed = native.receive(
+        received, stated = native.receive(
             self._socket.fileno(),
-            wire.checksum_seed(*pages.shelf),
+            wire.checksum_seed(*pages.partition),
             pages.packed_digests,
-            b"".join(room),
+            b"".join(space),
             array("I", counts).tobytes(),
             self._node.packed_segments,
             4 * count,
             time.monotonic() + wire.transfer_timeout_s(footprint_bytes),
         )
-        return claimed if received == claimed else None
+        return stated if received == stated else None
 
     def _receive(self, most_bytes: int, deadline: float) -> dict[str, Any]:
         return wire.parse_message(sockets.receive_frame(self._socket, most_bytes, deadline))
 
-    def _say(self, **fields: object) -> None:
+    def _reply(self, **fields: object) -> None:
         self._send(wire.message(fields))
 
     def _send(self, frame: bytes) -> None:

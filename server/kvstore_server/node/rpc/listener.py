@@ -1,16 +1,16 @@
-"""Where clients come in: the Unix socket, the TCP port, and the limit on their number."""
+"""Accepts clients on the Unix socket and the TCP port."""
 
 import contextlib
 import logging
 import os
 import socket
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.net import sockets, wire
+from kvstore_server.daemon.connections import ConnectionLimit, serve_on_threads, shut_down
 from kvstore_server.daemon.listening import BACKLOG
 from kvstore_server.node.node import Node
 from kvstore_server.node.rpc.connection import Connection, Identity
@@ -52,72 +52,25 @@ def _remove_dead_sockets(folder: Path) -> None:
                     path.unlink()
 
 
-class Doors:
+class Listener:
     def __init__(self, node: Node, identity: Identity, most_connections: int) -> None:
         self._node = node
         self._identity = identity
-        self._most_connections = most_connections
-        self._lock = threading.Lock()
-        self._admitted = 0
-        self._strangers: dict[socket.socket, None] = {}  # have yet to prove the token; oldest first
+        self._limit = ConnectionLimit(most_connections, shut_down)
 
     def accept_from(self, listener: socket.socket) -> None:
-        while listener.fileno() >= 0:
-            try:
-                connection, _ = listener.accept()
-            except OSError:
-                time.sleep(0.05)
-                continue
-            try:
-                self._greet(connection)
-            except (OSError, RuntimeError) as error:  # The latter when the host has no thread to give.
-                log.debug("a connection was dropped: %s", error)
-                self._forget(connection)
+        serve_on_threads(listener, self._limit, self._serve, self._refuse)
 
-    def _greet(self, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        sockets.tune(connection)
-        with self._lock:
-            is_full = self._admitted + len(self._strangers) >= self._most_connections
-            if is_full and (oldest := next(iter(self._strangers), None)):
-                del self._strangers[oldest]
-                is_full = False
-                with contextlib.suppress(OSError):
-                    oldest.shutdown(socket.SHUT_RDWR)
-            if not is_full:
-                self._strangers[connection] = None
-        served = Connection(self._node, self._identity, connection)
-        if is_full:
-            served.refuse(f"this node has {self._most_connections} connections, which is the most")
-            connection.close()
-        else:
-            threading.Thread(target=self._serve, args=(served, connection), daemon=True).start()
-
-    def _serve(self, served: Connection, connection: socket.socket) -> None:
+    def _serve(self, client: socket.socket) -> None:
+        connection = Connection(self._node, self._identity, client)
         try:
-            served.open()
-            with self._as_admitted(connection):
-                served.serve()
+            connection.shake_hands()
+            self._limit.authenticate(client)
+            connection.serve()
         except RefusedError as error:
             log.debug("refused a client: %s", error)
-            served.refuse(str(error))
-        except OSError:
-            pass
-        finally:
-            self._forget(connection)
+            connection.refuse(str(error))
 
-    @contextlib.contextmanager
-    def _as_admitted(self, connection: socket.socket) -> Iterator[None]:
-        with self._lock:
-            self._strangers.pop(connection, None)
-            self._admitted += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._admitted -= 1
-
-    def _forget(self, connection: socket.socket) -> None:
-        with self._lock:
-            self._strangers.pop(connection, None)
-            connection.close()
+    def _refuse(self, client: socket.socket) -> None:
+        reason = f"this node has {self._limit.most} connections, which is the most"
+        Connection(self._node, self._identity, client).refuse(reason)

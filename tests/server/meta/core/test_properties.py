@@ -6,7 +6,6 @@ import pytest
 
 from kvstore_proto.pages.holders import NOBODY
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_server.meta.core.store import Room
 from tests.server.meta.model import MODEL, PAGE, Model, chain
 
 LIMITED = Namespace("limited").encoded
@@ -19,7 +18,7 @@ class History:
         self.random = random.Random(seed)
         self.scale = self.random.choice([1, 1, 1, 25])  # the larger makes chains longer than a span
         capacities = [self.capacity_bytes() for _ in range(self.random.randint(1, 3))]
-        self.model = Model(policy, capacities, Room(quota_bytes={"limited": QUOTA_BYTES}))
+        self.model = Model(policy, capacities, {"limited": QUOTA_BYTES})
         self.chains = [chain(name, 12 * self.scale) for name in range(3)]
         self.disorder = self.random.choice([0, 0.1, 0.6])
 
@@ -27,7 +26,7 @@ class History:
         return self.random.choice([4_000, 16_000, 50_000]) * self.scale
 
     def pages(self):
-        """Some pages and the one before: a stretch of a branching chain, or else any keys at all."""
+        """Some pages and the one before: a range of a branching chain, or else any keys at all."""
         pick = self.random
         pages = pick.choice(self.chains)
         if pick.random() < self.disorder:
@@ -63,7 +62,7 @@ class History:
         holders = self.model.place(pages, parent, sizes, namespace, parts, **writer)
         for numbers, expected in zip(holders, before):
             self.model.check_placement(numbers, expected)
-        largest = max((member.capacity_bytes for member in self.model.store.members.live()), default=0)
+        largest = max((listed_node.capacity_bytes for listed_node in self.model.store.nodes.live()), default=0)
         if not writer and len(parts) * sum(size + 63 for size in sizes) <= largest:
             assert all(NOBODY not in numbers for numbers in holders), "a write that fits was refused"
 
@@ -78,14 +77,14 @@ class History:
         if (node := self.node()).held:
             self.model.damage(node, self.random.choice(list(node.held)))
 
-    def tidy(self):
-        self.model.tidy(self.random.choice([1, 3, 1000]))
+    def maintain(self):
+        self.model.maintain(self.random.choice([1, 3, 1000]))
 
     def wait(self):
         self.model.wait(self.random.choice([0.1, 2, 6, 31]))
 
-    def silence(self):
-        self.node().silent = True
+    def pause(self):
+        self.node().is_paused = True
 
     def replace_node(self):
         if len(self.model.nodes) > self.random.randint(1, 3):
@@ -103,22 +102,24 @@ class History:
         self.model.restart_service()
 
     def run(self, steps):
-        weights = {self.lookup: 20, self.place: 25, self.arrive: 45, self.tidy: 12, self.wait: 5, self.damage: 3}
-        rare = [self.abandon, self.silence, self.replace_node, self.reconnect, self.clear, self.restart]
+        weights = {self.lookup: 20, self.place: 25, self.arrive: 45, self.maintain: 12, self.wait: 5, self.damage: 3}
+        rare = [self.abandon, self.pause, self.replace_node, self.reconnect, self.clear, self.restart]
         weights |= dict.fromkeys(rare, 1)
         for step in self.random.choices(list(weights), list(weights.values()), k=steps):
             step()
             self.model.check()
 
     def settle(self):
-        """At rest no room is set aside, the quota holds, and the policy can find every last page to evict."""
+        """At rest no space is reserved, the quota holds, and the policy can find every last page to evict."""
         model = self.model
         model.wait(31)
-        model.tidy()
+        model.maintain()
         model.check()
-        members = model.store.members.by_number.values()
-        assert all(member.room_bytes == member.capacity_bytes - member.used_bytes for member in members)
-        assert len(model.store.members.by_number) == len(model.nodes)
+        nodes = model.store.nodes.by_number.values()
+        assert all(
+            listed_node.free_bytes == listed_node.capacity_bytes - listed_node.used_bytes for listed_node in nodes
+        )
+        assert len(model.store.nodes.by_number) == len(model.nodes)
         assert sum(tree.used_bytes for name, tree in model.store.trees.items() if name == LIMITED) <= QUOTA_BYTES
         for node in model.nodes:
             model.report(node, wanted_bytes=node.info.capacity_bytes)

@@ -6,7 +6,6 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_RETIRED_VERSIONS
 from kvstore_proto.pages.names import VERSION_TRAIT, Namespace
-from kvstore_server.meta.admin.stats import stats
 from kvstore_server.meta.directory.versions import RETIRED_AFTER_S
 from tests.server.meta.model import PAGE_BYTES, Model, chain
 
@@ -25,9 +24,9 @@ def version(name):
 def serve(model, *names, seconds=RETIRED_AFTER_S + 1):
     for _ in range(int(seconds)):
         for name in names:
-            model.store.usage(pb.Usage(served_version=version(name)), model.now)
+            model.handle("client", pb.Request(usage=pb.Usage(served_version=version(name))))
         model.wait(1)
-    model.tidy()
+    model.maintain()
 
 
 @pytest.mark.parametrize("policy", ["hit_density", "lru"])
@@ -39,10 +38,10 @@ def test_a_version_that_nobody_serves_is_evicted_before_older_pages(policy, node
         for pages in chains:
             model.put(pages, namespace=namespace)
     serve(model, "idle")
-    assert model.store.trees[version("left")].pages == 100  # No room is needed yet.
+    assert model.store.trees[version("left")].pages == 100  # No space is needed yet.
     for number in range(18):
         model.put(chain(f"new {number}", 10), namespace=version("next"))
-        model.tidy()
+        model.maintain()
     pages = {tree.namespace.traits.get(VERSION_TRAIT): tree.pages for tree in model.store.trees.values()}
     assert pages.pop("left") <= 20 and pages == {None: 100, "idle": 100, "next": 180}
 
@@ -66,17 +65,17 @@ def test_a_restarted_service_retires_the_same_versions():
     assert model.lookup(chain("a", 45), namespace=version(1)) == 45
 
 
-def test_versions_never_use_up_the_namespaces_and_their_figures_stay():
+def test_versions_never_use_up_the_namespaces_and_their_counts_stay():
     model, pages = Model("lru", [10 * MAX_NAMESPACES * PAGE_BYTES]), chain("a", 1)
     for name in range(MAX_NAMESPACES + 100):
         model.put(pages, namespace=version(name))
         assert model.lookup(pages, namespace=version(name)) == 1
-        model.wait(1), model.tidy()
-    figures = stats(model.store, None, model.now)
-    assert len(figures["namespaces"]) <= MAX_RETIRED_VERSIONS + RETIRED_AFTER_S + 2
-    assert figures["pages"] == len(model.nodes[0].held) >= MAX_RETIRED_VERSIONS
-    assert figures["hit_tokens"] == 64 * (MAX_NAMESPACES + 100)
-    assert figures["lately"]["hit_pages"] + figures["earlier"]["hit_pages"] == MAX_NAMESPACES + 100
+        model.wait(1), model.maintain()
+    stats = model.stats()
+    assert len(stats["namespaces"]) <= MAX_RETIRED_VERSIONS + RETIRED_AFTER_S + 2
+    assert stats["pages"] == len(model.nodes[0].held) >= MAX_RETIRED_VERSIONS
+    assert stats["hit_tokens"] == 64 * (MAX_NAMESPACES + 100)
+    assert stats["lately"]["hit_pages"] + stats["earlier"]["hit_pages"] == MAX_NAMESPACES + 100
 
 
 def test_a_retired_version_leaves_its_place_under_the_limit_to_the_next():

@@ -6,12 +6,12 @@ import pytest
 
 from tests.server.meta.model import MODEL, PAGE_BYTES, Model, chain
 from tests.support import workloads
-from tests.support.workloads import behind_engines, distinct_pages, simulate
+from tests.support.workloads import behind_engines, distinct_pages, estimated_curve, simulate
 
 
 def gain_over_lru(requests, share, starts=None):
     capacity_pages = int(distinct_pages(requests) * share)
-    ours, lru = (simulate(policy, capacity_pages, requests, starts)[0] for policy in ("hit_density", "lru"))
+    ours, lru = (simulate(policy, capacity_pages, requests, starts) for policy in ("hit_density", "lru"))
     return ours - lru
 
 
@@ -32,10 +32,10 @@ def test_behind_l1_and_l2():
 @pytest.mark.slow
 def test_the_curve_is_within_three_points_of_a_replay_at_each_size():
     requests = workloads.agents(1500)
-    estimates = simulate("hit_density", 1000, requests)[1].curve.estimate()
+    estimates = estimated_curve(1000, requests)
     assert [factor for factor, _ in estimates] == [0.5, 1, 2, 4, math.inf]
     for factor, rate in estimates:
-        assert 100 * rate == pytest.approx(simulate("hit_density", int(min(factor, 50) * 1000), requests)[0], abs=3)
+        assert 100 * rate == pytest.approx(simulate("hit_density", int(min(factor, 50) * 1000), requests), abs=3)
 
 
 def test_a_conversation_keeps_its_history_when_a_puts_pieces_arrive_tail_first():
@@ -44,4 +44,4 @@ def test_a_conversation_keeps_its_history_when_a_puts_pieces_arrive_tail_first()
         assert model.lookup(pages[: start + 20]) == start
         model.put(pages[start + 10 : start + 20], pages[start + 9])
         model.put(pages[start : start + 10], pages[start - 1] if start else b"")
-    assert model.store.trees[MODEL].span_of(pages[-1]).run.turn == 2
+    assert model.store.trees[MODEL].span_of(pages[-1]).cohort.turn == 2

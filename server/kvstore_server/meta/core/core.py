@@ -1,0 +1,148 @@
+"""The entrance: routes each request, and decides what is sent to whom, in which order."""
+
+from collections.abc import Iterator
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
+from kvstore_proto.pages.epochs import Epochs
+from kvstore_server.meta.core import queries, validation
+from kvstore_server.meta.core.clears import Clears
+from kvstore_server.meta.core.lookups import Lookups
+from kvstore_server.meta.core.store import Config, Store
+from kvstore_server.meta.directory.nodes import Node
+from kvstore_server.meta.events import Event, Ranking
+from kvstore_server.meta.messages import (
+    Close,
+    EpochsSaved,
+    Input,
+    MaintenanceDue,
+    Message,
+    Peer,
+    Send,
+    Signal,
+    Tick,
+    refusal,
+)
+
+_MAINTENANCE_DUE = MaintenanceDue()
+
+
+class Core:
+    def __init__(self, config: Config, epochs: Epochs, now: float) -> None:
+        self._store = Store(config, epochs, now)
+        self._lookups = Lookups(self._store)
+        self._clears = Clears(self._store)
+        self.ranking: Ranking = self._store.policy
+
+    def handle(self, peer: Peer, request: Input, now: float) -> Iterator[Message | Event]:
+        """Yields the messages to send, then the events. `peer` is None for what comes from no session.
+
+        The work is done as the iterator advances, so a reply can leave before the access is recorded. Exhaust it before
+        the next call.
+        """
+        if not isinstance(request, pb.Request):
+            yield from self._serve_caller(peer, request, now)
+        else:
+            node = self._store.nodes.by_peer.get(peer)
+            try:
+                yield from self._serve_node(node, request, now) if node else self._serve_client(peer, request, now)
+            except KVStoreError as error:
+                yield Send(peer, refusal(error))
+                # A client may go on after a request that was wrong in itself.
+                if node or isinstance(error, UnavailableError):
+                    yield from self._close(peer, now)
+        while self._store.events:
+            yield self._store.events.popleft()
+
+    def _serve_client(self, peer: Peer, request: pb.Request, now: float) -> Iterator[Message]:
+        store = self._store
+        match kind := request.WhichOneof("kind"):
+            case "lookup":
+                found, holders = self._lookups.find(request.lookup, now)
+                yield self._reply(peer, request, pb.Reply(found=found))
+                self._lookups.record(request.lookup, holders, now)
+            case "place":
+                placed = store.place(request.place, now)
+                yield from self._send_drops()  # They go ahead of the writer, so that it finds the space free.
+                yield self._reply(peer, request, pb.Reply(placed=placed))
+            case "usage":
+                store.versions.serve(request.usage.served_version, now)
+                store.events.append(request.usage)
+                return
+            case "list_nodes":
+                yield self._reply(peer, request, pb.Reply(done=pb.Done()))
+                return
+            case "inspect":
+                yield queries.answer(store, peer, request.inspect, now)
+            case "clear" if not self._clears.is_waiting(peer):
+                yield from self._clears.start(peer, request.clear, now)
+            case "register":
+                validation.check_register(request.register)
+                if former := store.nodes.connected.get(request.register.node.incarnation):
+                    yield from self._close(former.peer, now)
+                node = store.register(peer, request.register, now)
+                yield from self._clears.exchange_epochs(node, request.register.epochs, now)
+            case _:
+                raise RefusedError(
+                    f"this service cannot serve that request ({kind}). If it is new, upgrade kvstore-meta."
+                )
+        yield _MAINTENANCE_DUE
+
+    def _serve_node(self, node: Node, request: pb.Request, now: float) -> Iterator[Message]:
+        store, report = self._store, request.report
+        store.hear(node, now)
+        if not request.HasField("report"):  # It is a heartbeat, or something that a later release sends.
+            node.copy_bytes = request.heartbeat.copy_bytes
+            yield self._commands(node)
+        elif not store.accept(node, report):
+            yield self._commands(node)
+        else:
+            # A write can be acknowledged before it is listed, since no lookup is served in between.
+            is_write = report.stored and not report.backlog and not report.wanted_bytes
+            if is_write:
+                yield self._commands(node)
+            store.apply(node, report, now)
+            if node.drops or not is_write:
+                yield self._commands(node)
+            yield _MAINTENANCE_DUE
+
+    def _serve_caller(self, peer: Peer, request: Signal | Tick | EpochsSaved, now: float) -> Iterator[Message]:
+        store = self._store
+        match request:
+            case Signal.MAINTAIN:
+                has_more = store.maintain(now)
+                yield from self._clears.finish(now)
+                yield from [_MAINTENANCE_DUE] if has_more else self._send_drops()
+            case Tick(unix_time_s, paused_s):
+                self._clears.unix_offset_s = unix_time_s - now
+                for node in store.check_liveness(paused_s, now):
+                    yield from self._close(node.peer, now)
+                store.tick(now)
+                yield _MAINTENANCE_DUE
+            case EpochsSaved(error):
+                yield from self._clears.saved(error, now)
+                yield _MAINTENANCE_DUE
+            case Signal.DISCONNECTED:
+                yield from self._close(peer, now)
+            case Signal.DESCRIBE:
+                store.events.append(queries.snapshot(store))
+            case Signal.RESIGN:
+                yield from map(Close, list(store.nodes.by_peer))
+
+    def _close(self, peer: Peer, now: float) -> Iterator[Message]:
+        if node := self._store.nodes.by_peer.get(peer):
+            self._store.lose(node, now)
+            yield _MAINTENANCE_DUE
+        yield Close(peer)
+
+    def _reply(self, peer: Peer, request: pb.Request, reply: pb.Reply) -> Send:
+        nodes = self._store.nodes
+        if request.roster_version != nodes.map_version:
+            reply.roster.CopyFrom(nodes.node_map())
+        return Send(peer, reply)
+
+    def _commands(self, node: Node) -> Send:
+        return Send(node.peer, pb.Reply(orders=self._store.nodes.take_commands(node)))
+
+    def _send_drops(self) -> Iterator[Send]:
+        return map(self._commands, list(self._store.nodes.with_drops))

@@ -1,0 +1,155 @@
+"""What the core says has happened. Statistics, the log and the trace recorder learn of nothing else."""
+
+from enum import Enum
+from typing import Any, Literal, NamedTuple, Protocol
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import KVStoreError
+from kvstore_proto.pages.names import Namespace
+
+# The eviction policy's label for pages that were last used together. Only the policy looks inside it.
+Cohort = Any
+NodeChange = Literal["node_joined", "node_silent", "node_returned", "node_lost"]
+
+
+class Reason(str, Enum):
+    """Why a page is not there."""
+
+    NEVER_WRITTEN = "never_written"
+    EVICTED = "evicted"
+    NODE_LOST = "node_lost"
+    CLEARED = "cleared"
+    INCOMPLETE = "incomplete"
+    UNREACHABLE = "unreachable"
+    CORRUPT = "corrupt"
+    FORGOTTEN = "forgotten"
+
+
+class Ranking(Protocol):
+    """The eviction policy's present order for the cohorts that events name. Asking changes nothing."""
+
+    def worth(self, cohort: Cohort) -> tuple[float, ...]:
+        """The lowest is evicted first. It starts with infinity while the cohort is too new to evict."""
+
+    def kind_of(self, cohort: Cohort) -> int:
+        """Among cohorts of one kind, the one worth least is the oldest or the newest."""
+
+
+class LookedUp(NamedTuple):
+    """A request's first lookup. Those of its other ranks, and its retries, give no such event."""
+
+    namespace: Namespace
+    digests: bytes
+    hit_pages: int
+    reason: Reason  # for the first page that missed
+    hits_by_node: list[tuple[int, int]]  # incarnation and pages
+    cohort: Cohort
+    path: list[tuple[bytes, Cohort]]  # the digests of each stored span that it used, head first
+    has_ancestor: bool  # The engine has the prompt's head, and did not ask for it.
+
+
+class FoundLater(NamedTuple):
+    """A request's retry found pages that its first lookup had missed for this reason."""
+
+    namespace: Namespace
+    pages: int
+    reason: Reason
+
+
+class FirstHit(NamedTuple):
+    """A lookup found these pages for the first time since they were written."""
+
+    namespace: Namespace
+    pages: int
+
+
+class Written(NamedTuple):
+    namespace: Namespace
+    digests: bytes
+    new_pages: int  # those that had no part before
+    cohort: Cohort
+
+
+class Removed(NamedTuple):
+    """These pages lost some or all of their parts."""
+
+    namespace: Namespace
+    digests: bytes
+    reason: Reason
+    idle_s: float
+
+
+class Resized(NamedTuple):
+    capacity_pages: float  # at the present mean size of a page; infinite while none is stored
+
+
+class NodeChanged(NamedTuple):
+    change: NodeChange
+    info: pb.NodeInfo
+    used_bytes: int
+
+
+class NamespaceCreated(NamedTuple):
+    namespace: Namespace
+
+
+class NamespaceDropped(NamedTuple):
+    namespace: Namespace
+
+
+class Cleared(NamedTuple):
+    label: str | None  # None for every namespace
+    who: str
+    pages: int
+
+
+class EpochsLearnt(NamedTuple):
+    """A node knew of a clear that the stored state lacked."""
+
+    node_name: str
+
+
+class EpochsNotSaved(NamedTuple):
+    """Saving what was learnt in that way failed."""
+
+    error: KVStoreError
+
+
+class NodeState(NamedTuple):
+    info: pb.NodeInfo
+    parts: int
+    used_bytes: int
+    copy_bytes: int
+
+
+class NamespaceState(NamedTuple):
+    namespace: Namespace
+    pages: int
+    used_bytes: int
+
+
+class Snapshot(NamedTuple):
+    """What the store holds now, given on request."""
+
+    live_nodes: list[NodeState]
+    suspect_nodes: list[NodeState]
+    namespaces: list[NamespaceState]
+    pages: int  # with cleared ones that maintenance has yet to remove
+
+
+Event = (
+    LookedUp
+    | FoundLater
+    | FirstHit
+    | Written
+    | Removed
+    | Resized
+    | pb.Usage
+    | NodeChanged
+    | NamespaceCreated
+    | NamespaceDropped
+    | Cleared
+    | EpochsLearnt
+    | EpochsNotSaved
+    | Snapshot
+)

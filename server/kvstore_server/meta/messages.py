@@ -1,0 +1,69 @@
+"""What goes into the core besides a peer's `pb.Request`, and what the core asks its caller to do."""
+
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import KVStoreError, UnavailableError
+from kvstore_proto.pages.epochs import Epochs
+from kvstore_server.meta.events import Snapshot
+
+# Any hashable object that stands for one session. The core only hands it back.
+Peer = Any
+
+
+class Signal(Enum):
+    DISCONNECTED = auto()  # The peer's session has ended.
+    MAINTAIN = auto()  # Do one short step of background work.
+    DESCRIBE = auto()  # Give a Snapshot.
+    RESIGN = auto()  # Close every node's session.
+
+
+class Tick(NamedTuple):
+    """Due a few times a second."""
+
+    unix_time_s: float
+    paused_s: float = 0.0  # for which this process stood still, which is no node's fault
+
+
+class EpochsSaved(NamedTuple):
+    error: KVStoreError | None = None
+
+
+Input = pb.Request | Signal | Tick | EpochsSaved
+
+
+class Send(NamedTuple):
+    peer: Peer
+    reply: pb.Reply
+
+
+class SendStats(NamedTuple):
+    """Answer `kvstore stats`. The core has no counters of its own."""
+
+    peer: Peer
+    since_s: float | None
+    snapshot: Snapshot
+
+
+class Close(NamedTuple):
+    """End the peer's session, and pass on nothing more from it."""
+
+    peer: Peer
+
+
+class SaveEpochs(NamedTuple):
+    """Make these durable, then hand in EpochsSaved. One save is asked for at a time."""
+
+    epochs: Epochs
+
+
+class MaintenanceDue:
+    """Hand in MAINTAIN soon. Requests that are waiting may go first."""
+
+
+Message = Send | SendStats | Close | SaveEpochs | MaintenanceDue
+
+
+def refusal(error: KVStoreError) -> pb.Reply:
+    return pb.Reply(refusal=pb.Refusal(message=str(error), try_again=isinstance(error, UnavailableError)))
