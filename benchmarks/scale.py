@@ -35,7 +35,7 @@ def digests_of(chain, pages):
 
 
 class Line(asyncio.Protocol):
-    """A conversation in which every request but Usage gets one reply, in order."""
+    """A session in which every request but Usage gets one reply, in order."""
 
     def __init__(self):
         self._buffer, self._waiting = bytearray(), deque()

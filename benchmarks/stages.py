@@ -1,4 +1,4 @@
-"""Where the time of a lone request goes, in a store that has room and in one that is full.
+"""Where the time of a lone request goes, in a store that has free space and in one that is full.
 
 python -m benchmarks.stages
 """
@@ -21,7 +21,7 @@ def main():
     print("| Median ms, 128 pages of 64 KiB |", " | ".join(STAGES), "|\n|---|---|---|---|---|")
     with Cluster() as cluster:
         client = cluster.start("2GB").client()
-        for state, requests in {"With room": range(240), "Full, evicting": range(240, 720)}.items():
+        for state, requests in {"With free space": range(240), "Full, evicting": range(240, 720)}.items():
             for number in requests:
                 keys = chain(number, 128)
                 for call, *buffers in [(client.put, pages), (client.lookup,), (client.get, pages)]:

@@ -55,8 +55,8 @@ def seconds_of(call, *arguments):
 
 def first_token(cluster):
     """SmolLM2-135M on the CPU, with a prompt of 1,032 tokens."""
-    attachment = by_name(meta_service_url=cluster.start("2GB").url)
-    servers = Server("smollm2", folder=cluster.folder), Server("smollm2", *attachment, folder=cluster.folder)
+    flags = by_name(meta_service_url=cluster.start("2GB").url)
+    servers = Server("smollm2", folder=cluster.folder), Server("smollm2", *flags, folder=cluster.folder)
     times = defaultdict(list)
     with serving(*servers) as (without, attached):
         for _ in range(6):

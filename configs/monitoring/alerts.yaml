@@ -18,7 +18,7 @@ groups:
         expr: increase(kvstore_events_total{kind="node_lost"}[10m]) > 0 or kvstore_silent_nodes > 0
         labels: {severity: warning}
         annotations:
-          summary: A node is gone or silent. kvstore stats --since 1h names it.
+          summary: A node is gone or not answering. kvstore stats --since 1h names it.
       - alert: KVStoreChecksumFailures
         expr: increase(kvstore_missed_pages_total{reason="corrupt"}[15m]) > 0
         labels: {severity: warning}

@@ -27,7 +27,7 @@ class MetaServicer(object):
     def Converse(self, request_iterator, context):
         """Opens with Hello and Proof. A client then gets one Reply for each Request but Usage.
         A node sends Register and from then on gets Orders. The same port also takes these
-        messages in bare frames (kvstore_proto/wire.py), which is how engines send them.
+        messages in bare frames (kvstore_proto/net/wire.py), which is how engines send them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -111,7 +111,7 @@ def test_the_services_requests(cluster, witness):
     assert answered > 500
 
 
-def test_openings(cluster, witness):
+def test_handshakes(cluster, witness):
     rng = random.Random(2)
     versions = {"oldest_version": 1, "newest_version": 1, "nonce": bytes(16)}
     incarnation = raw.admin.nodes(cluster.settings)[0].incarnation

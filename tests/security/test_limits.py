@@ -48,7 +48,7 @@ def test_a_node_refuses(shared_cluster, request_, cause):
         link.ask(wire.message(request_), raw.deadline())
 
 
-def test_a_lookup_past_the_limit_is_refused_and_the_conversation_goes_on(shared_cluster):
+def test_a_lookup_past_the_limit_is_refused_and_the_session_goes_on(shared_cluster):
     with raw.meta_session(shared_cluster) as connection:
         for pages, is_refused in [(limits.MAX_CALL_PAGES + 1, True), (1, False)]:
             lookup = pb.Lookup(namespace=raw.NAMESPACE, parts=[raw.PART], digests=bytes(16 * pages))

@@ -1,4 +1,4 @@
-"""Strangers stay out, and the token never travels."""
+"""Callers without the token stay out, and the token never travels."""
 
 import stat
 
@@ -52,19 +52,19 @@ def test_no_role_gets_in_without_it(guarded, token, cause):
 
 def test_the_data_port_serves_nothing_before_the_proof(guarded):
     put(guarded.client(), KEYS)
-    with raw.dial(guarded.node_relay.url) as stranger:
-        stranger.sendall(wire.message(raw.request("read", KEYS, 4096)))
-        assert b"refusal" in stranger.recv(1000) and stranger.recv(1) == b""
+    with raw.dial(guarded.node_relay.url) as caller:
+        caller.sendall(wire.message(raw.request("read", KEYS, 4096)))
+        assert b"refusal" in caller.recv(1000) and caller.recv(1) == b""
     with pytest.raises(RefusedError, match="the token is not that of node"):
         raw.Transports(raw.only("tcp"), b"wrong").connect(raw.admin.nodes(guarded.settings)[0], raw.deadline())
 
 
 def test_the_control_port_serves_nothing_before_the_proof(guarded):
-    with sockets.dial(Address.parse(guarded.url), raw.deadline()) as stranger:
-        assert "opens with Hello" in raw.ask_meta(stranger, pb.Request(clear=pb.Clear())).refusal.message
+    with sockets.dial(Address.parse(guarded.url), raw.deadline()) as caller:
+        assert "opens with Hello" in raw.ask_meta(caller, pb.Request(clear=pb.Clear())).refusal.message
 
 
-def test_a_recorded_proof_does_not_open_a_second_conversation(guarded):
+def test_a_recorded_proof_does_not_open_a_second_session(guarded):
     address = Address.parse(guarded.url)
     with Relay(address.port) as relay:
         control.connect(Address.parse(relay.url), TOKEN.encode(), raw.deadline())[0].close()

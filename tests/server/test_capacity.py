@@ -45,7 +45,7 @@ def test_five_times_the_capacity(cluster, protocol, read_elsewhere, sizes):
 
 def test_pages_from_one_byte_to_128_mib_share_a_node(cluster, protocol, read_elsewhere):
     client = cluster.start("200MB").client(protocol=protocol)
-    for turn in range(2):  # The second time, the largest must gather its room from the others.
+    for turn in range(2):  # The second time, the largest must gather its space from the others.
         sizes = {f"{turn}/{size}": size for size in (1, 63, 64, 65, 4097, MIB + 1, 30 * MIB, 128 * MIB, 2)}
         assert all(put(client, list(sizes), sizes.get))
         assert all(read_elsewhere(list(sizes), sizes.get))

@@ -6,6 +6,7 @@ import pytest
 
 from kvstore_proto.pages.holders import NOBODY
 from kvstore_proto.pages.names import Namespace, Part
+from kvstore_server.meta.eviction.registry import POLICIES
 from tests.server.meta.model import MODEL, PAGE, Model, chain
 
 LIMITED = Namespace("limited").encoded
@@ -128,7 +129,7 @@ class History:
         assert not any(tree.spans for tree in model.store.trees.values())
 
 
-@pytest.mark.parametrize("policy", ["lru", "hit_density"])
+@pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 80), marks=pytest.mark.slow)], ids=["few", "many"])
 def test_the_directory_lists_what_the_nodes_hold(policy, seeds):
     for seed in seeds:

@@ -7,6 +7,7 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_RETIRED_VERSIONS
 from kvstore_proto.pages.names import VERSION_TRAIT, Namespace
 from kvstore_server.meta.directory.versions import RETIRED_AFTER_S
+from kvstore_server.meta.eviction.registry import POLICIES
 from tests.server.meta.model import PAGE_BYTES, Model, chain
 
 MAX_NAMESPACES = 200
@@ -29,7 +30,7 @@ def serve(model, *names, seconds=RETIRED_AFTER_S + 1):
     model.maintain()
 
 
-@pytest.mark.parametrize("policy", ["hit_density", "lru"])
+@pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("nodes", [1, 4])
 def test_a_version_that_nobody_serves_is_evicted_before_older_pages(policy, nodes):
     model = Model(policy, [400 // nodes * PAGE_BYTES] * nodes)

@@ -26,9 +26,9 @@ def test_any_free_bytes_serve_any_size_and_none_is_given_twice(seed):
         if rng.random() < 0.6:
             sizes = [rng.choice([1, 64, 65, rng.randint(1, 3000)]) for _ in range(rng.randint(1, 5))]
             needed = sum(map(footprint, sizes))
-            room = allocator.allocate(sizes, needed, rng.randrange(len(segments)))
-            assert (room is not None) == (needed <= len(free) * GRANULE_BYTES)
-            for size, extents in zip(sizes, room or ()):
+            space = allocator.allocate(sizes, needed, rng.randrange(len(segments)))
+            assert (space is not None) == (needed <= len(free) * GRANULE_BYTES)
+            for size, extents in zip(sizes, space or ()):
                 assert sum(length for _, length in EXTENT.iter_unpack(extents)) == size
                 for granule in granules(extents):
                     free.remove(granule)

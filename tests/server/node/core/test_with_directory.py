@@ -12,6 +12,7 @@ from kvstore_proto.pages.digests import NO_DIGEST
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta import core as meta
 from kvstore_server.meta import messages
+from kvstore_server.meta.eviction.registry import POLICIES
 from kvstore_server.meta.messages import Signal
 from kvstore_server.node.core import records
 from kvstore_server.node.core.core import Core
@@ -130,7 +131,7 @@ class Network:
 
 @pytest.mark.parametrize("seed", range(30))
 def test_once_the_network_settles_the_directory_lists_exactly_what_nodes_hold(seed):
-    rng, network = random.Random(seed), Network(["lru", "hit_density"][seed % 2])
+    rng, network = random.Random(seed), Network(list(POLICIES)[seed % len(POLICIES)])
     chains = [chain(name, 16) for name in range(24)]
     for step in range(1, 2401):
         node, dice = rng.choice(network.nodes), rng.random()
