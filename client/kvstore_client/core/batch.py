@@ -1,5 +1,6 @@
 """A job is a batch that is packed for the native module, with a record of which pages are done."""
 
+import re
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -8,6 +9,8 @@ from typing import NamedTuple
 from kvstore_client.parts import Batch
 from kvstore_proto.limits import MAX_PART_BYTES
 from kvstore_proto.pages.digests import digest_keys
+
+_ZEROS = re.compile(b"\0+")
 
 
 class Job:
@@ -39,11 +42,7 @@ class Job:
         self.done = bytearray(pages)
 
     def undone(self, start: int, stop: int) -> Iterator["PageRange"]:
-        while (start := self.done.find(0, start, stop)) >= 0:
-            end = self.done.find(1, start, stop)
-            end = stop if end < 0 else end
-            yield PageRange(self, start, end)
-            start = end
+        return (PageRange(self, *zeros.span()) for zeros in _ZEROS.finditer(self.done, start, stop))
 
 
 class PageRange(NamedTuple):

@@ -73,7 +73,7 @@ class MooncakeTransport(TcpTransport):
         _, _, reply = native.exchange(connection.socket.fileno(), request.message("read", extents_only=True), deadline)
         sizes = [segment.size_bytes for segment in request.node.info.segments]
         segments = b"".join(map(SEGMENT.pack, connection.welcome["segment_addresses"], sizes))
-        statuses, checksums, pieces = native.parse_entries(reply, request.page_sizes.tobytes(), segments)
+        statuses, checksums, pieces = native.parse_entries((-1, b"", *request.packed(), segments, reply))
         moves: list[list[int]] = []  # target, source, length
         for source, length in SEGMENT.iter_unpack(pieces):
             if moves and moves[-1][1] + moves[-1][2] == source:

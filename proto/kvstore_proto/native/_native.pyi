@@ -12,8 +12,8 @@ def crc32c(data: bytes, seed: int = 0) -> int:
 def checksums(seed: int, digests: bytes, addresses: bytes, sizes: bytes, counts: bytes, /) -> bytes:
     """The checksum of each part, as packed u32."""
 
-def parse_entries(payload: bytes, sizes: bytes, segments: bytes, /) -> tuple[bytes, bytes, bytes]:
-    """Parse a node's reply about parts of these sizes (u32), as `read` does. Raises OSError(EPROTO) if it is bad.
+def parse_entries(request: _Answered, /) -> tuple[bytes, bytes, bytes]:
+    """Parse the node's entries as `read` does, but touch no memory. Raises OSError(EPROTO) if they are bad.
 
     Returns a status byte and a checksum (u32) for each part, and the address and length (`<QQ`) of each OK extent.
     """

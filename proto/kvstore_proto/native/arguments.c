@@ -130,20 +130,6 @@ bool parts_from_pieces(struct parts *parts, struct packed_pieces pieces, const s
     return true;
 }
 
-bool parts_from_sizes(struct parts *parts, struct bytes sizes)
-{
-    size_t count = sizes.size / sizeof(uint32_t);
-    if (!require_whole_items("sizes", sizes, sizeof(uint32_t)))
-        return false;
-    if (!parts_allocate(parts, count, count))
-        return PyErr_NoMemory();
-    for (size_t part = 0; part < count; part++) {
-        parts->pieces[part].iov_len = u32_at(sizes.data, part);
-        parts->first[part + 1] = part + 1;
-    }
-    return true;
-}
-
 bool parts_from_extents(struct parts *parts, struct bytes extents, struct bytes counts, struct bytes segments,
                         const struct identities *identities)
 {

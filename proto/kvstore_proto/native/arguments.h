@@ -23,7 +23,6 @@ bool require_extents_inside(struct bytes extents, struct bytes segments);
 
 /* Each fills a zeroed struct, which must be freed whether or not it succeeds. */
 bool parts_from_pieces(struct parts *parts, struct packed_pieces pieces, const struct identities *identities);
-bool parts_from_sizes(struct parts *parts, struct bytes sizes); /* These parts have sizes but no memory. */
 bool parts_from_extents(struct parts *parts, struct bytes extents, struct bytes counts, struct bytes segments,
                         const struct identities *identities);
 bool node_request_from_tuple(struct node_request *request, PyObject *tuple, double deadline_s);

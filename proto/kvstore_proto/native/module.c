@@ -62,22 +62,20 @@ static PyObject *py_checksums(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
-static PyObject *py_parse_entries(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *py_parse_entries(PyObject *Py_UNUSED(module), PyObject *tuple)
 {
-    struct bytes payload, sizes, segments;
-    struct parts expected = {0};
+    struct node_request request = {0};
     struct entries entries = {0};
     PyObject *result = NULL;
-    if (PyArg_ParseTuple(args, "O&O&O&:parse_entries", as_bytes, &payload, as_bytes, &sizes, as_segments, &segments) &&
-        parts_from_sizes(&expected, sizes)) {
-        int error = entries_parse(&entries, payload, &expected, &segments);
+    if (node_request_from_tuple(&request, tuple, 0)) {
+        size_t count = request.parts.count;
+        int error = entries_parse(&entries, request.reply, &request.parts, &request.segments);
         result = error ? raise_errno(error)
-                       : Py_BuildValue("y#y#y#", entries.statuses, expected.count, entries.checksums, sizes.size,
-                                       entries.extents.pieces,
-                                       entries.extents.first[expected.count] * sizeof(struct iovec));
+                       : Py_BuildValue("y#y#y#", entries.statuses, count, entries.checksums, count * sizeof(uint32_t),
+                                       entries.extents.pieces, entries.extents.first[count] * sizeof(struct iovec));
     }
     entries_free(&entries);
-    parts_free(&expected);
+    node_request_free(&request);
     return result;
 }
 
@@ -255,7 +253,7 @@ static PyObject *py_use_path(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef methods[] = {
     {"crc32c", (PyCFunction)(void (*)(void))py_crc32c, METH_VARARGS | METH_KEYWORDS, NULL},
     {"checksums", py_checksums, METH_VARARGS, NULL},
-    {"parse_entries", py_parse_entries, METH_VARARGS, NULL},
+    {"parse_entries", py_parse_entries, METH_O, NULL},
     {"addresses_of", (PyCFunction)(void (*)(void))py_addresses_of, METH_VARARGS | METH_KEYWORDS, NULL},
     {"exchange", py_exchange, METH_VARARGS, NULL},
     {"read", py_read, METH_VARARGS, NULL},

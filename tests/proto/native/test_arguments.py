@@ -36,6 +36,7 @@ def u64(*numbers):
 def test_bad_pieces_are_refused_by_every_call(arguments, complaint):
     for call in (
         lambda: native.checksums(*arguments),
+        lambda: native.parse_entries((-1, b"", *arguments, b"", b"")),
         lambda: native.read([(-1, b"", *arguments, None)], later(), 1),
         lambda: native.write([(-1, b"", *arguments, None)], later(), 1),
     ):
@@ -65,7 +66,6 @@ def test_bad_extents_are_refused(extents, segments, complaint):
 @pytest.mark.parametrize(
     ("call", "arguments", "error", "complaint"),
     [
-        (native.parse_entries, (b"", bytes(5), b""), ValueError, "sizes must hold"),
         (native.read, ([], 0.0, 0), ValueError, "threads must be from 1"),
         (native.read, ([[]], 0.0, 1), TypeError, "a node request must be a tuple"),
         (native.read, ([(1, 2)], 0.0, 1), TypeError, "8 arguments"),

@@ -147,7 +147,7 @@ def test_no_byte_arrives_after_a_read_has_timed_out():
 
 
 def test_requests_do_not_wait_for_each_other():
-    """The nodes answer last request first, each only once the one before was served. Lane 0's never does."""
+    """The last node answers first, and each only once the one before was served. The first never does."""
     count = 100
     pages = [Memory(SMALL, filled=True) for _ in range(count)]
     with ExitStack() as stack:

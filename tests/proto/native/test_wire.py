@@ -154,15 +154,17 @@ def test_fuzzed_replies(payload):
 @fuzz
 @given(damaged(b"".join(ENTRIES)))
 def test_fuzzed_entries_that_the_caller_already_has(payload):
-    sizes, parts = pack("I", map(len, BODIES)), model_reply(payload)
+    pages, parts = Memory(BODIES, filled=False), model_reply(payload)
+    request = -1, b"", 0, pages.digests, *pages.pieces, SEGMENT.segments, payload
     if parts is None:
         with pytest.raises(OSError, match="Protocol error"):
-            native.parse_entries(payload, sizes, SEGMENT.segments)
+            native.parse_entries(request)
         return
     statuses, claimed, named = zip(*parts)
-    *parsed, pieces = native.parse_entries(payload, sizes, SEGMENT.segments)
+    *parsed, pieces = native.parse_entries(request)
     assert parsed == [bytes(statuses), pack("I", claimed)]
     assert b"".join(ctypes.string_at(*piece) for piece in wire.SEGMENT.iter_unpack(pieces)) == b"".join(named)
+    assert pages.holds([])
 
 
 @fuzz
