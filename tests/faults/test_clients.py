@@ -20,8 +20,8 @@ def churn(client, name, batches=16):
 
 def test_a_paused_writer_scribbles_on_no_other_page(cluster):
     client = cluster.start("8MB").client()
-    writer = raw.node_link(cluster)
-    reserved = raw.spans(writer, "write", "slow", MIB)
+    writer = raw.node_connection(cluster)
+    reserved = raw.pieces(writer, "write", "slow", MIB)
     time.sleep(wire.TRANSFER_BASE_S + 1)  # past every deadline
     keys = churn(client, "other")
     held = get(client, keys, 64 * KIB)
@@ -61,8 +61,8 @@ def test_a_writer_that_is_killed_leaks_no_space_though_its_child_lives(cluster):
 import os, sys, time, types
 from kvstore_proto.settings import ClientSettings
 from tests.support import raw
-link = raw.node_link(types.SimpleNamespace(settings=ClientSettings(meta_service_url=url)))
-raw.spans(link, "write", "never finished", 6 << 20)
+link = raw.node_connection(types.SimpleNamespace(settings=ClientSettings(meta_service_url=url)))
+raw.pieces(link, "write", "never finished", 6 << 20)
 if os.fork() == 0:
     print("reserved")
     while os.path.exists(os.environ["FOLDER"]):
@@ -81,8 +81,8 @@ time.sleep(100)
 
 def test_a_write_under_way_does_not_outlive_a_clear(cluster):
     client = cluster.start("8MB").client()
-    writer = raw.node_link(cluster)
-    raw.spans(writer, "write", "late", 64)
+    writer = raw.node_connection(cluster)
+    raw.pieces(writer, "write", "late", 64)
     client.clear()
     sockets.send(writer.socket, bytes(4), raw.deadline())
     assert wire.ENTRY.unpack(sockets.receive_frame(writer.socket, 100, raw.deadline()))[0] == wire.Status.STALE

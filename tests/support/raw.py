@@ -37,7 +37,7 @@ def only(protocol):
     return ClientSettings(protocol=protocol)
 
 
-def node_link(cluster, protocol="shm"):
+def node_connection(cluster, protocol="shm"):
     """To the first node."""
     return Transports(only(protocol), cluster.settings.secret()).connect(admin.nodes(cluster.settings)[0], deadline())
 
@@ -51,16 +51,16 @@ def request(op, keys, size, **fields):
     return {"op": op, "namespace": NAMESPACE, "epoch": 0, "part": PART, **pages, **fields}
 
 
-def spans(link, op, key, size):
-    """Begins to read or write one page by shared memory. Returns its (address, size) runs in this process."""
-    _, _, table = native.exchange(link.socket.fileno(), wire.message(request(op, [key], size)), deadline())
-    assert wire.ENTRY.unpack_from(table)[0] == wire.Status.OK
-    segments = [address for address, _ in wire.SEGMENT.iter_unpack(link.mapping.packed)]
-    return list(zip(*wire.pieces_of(table[wire.ENTRY.size :], segments)))
+def pieces(connection, op, key, size):
+    """Begins to read or write one page by shared memory. Returns its (address, size) pieces in this process."""
+    _, _, entries = native.exchange(connection.socket.fileno(), wire.message(request(op, [key], size)), deadline())
+    assert wire.ENTRY.unpack_from(entries)[0] == wire.Status.OK
+    segments = [address for address, _ in wire.SEGMENT.iter_unpack(connection.mapping.packed)]
+    return list(zip(*wire.pieces_of(entries[wire.ENTRY.size :], segments)))
 
 
 def flip_a_bit(cluster, key, size):
-    link = node_link(cluster)
-    address, length = spans(link, "read", key, size)[0]
+    connection = node_connection(cluster)
+    address, length = pieces(connection, "read", key, size)[0]
     ctypes.c_uint8.from_address(address + length // 2).value ^= 0x10
-    link.close()
+    connection.close()

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import HOW_TO_START, KVStoreError, RefusedError, UnavailableError
+from kvstore_proto.errors import HOW_TO_START, KVStoreError, RefusedError, UnavailableError, cause
 from kvstore_proto.kvstore_pb2_grpc import MetaStub
 from kvstore_proto.limits import MAX_FRAME_BYTES
 from kvstore_proto.net import control, sockets
@@ -51,7 +51,7 @@ def _ask(settings: Settings, request: pb.Request) -> pb.Reply:
         except RefusedError as error:
             raise RefusedError(f"the metadata service at {address} refused: {error}") from None
         except (OSError, KVStoreError) as error:
-            causes.append(f"{address} ({sockets.cause(error)})")
+            causes.append(f"{address} ({cause(error)})")
     raise UnavailableError(f"no metadata service answers at {', '.join(causes)}. {HOW_TO_START}")
 
 

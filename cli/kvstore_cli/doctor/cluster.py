@@ -9,8 +9,7 @@ from kvstore_cli.common.text import counted, plain, table
 from kvstore_cli.doctor.report import Problem, Report
 from kvstore_client.transports.registry import Transports
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import KVStoreError
-from kvstore_proto.net import sockets
+from kvstore_proto.errors import KVStoreError, cause
 from kvstore_proto.settings import Address, ClientSettings
 from kvstore_proto.settings.sizes import format_size
 
@@ -48,7 +47,7 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
         link = Transports(settings, settings.secret()).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
     except (OSError, KVStoreError) as error:
         message = (
-            f"node {node.name!r} is registered, and cannot be reached at {address}: {sockets.cause(error)}."
+            f"node {node.name!r} is registered, and cannot be reached at {address}: {cause(error)}."
             " Set its advertise_url (or data_url) to an address that engines reach, and open that port."
         )
         return None, Problem("error", plain(message))

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kvstore_proto import native
-from kvstore_proto.errors import cause as cause
 from kvstore_proto.net import wire
 from kvstore_proto.settings.address import Address
 

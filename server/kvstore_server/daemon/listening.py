@@ -5,7 +5,7 @@ import resource
 import socket
 import time
 
-from kvstore_proto.errors import KVStoreError
+from kvstore_proto.errors import KVStoreError, cause
 from kvstore_proto.net import sockets
 from kvstore_proto.settings import Address
 
@@ -26,9 +26,9 @@ def listen(address: Address, setting: str) -> socket.socket:
         dual_stack = family == socket.AF_INET6 and address.is_wildcard
         return socket.create_server(target, family=family, backlog=BACKLOG, dualstack_ipv6=dual_stack)
     except OSError as error:
-        cause = sockets.cause(error).partition(" (while")[0]
+        why = cause(error).partition(" (while")[0]
         remedy = _REMEDIES.get(error.errno or 0, "Check {}.").format(setting)
-        raise KVStoreError(f"cannot listen on {address}: {cause}. {remedy}") from None
+        raise KVStoreError(f"cannot listen on {address}: {why}. {remedy}") from None
 
 
 def affordable_connections(wanted: int) -> int:

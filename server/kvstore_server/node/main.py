@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import cause
 from kvstore_proto.host import identity
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
 from kvstore_proto.net import mooncake, sockets
@@ -120,7 +121,7 @@ def _own_host_towards(settings: NodeSettings) -> str:
                     return str(probe.getsockname()[0])
             except OSError as error:
                 if not has_warned:
-                    log.warning("no route to %s: %s; trying again until there is one", address, sockets.cause(error))
+                    log.warning("no route to %s: %s; trying again until there is one", address, cause(error))
                 has_warned = True
         time.sleep(_ROUTE_RETRY_S)
 

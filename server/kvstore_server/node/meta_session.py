@@ -9,7 +9,7 @@ import time
 from functools import partial
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import KVStoreError, RefusedError
+from kvstore_proto.errors import KVStoreError, RefusedError, cause
 from kvstore_proto.net import control, sockets
 from kvstore_proto.net.fence import Fence
 from kvstore_proto.settings import Address, NodeSettings
@@ -121,7 +121,7 @@ class MetaSessions:
             time.sleep(_RETRY_S)
 
     def _warn(self, address: Address, error: Exception) -> None:
-        warning = f"no metadata service at {address}: {sockets.cause(error)}"
+        warning = f"no metadata service at {address}: {cause(error)}"
         if warning not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
             self._warnings.add(warning)
             log.warning("%s; trying again until there is one", warning)

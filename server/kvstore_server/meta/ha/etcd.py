@@ -6,8 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kvstore_proto.errors import UnavailableError
-from kvstore_proto.net import sockets
+from kvstore_proto.errors import UnavailableError, cause
 from kvstore_proto.settings import Address
 
 _TIMEOUT_S = 0.6  # Leaves time to try another member within a lease.
@@ -59,7 +58,7 @@ class Etcd:
                     return reply
                 failures.append(f"{member}: {str(reply)[:200]}")
             except (OSError, ValueError, http.client.HTTPException) as error:
-                failures.append(f"{member}: {sockets.cause(error)}")
+                failures.append(f"{member}: {cause(error)}")
             finally:
                 connection.close()
         raise UnavailableError(f"etcd does not answer ({'; '.join(failures)}). Check etcd_url.")

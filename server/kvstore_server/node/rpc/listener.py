@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from kvstore_proto.errors import KVStoreError, RefusedError
+from kvstore_proto.errors import KVStoreError, RefusedError, cause
 from kvstore_proto.net import sockets, wire
 from kvstore_server.daemon.connections import ConnectionLimit, serve_on_threads, shut_down
 from kvstore_server.daemon.listening import BACKLOG
@@ -34,7 +34,7 @@ def unix_listener(folder: Path, incarnation: int, mode: int) -> Iterator[socket.
             draft.rename(path)
         except OSError as error:
             raise KVStoreError(
-                f"cannot make a socket in {folder}: {sockets.cause(error)}. Set socket_dir to a writable folder."
+                f"cannot make a socket in {folder}: {cause(error)}. Set socket_dir to a writable folder."
             ) from None
         try:
             yield listener
