@@ -18,7 +18,7 @@ def assert_one_line(run, cause):
     ("command", "cause"),
     [
         ("kvstore-meta --config absent.json", "absent.json"),
-        ("kvstore-meta --eviction-policy fifo", "hit_density"),
+        ("kvstore-meta --eviction-policy best", "hit_density"),
         ("kvstore-meta --meta-service-url tcp://0.0.0.0:5000 --check", "set KVSTORE_TOKEN"),
         ("kvstore-node --dram-siz 4GB", "--dram-size"),
         ("kvstore-node --dram-size lots", "'lots'"),

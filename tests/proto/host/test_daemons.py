@@ -24,7 +24,7 @@ def test_a_daemon_outlives_the_thread_that_asked_for_it(tmp_path):
 
 
 def test_a_refusal_is_returned_without_the_daemons_name(tmp_path):
-    assert start_meta(tmp_path, eviction_policy="fifo").wait_until_ready(100).startswith("eviction_policy: 'fifo'")
+    assert start_meta(tmp_path, eviction_policy="best").wait_until_ready(100).startswith("eviction_policy: 'best'")
 
 
 def test_a_daemon_that_prints_nothing_is_stopped(tmp_path, monkeypatch):
