@@ -75,7 +75,9 @@ class Reporter:
             now = yield Flush()
             until = now + HEARTBEAT_S
             while self.is_open and now < until:
-                now = yield Wait(now + _FREEING_PAUSE_S if self._table.free_cleared() else until, is_idle=True)
+                if has_freed := self._table.free_cleared():
+                    now = yield Wait(now)  # This only reads the time: freeing can take longer than the pause.
+                now = yield Wait(now + _FREEING_PAUSE_S if has_freed else until, is_idle=True)
 
     def apply(self, commands: pb.Orders) -> None:
         self._unanswered = 0

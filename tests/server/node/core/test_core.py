@@ -89,6 +89,16 @@ def test_one_reader_fetches_a_copy_and_the_others_wait_for_it(core):
     assert all(found) and now == 0
 
 
+def test_requests_get_a_turn_however_long_freeing_cleared_parts_takes(core):
+    run(write(core, page("a")), lambda: answer(core))
+    answer(core, epochs=pb.Epochs(floor=1))
+    steps = core.reporter.keep_alive(False)
+    next(steps), steps.send(0)
+    assert core.table.allocator.free_bytes == PAGE_BYTES
+    freed_at = 0.1
+    assert freed_at < steps.send(freed_at).until < freed_at + 0.01
+
+
 @pytest.mark.parametrize(("has_standbys", "seconds"), [(True, 2), (False, 10)])
 def test_a_service_that_answers_no_heartbeat_is_given_up(core, has_standbys, seconds):
     assert run(core.reporter.keep_alive(has_standbys))[1] == pytest.approx(seconds)
