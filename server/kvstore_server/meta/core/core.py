@@ -25,6 +25,8 @@ from kvstore_server.meta.messages import (
 )
 
 _MAINTENANCE_DUE = MaintenanceDue()
+# A long eviction sends its drops as it goes, since a node serves no reader while it applies a message.
+_DROPS_EVERY_S = 0.0005
 
 
 class Core:
@@ -32,6 +34,7 @@ class Core:
         self._store = Store(config, epochs, now)
         self._lookups = Lookups(self._store)
         self._clears = Clears(self._store)
+        self._drops_due_at = now
         self.ranking: Ranking = self._store.policy
 
     def handle(self, peer: Peer, request: Input, now: float) -> Iterator[Message | Event]:
@@ -112,7 +115,11 @@ class Core:
             case Signal.MAINTAIN:
                 has_more = store.maintain(now)
                 yield from self._clears.finish(now)
-                yield from [_MAINTENANCE_DUE] if has_more else self._send_drops()
+                if not has_more or now >= self._drops_due_at:
+                    self._drops_due_at = now + _DROPS_EVERY_S
+                    yield from self._send_drops()
+                if has_more:
+                    yield _MAINTENANCE_DUE
             case Tick(unix_time_s, paused_s):
                 self._clears.unix_offset_s = unix_time_s - now
                 for node in store.check_liveness(paused_s, now):

@@ -65,6 +65,15 @@ def test_a_node_is_told_to_drop_before_the_writer_is_told_where_to_write(core):
     assert outputs[0].reply.orders.drops[0].parts.digests == outputs[-1].digests == b"".join(PAGES)
 
 
+def test_a_long_eviction_sends_its_drops_as_it_goes():
+    core = Core(Config("lru", high_watermark=0.5, low_watermark=0.25), Epochs(), 0.0)
+    handle(core, "node", register=REGISTER)
+    unrelated = pb.Parts(namespace=MODEL, part=PAGE, digests=b"".join(PAGES), parents=bytes(64), sizes=SIZES)
+    handle(core, "node", report=pb.Report(sequence=1, stored=[unrelated], synced=True))
+    outputs = [output for step in range(5) for output in handle(core, None, Signal.MAINTAIN, step / 1000)]
+    assert [len(output.reply.orders.drops) for output in outputs if isinstance(output, Send)] == [1, 1, 1]
+
+
 def test_a_clear_is_saved_then_announced_then_confirmed(core):
     handle(core, None, Tick(unix_time_s=1000))
     (save,) = handle(core, "admin", now=1, clear=pb.Clear(namespace=MODEL, who="ops"))
