@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.net.control import accepted
 from kvstore_proto.net.wire import GRANULE_BYTES
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, slice_digests
 from kvstore_proto.pages.epochs import Epochs
@@ -45,7 +46,9 @@ class Simulation:
     def _handle(self, peer: str | None, request: Input) -> list[Message | Event]:
         outputs = list(self.core.handle(peer, request, 0.0))
         for output in outputs:
-            if not isinstance(output, Message):
+            if isinstance(output, Send):
+                accepted(output.reply)
+            elif not isinstance(output, Message):
                 self.on_event(output)
         return outputs
 
