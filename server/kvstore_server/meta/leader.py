@@ -114,6 +114,8 @@ class Leader:
             await asyncio.to_thread(self._save_epochs, epochs)
         except KVStoreError as error:
             self.handle(None, messages.EpochsSaved(error))
+        except Exception as error:  # The host may have no thread to give. Later clears wait for an answer to this one.
+            self.handle(None, messages.EpochsSaved(KVStoreError(f"cannot save the epochs: {error!r}. Try again.")))
         else:
             self.handle(None, messages.EpochsSaved())
 

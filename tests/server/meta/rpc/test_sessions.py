@@ -207,6 +207,18 @@ async def test_lookups_go_on_while_a_clear_is_saved_and_a_failed_save_is_reporte
     assert (await client.call(lookup=LOOKUP)).found.epoch > 0
 
 
+async def test_a_save_that_fails_unexpectedly_does_not_block_later_clears(served):
+    def save(epochs):
+        raise RuntimeError("can't start new thread")
+
+    served.save = save
+    admin = await served.session()
+    with pytest.raises(RefusedError, match="new thread"):
+        await asyncio.wait_for(admin.call(clear={}), 30)
+    served.save = lambda epochs: None
+    assert (await admin.call(clear={})).HasField("done")
+
+
 async def test_frames_are_served_in_order_however_the_bytes_arrive(served):
     client = await served.session()
     frames = control.framed(pb.Request(lookup=LOOKUP)) + control.framed(pb.Request(list_nodes={}))
