@@ -20,8 +20,7 @@ log = logging.getLogger("kvstore")
 
 
 class Cluster:
-    def __init__(self, settings: ClientSettings, engine: str, rank: int, wait: bool) -> None:
-        """With `wait`, raises KVStoreError unless a metadata service answers in time."""
+    def __init__(self, settings: ClientSettings, engine: str, rank: int) -> None:
         self.pid = os.getpid()
         self.has_tried = threading.Event()  # It is set after the first background try to reach the service.
         self._token = settings.secret()
@@ -31,6 +30,9 @@ class Cluster:
         self._own_host = ""  # our address on the way to the service
         self._lock = threading.RLock()  # Reentrant, because the garbage collector may call `close` under it.
         self._closed = threading.Event()
+
+    def start(self, wait: bool) -> None:
+        """With `wait`, raises KVStoreError unless a metadata service answers in time."""
         if wait:
             try:
                 self.run(self._maintenance.attach())

@@ -28,7 +28,8 @@ class Session:
         self._is_closed = False
         if "log_level" in settings.model_fields_set:
             logging.getLogger("kvstore").setLevel(settings.log_level.upper())
-        self._attach(wait=settings.attach == "wait")
+        self._new_cluster()
+        self._cluster.start(wait=settings.attach == "wait")
 
     def lookup(
         self,
@@ -71,15 +72,19 @@ class Session:
         self._is_closed = True
         self._detach()
 
-    def _attach(self, wait: bool) -> None:
-        self._cluster = Cluster(self._settings, self._engine, self._rank, wait)
+    def _new_cluster(self) -> None:
+        self._cluster = Cluster(self._settings, self._engine, self._rank)
         self._detach = weakref.finalize(self, self._cluster.close)
 
     def _current(self) -> Cluster:
         """A forked child has none of its parent's connections, mappings or threads, so it makes its own."""
-        if self._cluster.pid != os.getpid() and not self._is_closed:
-            self._attach(wait=False)
-            self._cluster.has_tried.wait(self._settings.lookup_timeout_s)
+        if self._cluster.pid != os.getpid():
+            self._new_cluster()  # Even a closed client needs one: another thread may have held the lock at the fork.
+            if self._is_closed:
+                self._detach()
+            else:
+                self._cluster.start(wait=False)
+                self._cluster.has_tried.wait(self._settings.lookup_timeout_s)
         return self._cluster
 
     def _threads(self) -> int:

@@ -147,6 +147,23 @@ assert all(pages.get(client, ["before", "child"]))
     )
 
 
+def test_a_forked_child_that_closes_the_client_misses_whatever_its_parent_was_doing(shared_cluster):
+    shared_cluster.run_script(
+        """
+import os, signal, threading
+client = Client(url, "fork and close", lookup_timeout_s=10)
+assert all(pages.put(client, ["before"]))
+in_a_call = threading.Thread(target=client._session._cluster._lock.acquire)
+in_a_call.start(), in_a_call.join()
+if (child := os.fork()) == 0:
+    signal.alarm(20)
+    client.close()
+    os._exit(1 if client.lookup(["before"]) or any(pages.get(client, ["before"])) else 0)
+os._exit(os.waitpid(child, 0)[1] != 0)
+"""
+    )
+
+
 def test_with_no_cluster_it_says_what_it_tried_and_how_to_start_one(cluster):
     with pytest.raises(KVStoreError, match=f"{cluster.url.removeprefix('tcp://')}.*refused.*kvstore up"):
         Client(cluster.url, attach_timeout_s=0.3)
