@@ -44,13 +44,13 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
     """Returns the transport that reaches the node, if any does, and what is wrong."""
     address = Address(node.host, node.port)
     try:
-        link = Transports(settings, settings.secret()).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
+        connection = Transports(settings, settings.secret()).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
     except (OSError, KVStoreError) as error:
         message = (
             f"node {node.name!r} is registered, and cannot be reached at {address}: {cause(error)}."
             " Set its advertise_url (or data_url) to an address that engines reach, and open that port."
         )
         return None, Problem("error", plain(message))
-    link.close()
-    message = f"node {node.name!r} is on this host and is reached over TCP, which is slower: {link.why_not_shm}"
-    return link.path, Problem("warning", plain(message)) if link.why_not_shm else None
+    connection.close()
+    message = f"node {node.name!r} is on this host and is reached over TCP, which is slower: {connection.why_not_shm}"
+    return connection.path, Problem("warning", plain(message)) if connection.why_not_shm else None

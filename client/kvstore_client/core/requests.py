@@ -82,15 +82,12 @@ def rounds(requests: Sequence[NodeRequest], writing: bool, streams: int = 1) -> 
 
     One core at each end limits a TCP connection, so with fewer requests than `streams`, each is spread over several.
     """
-    for row in zip_longest(*(_cut(request, _most_bytes(request) if writing else math.inf) for request in requests)):
+    limits = [most_reserved_bytes(request.node.info.capacity_bytes) if writing else math.inf for request in requests]
+    for row in zip_longest(*map(_cut, requests, limits)):
         together = [request for request in row if request]
         together = [stream for request in together for stream in _spread(request, streams // len(together))]
         for start in range(0, len(together), _MAX_ROUND_REQUESTS):
             yield together[start : start + _MAX_ROUND_REQUESTS]
-
-
-def _most_bytes(request: NodeRequest) -> int:
-    return most_reserved_bytes(request.node.info.capacity_bytes)
 
 
 def _spread(request: NodeRequest, streams: int) -> list[NodeRequest]:

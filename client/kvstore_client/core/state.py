@@ -74,16 +74,13 @@ class ClientState:
         try:
             return (yield from steps)
         except RefusedError as error:
-            yield from self.warn(call, str(error))
+            if self.clock() - self._warned_at.get(call, -_WARN_EVERY_S) >= _WARN_EVERY_S:
+                self._warned_at[call] = self.clock()
+                yield Log(f"a kvstore {call} failed: {error}")
         except KVStoreError as error:  # MetaClient has already logged that the service is down.
             if isinstance(error.__cause__, TimeoutError):
                 self.telemetry.count("timeouts")
         return None
-
-    def warn(self, call: str, why: str) -> Steps[None]:
-        if self.clock() - self._warned_at.get(call, -_WARN_EVERY_S) >= _WARN_EVERY_S:
-            self._warned_at[call] = self.clock()
-            yield Log(f"a kvstore {call} failed: {why}")
 
     def _node_for(self, info: pb.NodeInfo) -> Node:
         if info.incarnation not in self.nodes:
