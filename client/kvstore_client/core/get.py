@@ -1,6 +1,5 @@
 """A get reads from all owning nodes at once. Remote pages that a host's ranks share go by way of that host's node."""
 
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
 
 from kvstore_client.core.batch import Job, PageRange
@@ -11,7 +10,7 @@ from kvstore_client.core.requests import NodeRequest, rounds
 from kvstore_client.core.state import Location
 from kvstore_client.core.transfer import Route, Transfer
 from kvstore_proto.net.wire import Status
-from kvstore_proto.pages.holders import ranges
+from kvstore_proto.pages.holders import ranges, slice_holders
 
 
 def get(transfer: Transfer) -> Steps[list[bytes]]:
@@ -49,16 +48,15 @@ def _fetch(transfer: Transfer, located: Mapping[Job, Location], tried: Mapping[J
 
 def _routes(job: Job, location: Location, tried: Location | None) -> Iterator[Route]:
     """Routes the job's undone pages, except those that were already tried on the same node in the same epoch."""
-    before = array("H", tried.holders) if tried and tried.epoch == location.epoch else None
     for number, start, stop in ranges(location.holders):
         if node := location.node_map.nodes.get(number):
             for pages in job.undone(start, stop):
-                if tried is None or before is None:
+                if tried is None or tried.epoch != location.epoch:
                     yield node, location.epoch, pages
                     continue
-                for page in range(pages.start, pages.stop):
-                    if tried.node_map.nodes.get(before[page]) is not node:
-                        yield node, location.epoch, PageRange(job, page, page + 1)
+                for before, first, end in ranges(slice_holders(tried.holders, pages.start, pages.stop)):
+                    if tried.node_map.nodes.get(before) is not node:
+                        yield node, location.epoch, PageRange(job, pages.start + first, pages.start + end)
 
 
 def _wants_copy(transfer: Transfer, request: NodeRequest) -> bool:

@@ -29,6 +29,17 @@ def test_a_stale_answer_costs_one_more_try(world):
     assert world.kinds() == ["RunRound", "AskNode", "AskService", "ConnectToNode", "RunRound"]
 
 
+def test_a_second_try_asks_only_for_the_pages_that_moved_and_routes_them_by_the_range(world):
+    """Other threads' calls wait for each step of the core, and routing a million pages singly takes seconds."""
+    keys = [f"page {number}" for number in range(8)]
+    world.put(keys), world.lookup(keys)
+    digests = list(world.holders)
+    world.holders |= dict.fromkeys(digests[1:4] + digests[6:], 2)
+    assert world.get(keys) == [1] * 8
+    ((request, _),) = world.effects[-1].requests
+    assert [(start, stop) for _, start, stop in request.ranges] == [(1, 4), (6, 8)]
+
+
 def test_a_frozen_node_costs_one_deadline_and_is_suspect_until_a_probe_succeeds(world):
     world.put(KEYS)
     world.frozen = {1}
