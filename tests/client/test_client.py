@@ -1,6 +1,7 @@
 """The public `Client` against real daemons. What each transport must do is in transports/test_contract.py."""
 
 import ctypes
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -177,3 +178,14 @@ def test_a_get_after_a_lookup_needs_no_metadata_service(cluster, protocol):
     with cluster.meta.frozen():
         assert all(client.get(keys[2:], buffers))
     assert buffers == [page_of(key, 4 * KIB) for key in keys[2:]]
+
+
+def test_a_put_that_the_service_fails_lets_go_of_the_callers_buffers(cluster):
+    client, page = cluster.start("16MB").client(), bytearray(5)
+    gc.disable()
+    try:
+        with cluster.meta.frozen():
+            assert client.put(["k"], [page]) == [False]
+            page.clear()  # This raises BufferError while a view of the page is alive.
+    finally:
+        gc.enable()

@@ -44,9 +44,9 @@ class MetaClient:
                 yield Close([connection])
                 raise UnavailableError(reply.refusal.message)
         except FAILURES as error:
-            failure = UnavailableError(f"the metadata service at {address} failed: {cause(error)}")
-            yield from self._fail(failure, generation)
-            raise failure from error
+            why = f"the metadata service at {address} failed: {cause(error)}"
+            yield from self._fail(UnavailableError(why), generation)
+            raise UnavailableError(why) from error  # Keeping this one would keep its frames, and the caller's buffers.
         self._fence.note(self._term, self._clock())
         yield from self._release(connection, generation)
         if reply.HasField("refusal"):
