@@ -149,8 +149,8 @@ def _check_recovery(cluster, keeper, clearer, cleared):
     def held_and_readable():
         held = set()
         for node in raw.admin.nodes(cluster.settings):
-            with contextlib.closing(raw.Transports(raw.only("tcp"), None).connect(node, raw.deadline())) as link:
-                table = native.exchange(link.socket.fileno(), wire.message(request), raw.deadline())[2]
+            with contextlib.closing(raw.Transports(raw.only("tcp"), None).connect(node, raw.deadline())) as connection:
+                table = native.exchange(connection.socket.fileno(), wire.message(request), raw.deadline())[2]
             held |= {key for key, entry in zip(keys, wire.ENTRY.iter_unpack(table)) if entry[0] == wire.Status.OK}
         return held == {key for key, is_got in zip(keys, get(reader, keys, size_of)) if is_got} and len(held)
 

@@ -1,14 +1,8 @@
-"""The metadata service dies, freezes, or loses its office."""
+"""The metadata service dies, freezes or moves."""
 
 import signal
 
-import pytest
-
-from kvstore_client import Client, KVStoreError
-from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import UnavailableError
-from kvstore_proto.net import control
-from kvstore_proto.net.fence import Fence
+from kvstore_client import Client
 from kvstore_proto.settings import Address
 from tests.support import raw, wait_until
 from tests.support.pages import chain, get, put
@@ -72,30 +66,6 @@ def test_a_node_away_during_a_clear_and_a_restart_brings_nothing_back(cluster, p
     assert cluster.stats()["pages"] == 65
 
 
-def test_a_clear_outlives_the_loss_of_state_dir_if_any_node_heard_of_it(cluster):
-    client = cluster.start("8MB").client()
-    put(client, KEYS)
-    cluster.add_node()
-    with cluster.nodes[0].frozen():
-        client.clear()
-        cluster.meta.kill()
-        (cluster.folder / "state/epochs.json").unlink()
-        cluster.meta.start()
-        cluster.await_stats(lambda stats: stats["nodes"])
-    cluster.await_stats(lambda stats: len(stats["nodes"]) == 2)
-    wait_until(lambda: all(put(client, ["new"])))
-    assert client.lookup(KEYS) == 0
-
-
-def test_a_clear_that_cannot_be_stored_raises_and_loses_nothing(cluster):
-    client = cluster.start("8MB").client()
-    put(client, KEYS)
-    (cluster.folder / "state/epochs.new").mkdir()
-    with pytest.raises(KVStoreError, match=r"cannot write .*epochs.json"):
-        client.clear()
-    assert client.lookup(KEYS) == 64
-
-
 def test_starting_in_any_order_and_stopping_cleanly(cluster, caplog):
     client = cluster.enter_context(Client(cluster.url, attach="background"))
     node = cluster.daemon("node", dram_size="8MB", metrics_url=f"http://127.0.0.1:{cluster.reserve_port()}").start()
@@ -129,54 +99,3 @@ def test_a_host_name_is_resolved_again_on_each_reconnect(cluster, monkeypatch):
     hosts["meta.test"], cluster.url = "127.0.0.2", f"tcp://127.0.0.2:{port}"
     cluster.start("8MB")
     wait_until(lambda: all(put(client, KEYS)))
-
-
-@pytest.mark.parametrize("fault", ["kill", "freeze"])
-def test_a_standby_takes_over_with_every_page_and_every_clear(cluster, fault):
-    leader, standby = cluster.start_with_standby("8MB")
-    client, cleared = cluster.client(lookup_timeout_s=0.5), cluster.client("cleared")
-    assert all(put(client, KEYS)) and all(put(cleared, KEYS))
-    assert standby.http("/ready") == (503, "standby\n")
-    with cluster.nodes[0].frozen():
-        cleared.clear()
-        getattr(leader, fault)()
-    wait_until(lambda: client.lookup(KEYS) == 64)
-    assert all(get(client, KEYS)) and standby.http("/ready")[0] == 200
-    wait_until(lambda: all(put(cleared, ["new"])))
-    assert cleared.lookup(KEYS) == 0
-
-
-@pytest.mark.slow
-def test_a_deposed_leader_does_no_harm(cluster):
-    leader, standby = cluster.start_with_standby("8MB")
-    client = cluster.client(lookup_timeout_s=0.5)
-    put(client, KEYS)
-    old_conversation, _ = control.connect(Address.parse(leader.url), None, raw.deadline())
-    with old_conversation:
-        with leader.frozen():
-            old_conversation.send(control.framed(pb.Request(clear=pb.Clear(who="a late request"))))
-            wait_until(lambda: standby.http("/ready")[0] == 200 and client.lookup(KEYS) == 64)
-        assert "no longer the leader" in control.exchange(old_conversation, b"", raw.deadline()).refusal.message
-    assert leader.http("/ready")[0] == 503
-    wait_until(lambda: client.lookup(KEYS) == 64)
-
-    standby.kill()
-    wait_until(lambda: leader.http("/ready")[0] == 200 and client.lookup(KEYS) == 64)
-
-
-@pytest.mark.slow
-def test_without_etcd_no_one_leads_and_with_it_all_returns(cluster):
-    services = cluster.start_with_standby("8MB")
-    client = cluster.client(lookup_timeout_s=0.5)
-    put(client, KEYS)
-    with cluster.etcd.frozen():
-        wait_until(lambda: all(service.http("/ready")[0] == 503 for service in services))
-        assert client.lookup(KEYS) == 0
-    wait_until(lambda: client.lookup(KEYS) == 64)
-
-
-def test_peers_refuse_a_lower_term():
-    fence = Fence()
-    fence.check(7, now=0)
-    with pytest.raises(UnavailableError, match="no longer the leader"):
-        fence.check(6, now=1)

@@ -45,10 +45,10 @@ def test_a_huge_message_is_refused_unread(shared_cluster, role):
 )
 def test_a_node_refuses(shared_cluster, request_, cause):
     with (
-        contextlib.closing(raw.node_connection(shared_cluster, "tcp")) as link,
+        contextlib.closing(raw.node_connection(shared_cluster, "tcp")) as connection,
         pytest.raises(RefusedError, match=cause),
     ):
-        link.ask(wire.message(request_), raw.deadline())
+        connection.ask(wire.message(request_), raw.deadline())
 
 
 def test_a_lookup_past_the_limit_is_refused_and_the_session_goes_on(shared_cluster):
@@ -102,8 +102,8 @@ def test_a_peer_that_never_reads_its_replies_holds_up_no_one(cluster):
     lookup = control.framed(
         pb.Request(lookup=pb.Lookup(namespace=raw.NAMESPACE, parts=[raw.PART] * 200, digests=bytes(16_000)))
     )
-    with raw.meta_session(cluster) as deaf, contextlib.closing(raw.node_connection(cluster, "tcp")) as link:
+    with raw.meta_session(cluster) as deaf, contextlib.closing(raw.node_connection(cluster, "tcp")) as connection:
         deaf.send(lookup * 200)
-        link.socket.send(wire.message(raw.request("read", chain("a", 8), MIB)) * 50)
+        connection.socket.send(wire.message(raw.request("read", chain("a", 8), MIB)) * 50)
         assert works(cluster)
         assert cluster.meta.rss_bytes() < before + 32 * MIB
