@@ -33,9 +33,7 @@ def hosts():
 def daemon(cluster, role, host, settings, env):
     path = cluster.folder / f"{role}.json"
     path.write_text(json.dumps(COMMON | settings))
-    process = Daemon(
-        role, {"config_path": path}, cluster.folder / f"{role}.log", network.inside(host), os.environ | env
-    )
+    process = Daemon(role, {"config": path}, cluster.folder / f"{role}.log", network.inside(host), os.environ | env)
     return cluster.adopt(process)
 
 
