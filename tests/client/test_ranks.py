@@ -75,6 +75,7 @@ def test_a_page_that_lacks_one_ranks_part_is_a_miss_that_why_explains(cluster, r
     assert "page 3, which lacks a part (kv of rank 2 of 4)" in cluster.command("why", *keys).stdout
 
 
+@pytest.mark.slow
 def test_the_version_that_ranks_have_left_makes_room_for_the_one_that_they_announce(cluster):
     rank = Rank(cluster.start("4MB", eviction_policy="lru"), 0)
     served, left = (Namespace("policy", {VERSION_TRAIT: name}) for name in ("served", "left"))

@@ -27,6 +27,7 @@ def read_elsewhere(cluster, protocol):
         yield lambda keys, size: process.submit(_read, cluster.url, settings, keys, size).result()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", ["equal", "mixed"])
 def test_five_times_the_capacity(cluster, protocol, read_elsewhere, sizes):
     size = (lambda _: 64 * KIB) if sizes == "equal" else partial(mixed_size, largest=256 * KIB)
@@ -43,6 +44,7 @@ def test_five_times_the_capacity(cluster, protocol, read_elsewhere, sizes):
     assert sum(map(size, kept)) >= 0.97 * capacity_bytes
 
 
+@pytest.mark.slow
 def test_pages_from_one_byte_to_128_mib_share_a_node(cluster, protocol, read_elsewhere):
     client = cluster.start("200MB").client(protocol=protocol)
     for turn in range(2):  # The second time, the largest must gather its space from the others.

@@ -44,7 +44,7 @@ def test_a_rank_runs_one_node_that_ends_with_it(cluster):
     wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
 
 
-@pytest.mark.parametrize("end", ["kill", "terminate"])
+@pytest.mark.parametrize("end", ["kill", pytest.param("terminate", marks=pytest.mark.slow)])
 def test_an_embedded_node_is_started_again_each_time_that_it_ends(cluster, end):
     process, client = rank(cluster.start(), "16MB"), cluster.client()
     wait_until(lambda: "attached" in process.log())
@@ -57,6 +57,7 @@ def test_an_embedded_node_is_started_again_each_time_that_it_ends(cluster, end):
         assert all(get(client, keys))
 
 
+@pytest.mark.slow
 def test_an_embedded_node_that_cannot_start_again_says_why_and_keeps_trying(cluster):
     port = cluster.reserve_port()
     process = rank(cluster.start(), "16MB", data_url=f"tcp://127.0.0.1:{port}")

@@ -11,7 +11,7 @@ from tests.support.pages import chain, get, put
 KEYS = chain("a", 64)
 
 
-@pytest.mark.parametrize("fault", ["kill", "freeze"])
+@pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.slow)])
 def test_a_standby_takes_over_with_every_page_and_every_clear(cluster, fault):
     leader, standby = cluster.start_with_standby("8MB")
     client, cleared = cluster.client(lookup_timeout_s=0.5), cluster.client("cleared")
