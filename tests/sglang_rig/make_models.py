@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
 SMALL = {
@@ -147,8 +147,10 @@ def write_dense(name, folder):
 
 
 def download(_name, folder):
-    files = ["*.json", "*.txt", "*.safetensors"]
-    snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", local_dir=folder, allow_patterns=files)
+    # The files are named because a mirror of the hub may serve a model's files and not their listing.
+    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    for file in files:
+        hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", file, local_dir=folder)
 
 
 WRITERS = {
