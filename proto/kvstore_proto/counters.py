@@ -6,7 +6,13 @@ Stage = Literal["lookup", "locate", "get", "place", "put"]
 ErrorCounter = Literal["timeouts", "failed_put_pages", "checksum_failures", "fallbacks"]
 ByteCounter = Literal["local_read_bytes", "remote_read_bytes", "written_bytes"]
 PageCounter = Literal[
-    "fetched_pages", "failed_read_pages", "corrupt_pages", "unreachable_pages", "hidden_pages", "unanswered_pages"
+    "fetched_pages",
+    "failed_read_pages",
+    "corrupt_pages",
+    "unreachable_pages",
+    "unread_pages",
+    "hidden_pages",
+    "unanswered_pages",
 ]
 ClientCounter = ErrorCounter | ByteCounter | PageCounter
 

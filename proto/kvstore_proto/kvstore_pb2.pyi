@@ -173,12 +173,14 @@ class Lookup(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ...) -> None: ...
 
 class Found(_message.Message):
-    __slots__ = ("epoch", "holders")
+    __slots__ = ("epoch", "holders", "why_missing")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    WHY_MISSING_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     holders: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    why_missing: str
+    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., why_missing: _Optional[str] = ...) -> None: ...
 
 class Write(_message.Message):
     __slots__ = ("part", "digests", "sizes")
@@ -191,28 +193,32 @@ class Write(_message.Message):
     def __init__(self, part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
 
 class Place(_message.Message):
-    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes")
+    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes", "can_wait")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     WRITES_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     LOCAL_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    CAN_WAIT_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     writes: _containers.RepeatedCompositeFieldContainer[Write]
     parent: bytes
     local_nodes: _containers.RepeatedScalarFieldContainer[int]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
+    can_wait: bool
+    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., can_wait: bool = ...) -> None: ...
 
 class Placed(_message.Message):
-    __slots__ = ("epoch", "holders", "ticket")
+    __slots__ = ("epoch", "holders", "ticket", "is_making_room")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
+    IS_MAKING_ROOM_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     holders: _containers.RepeatedScalarFieldContainer[bytes]
     ticket: int
-    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ...) -> None: ...
+    is_making_room: bool
+    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ..., is_making_room: bool = ...) -> None: ...
 
 class Clear(_message.Message):
     __slots__ = ("namespace", "who")
@@ -239,16 +245,18 @@ class Usage(_message.Message):
     def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ...) -> None: ...
 
 class Count(_message.Message):
-    __slots__ = ("name", "namespace", "node", "value")
+    __slots__ = ("name", "namespace", "node", "value", "reason")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     name: str
     namespace: bytes
     node: int
     value: int
-    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[bytes] = ..., node: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    reason: str
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[bytes] = ..., node: _Optional[int] = ..., value: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Latency(_message.Message):
     __slots__ = ("stage", "buckets", "total_s")

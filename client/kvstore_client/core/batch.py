@@ -40,6 +40,7 @@ class Job:
         self.digests = digests
         self.parents = bytes(len(digests))  # A put fills them in.
         self.done = bytearray(pages)
+        self.faults = bytearray(pages)  # the status of each page's last read, where that failed
 
     def undone(self, start: int, stop: int) -> Iterator["PageRange"]:
         return (PageRange(self, *zeros.span()) for zeros in _ZEROS.finditer(self.done, start, stop))

@@ -18,15 +18,29 @@ def get(transfer: Transfer) -> Steps[list[bytes]]:
     state, namespace = transfer.state, transfer.namespace
     recalled = {job: at for job in transfer.jobs if job.done and (at := recall(state, namespace, job))}
     yield from _fetch(transfer, recalled, tried={})
+    located: dict[Job, Location] = {}
     if (undone := transfer.undone_jobs()) and transfer.has_time:
-        located = yield from state.or_miss("get", locate(state, namespace, undone, transfer.deadline))
-        yield from _fetch(transfer, located or {}, tried=recalled)
+        located = (yield from state.or_miss("get", locate(state, namespace, undone, transfer.deadline))) or {}
+        yield from _fetch(transfer, located, tried=recalled)
     state.telemetry.time("get", transfer.started_at)
     for job in transfer.jobs:
         if job.batch.counts_as_page:
             state.telemetry.count("fetched_pages", job.done.count(1), namespace)
-            state.telemetry.count("failed_read_pages", job.done.count(0), namespace)
+            if 0 in job.done:
+                _count_failures(transfer, job, located.get(job))
     return [bytes(job.done) for job in transfer.jobs]
+
+
+def _count_failures(transfer: Transfer, job: Job, location: Location | None) -> None:
+    """Each page counts once: by its last read if that tells why, or else by what the service said."""
+    count, namespace = transfer.state.telemetry.count, transfer.namespace
+    faults = b"".join([job.faults[start:stop] for _, start, stop in job.undone(0, len(job.done))])
+    corrupt, unreached = faults.count(Status.CORRUPT), faults.count(Status.FAILED)
+    count("failed_read_pages", len(faults), namespace)
+    count("corrupt_pages", corrupt, namespace)
+    count("unreachable_pages", unreached, namespace)
+    reason = (location and location.why_missing) or ("evicted" if Status.MISSING in faults else "unreachable")
+    count("unread_pages", len(faults) - corrupt - unreached, namespace, reason=reason)
 
 
 def _fetch(transfer: Transfer, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> Steps[None]:
@@ -102,14 +116,20 @@ def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool 
         count("local_read_bytes" if request.node.is_local else "remote_read_bytes", request.done_bytes, node=node)
         if statuses and not statuses.strip(b"\0"):
             continue
-        count("checksum_failures", statuses.count(Status.CORRUPT), namespace, node)
-        if not are_copies and request.ranges[0].job.batch.counts_as_page:
-            count("corrupt_pages", statuses.count(Status.CORRUPT), namespace, node)
-            unreached = statuses.count(Status.FAILED) if statuses else len(request.page_sizes)
-            count("unreachable_pages", unreached, namespace, node)
+        request.note_faults(statuses or bytes([Status.FAILED]) * len(request.page_sizes))
         # The node drops the pages that are bad and has the service unlist those it lacks, so they can be written again.
         doubts = (Status.CORRUPT,) if are_copies else (Status.CORRUPT, Status.MISSING)
         for doubted in request.where([status in doubts for status in statuses]):
-            if transfer.has_time:
-                yield from request.node.ask(doubted.message("check"), transfer.deadline)
+            faults = yield from _check(transfer, doubted, bytes(status for status in statuses if status in doubts))
+            doubted.note_faults(faults)
+            count("checksum_failures", faults.count(Status.CORRUPT), namespace, node)
     return ran
+
+
+def _check(transfer: Transfer, request: NodeRequest, faults: bytes) -> Steps[bytes]:
+    """A page that failed its checksum and is no longer on the node was evicted during the read, and not damaged."""
+    answer = (yield from request.node.ask(request.message("check"), transfer.deadline)) if transfer.has_time else {}
+    held = answer.get("held")
+    if not isinstance(held, bytes) or len(held) != len(faults):
+        return faults
+    return bytes(fault if is_held else Status.MISSING for fault, is_held in zip(faults, held))

@@ -50,7 +50,7 @@ def recall(state: ClientState, namespace: bytes, job: Job) -> Location | None:
         if expires_at < now:
             break
         if its_namespace == namespace and job.part in by_part and (at := find_digests(digests, job.digests)) >= 0:
-            epoch, node_map, holders = by_part[job.part]
+            epoch, node_map, holders, _ = by_part[job.part]
             holders = slice_holders(holders, at, at + len(job.done))
             return None if 0 in presence(holders) else Location(epoch, node_map, holders)
     return None
@@ -64,7 +64,8 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
     deadline = min(deadline, started_at + state.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts))
     request.digests = digests
     reply, node_map = yield from state.ask(pb.Request(lookup=request), deadline=deadline)
-    located = [Location(reply.found.epoch, node_map, holders) for holders in reply.found.holders]
+    found = reply.found
+    located = [Location(found.epoch, node_map, holders, found.why_missing) for holders in found.holders]
     if [len(location.holders) for location in located] != [pages * HOLDER_BYTES] * len(parts):
         raise RefusedError("the metadata service's reply does not match the lookup")
     if not request.locate_only:

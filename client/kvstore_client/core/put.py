@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-from kvstore_client.core.batch import Job
+from kvstore_client.core.batch import Job, PageRange
 from kvstore_client.core.effects import Steps
-from kvstore_client.core.nodes import Node
+from kvstore_client.core.nodes import Node, NodeMap
 from kvstore_client.core.transfer import Route, Transfer
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.limits import MAX_CALL_PAGES, MAX_CALL_PARTS
+from kvstore_proto.limits import MAX_CALL_PAGES, MAX_CALL_PARTS, MAX_STEP_PAGES
 from kvstore_proto.net.wire import Status
-from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, find_digests, slice_digests
 from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, ranges
 
 _PLACE_TIMEOUT_S = 1.0
+_MOST_WAIT_FOR_ROOM_S = 10.0
 
 
 def put(transfer: Transfer, parent: bytes) -> Steps[list[bytes]]:
@@ -33,51 +34,81 @@ def _store(transfer: Transfer, jobs: Sequence[Job], parent: bytes) -> Steps[None
     for job in jobs:
         at = find_digests(chain, job.digests[:DIGEST_BYTES])
         job.parents = (slice_digests(chain, at - 1, at) if at > 0 else NO_DIGEST) + job.digests[:-DIGEST_BYTES]
-    for start in range(0, len(jobs), MAX_CALL_PARTS):
-        group = jobs[start : start + MAX_CALL_PARTS]
-        epoch, failed = yield from _attempt(transfer, group, parent, None, set())
-        if failed and transfer.has_time:
-            yield from _attempt(transfer, [job for job in group if 0 in job.done], parent, epoch, failed)
+    epoch, waits_until = None, transfer.started_at + _MOST_WAIT_FOR_ROOM_S
+    for end in reversed(range(0, count_digests(chain) - 1, MAX_STEP_PAGES)):
+        # A shorter batch holds the last pages of the longest, so the windows are counted from the end.
+        window = [
+            PageRange(job, max(stop - MAX_STEP_PAGES, 0), stop) for job in jobs if (stop := len(job.done) - end) > 0
+        ]
+        first = max(pages.start for pages in window)
+        before = slice_digests(chain, first, first + 1) if first else parent
+        for start in range(0, len(window), MAX_CALL_PARTS):
+            group = window[start : start + MAX_CALL_PARTS]
+            failed: set[Node] = set()
+            for _ in range(2):
+                if not transfer.has_time:
+                    return
+                placed, node_map = yield from _place(transfer, group, before, failed, waits_until)
+                if epoch not in (None, placed.epoch):
+                    return  # A put that began before a clear must not outlive it.
+                epoch = placed.epoch
+                if not (failed := (yield from _send(transfer, group, placed, node_map))):
+                    break
+                group = [pages for pages in group if 0 in pages.job.done[pages.start : pages.stop]]
     if not transfer.state.node_map.nodes and transfer.undone_jobs():
         raise RefusedError("the cluster has no node. Start one with kvstore-node")
 
 
-def _attempt(
-    transfer: Transfer, jobs: Sequence[Job], parent: bytes, epoch: int | None, failed: set[Node]
-) -> Steps[tuple[int, set[Node]]]:
-    """Returns the epoch, and the nodes that failed in a way that another try might not."""
+def _place(
+    transfer: Transfer, group: Sequence[PageRange], parent: bytes, failed: set[Node], waits_until: float
+) -> Steps[tuple[pb.Placed, NodeMap]]:
+    """Asks again while the service evicts for this put. That time is added to the deadline."""
     state, started_at = transfer.state, transfer.state.clock()
     nodes = state.node_map.nodes.values()
     usable = {node for node in nodes if not node.why_suspect}
     usable = usable - failed or usable
     place = pb.Place(
         namespace=transfer.namespace,
-        writes=[pb.Write(part=job.part, digests=job.digests, sizes=job.page_sizes.tobytes()) for job in jobs],
+        writes=[
+            pb.Write(
+                part=job.part,
+                digests=slice_digests(job.digests, start, stop),
+                sizes=job.page_sizes[start:stop].tobytes(),
+            )
+            for job, start, stop in group
+        ],
         parent=parent,
         local_nodes=[node.info.incarnation for node in nodes if node in usable and node.is_local],
         avoided_nodes=[node.info.incarnation for node in nodes if node not in usable],
     )
-    deadline = min(transfer.deadline, started_at + _PLACE_TIMEOUT_S)
-    reply, node_map = yield from state.ask(pb.Request(place=place), deadline=deadline)
+    while True:
+        asked_at = state.clock()
+        place.can_wait = asked_at < waits_until
+        deadline = min(transfer.deadline, asked_at + _PLACE_TIMEOUT_S)
+        reply, node_map = yield from state.ask(pb.Request(place=place), deadline=deadline)
+        if not (reply.placed.is_making_room and place.can_wait):
+            break
+        transfer.deadline += state.clock() - asked_at
     state.telemetry.time("place", started_at)
-    placed = reply.placed
-    if [len(holders) for holders in placed.holders] != [len(job.done) * HOLDER_BYTES for job in jobs]:
+    if list(map(len, reply.placed.holders)) != [(stop - start) * HOLDER_BYTES for _, start, stop in group]:
         raise RefusedError("the metadata service's reply does not match the put")
-    if epoch is not None and placed.epoch != epoch:
-        return epoch, set()  # A put that began before a clear must not outlive it.
+    return reply.placed, node_map
 
+
+def _send(transfer: Transfer, group: Sequence[PageRange], placed: pb.Placed, node_map: NodeMap) -> Steps[set[Node]]:
+    """Returns the nodes that failed in a way that another try might not."""
     routes: list[Route] = []
-    for job, holders in zip(jobs, placed.holders):
+    for (job, first, _), holders in zip(group, placed.holders):
         for number, start, stop in ranges(holders):
             if number == ALREADY_STORED:
-                job.done[start:stop] = b"\1" * (stop - start)
+                job.done[first + start : first + stop] = b"\1" * (stop - start)
             elif node := node_map.nodes.get(number):
-                routes += [(node, placed.epoch, pages) for pages in job.undone(start, stop)]
-    failed = set()
+                routes += [(node, placed.epoch, pages) for pages in job.undone(first + start, first + stop)]
+    count, failed = transfer.state.telemetry.count, set()
     for request in (yield from transfer.run("write", transfer.requests_for(routes), ticket=placed.ticket)):
         incarnation = request.node.info.incarnation
-        state.telemetry.count("written_bytes", request.done_bytes, node=incarnation)
-        state.telemetry.count("checksum_failures", request.statuses.count(Status.CORRUPT), node=incarnation)
+        count("written_bytes", request.done_bytes, node=incarnation)
+        count("checksum_failures", request.statuses.count(Status.CORRUPT), node=incarnation)
         if not request.statuses or request.statuses.strip(bytes([Status.OK, Status.STALE])):
             failed.add(request.node)
-    return placed.epoch, failed
+    return failed

@@ -60,6 +60,11 @@ class NodeRequest:
             flags = done[at : (at := at + stop - start)]
             job.done[start:stop] = bytes(map(max, flags, job.done[start:stop])) if 0 in flags else flags
 
+    def note_faults(self, statuses: bytes) -> None:
+        at = 0
+        for job, start, stop in self.ranges:
+            job.faults[start:stop] = statuses[at : (at := at + stop - start)]
+
     @property
     def done_bytes(self) -> int:
         done = self.statuses.translate(_IS_DONE)

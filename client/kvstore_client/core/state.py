@@ -23,6 +23,7 @@ class Location(NamedTuple):
     epoch: int
     node_map: NodeMap
     holders: bytes
+    why_missing: str = ""  # the reason for the first page that has no holder, if the service gave one
 
 
 class RecentLookup(NamedTuple):

@@ -22,7 +22,8 @@ class Transfer:
         self.namespace = namespace.encoded
         self.started_at = state.clock()
         self.jobs = jobs_for(batches)
-        self.deadline = state.clock() + wire.transfer_timeout_s(sum(sum(job.page_sizes) for job in self.jobs))
+        size_bytes, pages = sum(sum(job.page_sizes) for job in self.jobs), sum(len(job.done) for job in self.jobs)
+        self.deadline = state.clock() + wire.transfer_timeout_s(size_bytes, pages)
         self._threads = threads
 
     @property

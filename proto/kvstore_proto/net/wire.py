@@ -22,6 +22,7 @@ SEGMENT_SHIFT = 48
 GRANULE_BYTES = 64  # Parts start on a cache line, which suits non-temporal stores.
 TRANSFER_BASE_S = 2.0
 TRANSFER_BYTES_PER_S = 100e6
+TRANSFER_PAGES_PER_S = 40e3
 
 Value = TypeVar("Value", int, bytes, str)
 
@@ -93,8 +94,8 @@ def pieces_of(extents: bytes, segment_addresses: Sequence[int]) -> "tuple[array[
     return array("Q", addresses), numbers[1::2]
 
 
-def transfer_timeout_s(size_bytes: int) -> float:
-    return TRANSFER_BASE_S + size_bytes / TRANSFER_BYTES_PER_S
+def transfer_timeout_s(size_bytes: int, pages: int) -> float:
+    return TRANSFER_BASE_S + size_bytes / TRANSFER_BYTES_PER_S + pages / TRANSFER_PAGES_PER_S
 
 
 def socket_name(incarnation: int) -> str:

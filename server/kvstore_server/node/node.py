@@ -52,12 +52,12 @@ class Node:
                 self._idle.notify_all()
             return change()
 
-    def check(self, pages: Pages) -> None:
-        """Computes the checksums of pages that a reader could not get, without the lock."""
+    def check(self, pages: Pages) -> bytes:
+        """Computes the checksums of pages that a reader could not get, without the lock. Returns which were here."""
         found = zip(pages.digests, self.run(self.core.find(pages, False, time.monotonic())))
         seed = wire.checksum_seed(*pages.partition)
         damaged = [(digest, record) for digest, record in found if record and not self._is_intact(seed, digest, record)]
-        self.run(self.core.report_unreadable(pages, damaged, time.monotonic()))
+        return self.run(self.core.report_unreadable(pages, damaged, time.monotonic()))
 
     def _is_intact(self, seed: int, digest: bytes, record: bytes) -> bool:
         addresses, sizes = wire.pieces_of(record[records.EXTENTS], [made.address for made in self.segments])

@@ -82,6 +82,11 @@ def _outcomes(counts: Mapping[str, int]) -> dict[str, Any]:
     misses[Reason.UNREACHABLE.value] += unreachable + count["unanswered_pages"]
     unfetched = max(count["found_pages"] - count["fetched_pages"], 0)
     hit_pages = count["found_pages"] - min(corrupt + unreachable, unfetched)
+    for reason in misses:
+        # A get can also come with no lookup, so no more of its pages count than were found and not fetched.
+        unread = min(count[f"unread_{reason}"], max(hit_pages - count["fetched_pages"], 0))
+        misses[reason] += unread
+        hit_pages -= unread
     lookup_pages = hit_pages + sum(misses.values())
     return {
         "lookup_pages": lookup_pages,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import DIGEST_BYTES
-from kvstore_proto.pages.holders import NOBODY, ranges, slice_holders
+from kvstore_proto.pages.holders import NOBODY, leading, presence, ranges, slice_holders
 from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
@@ -34,8 +34,12 @@ class Lookups:
         validation.check_lookup(request)
         tree = self._store.tree(request.namespace, now)
         holders = Holders(tree, request.digests, self._store.nodes.unavailable)
-        found = [holders[tree.part_number(part)] for part in (*request.parts, *request.sparse_parts)]
-        return pb.Found(epoch=tree.epoch, holders=found), holders
+        parts = [tree.part_number(part) for part in (*request.parts, *request.sparse_parts)]
+        found = [holders[part] for part in parts]
+        reply = pb.Found(epoch=tree.epoch, holders=found)
+        if request.locate_only and (page := min(leading(presence(held)) for held in found)) < holders.pages:
+            reply.why_missing = self._store.reasons.why_missing(tree, request.digests, page, parts).reason.value
+        return reply, holders
 
     def record(self, request: pb.Lookup, holders: Holders, now: float) -> None:
         """Call after `find`, before anything else changes the store."""

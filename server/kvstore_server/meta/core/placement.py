@@ -80,7 +80,7 @@ class Placement:
             holders.append(held_by(node.number, stop - at))
             at = stop
         if taken:
-            self._reserve(ticket, taken, last_page, now)
+            self._reserve(ticket, taken, len(sizes), last_page, now)
         return b"".join(holders), ticket
 
     def commit(self, ticket: int, node: Node, size_bytes: int) -> None:
@@ -130,9 +130,9 @@ class Placement:
 
         self._evictor.free_on(able, shortfall, now)
 
-    def _reserve(self, ticket: int, taken: dict[Node, int], last_page: bytes, now: float) -> None:
+    def _reserve(self, ticket: int, taken: dict[Node, int], pages: int, last_page: bytes, now: float) -> None:
         self._reservations[ticket] = _Reservation(
-            now + transfer_timeout_s(sum(taken.values())) + _RESERVATION_GRACE_S, taken
+            now + transfer_timeout_s(sum(taken.values()), pages) + _RESERVATION_GRACE_S, taken
         )
         if len(self._reservations) > _MAX_RESERVATIONS:
             self._cancel(next(iter(self._reservations)))

@@ -20,7 +20,7 @@ _FILTER_BITS_A_PAGE = 16  # Then a page that was never here is taken for forgott
 _PENDING_BYTES, _MAX_PENDING = 1 << 14, 64  # Ghosts go in together, since each call of numpy is slow.
 _REASONS = list(Reason)
 # An entry is a page's fingerprint above these bits, and below them the second at which it left, then the reason.
-_NOTE_BITS, _REASON_BITS = 32, 3
+_NOTE_BITS, _REASON_BITS = 32, (len(_REASONS) - 1).bit_length()
 
 
 class Removal(NamedTuple):

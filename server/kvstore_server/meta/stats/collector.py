@@ -14,6 +14,7 @@ from kvstore_server.meta.stats.hit_rate_curve import HitRateCurve
 
 _MAX_LOG_ENTRIES = 1024
 _MAX_COMPARED = 16  # namespaces, with one that is new
+_UNREAD = {reason.value: f"unread_{reason.value}" for reason in events.Reason if reason != "never_written"}
 
 
 class LogEntry(NamedTuple):
@@ -78,7 +79,8 @@ class Collector:
             self._note(now, "engine_returned", engine=next(reversed(self.engines.by_name)))
         for count in usage.counts:
             if count.name in PAGE_COUNTERS and count.namespace in self.namespaces:
-                self.counters.add(count.namespace, {count.name: count.value})
+                name = _UNREAD.get(count.reason, count.name) if count.name == "unread_pages" else count.name
+                self.counters.add(count.namespace, {name: count.value})
             elif count.name in BYTE_COUNTERS:
                 self.moved_bytes[count.name] += count.value
                 if count.node in self.by_node:

@@ -13,6 +13,7 @@ from kvstore_server.node.core.table import Table
 
 # This is less than a client allows, so that it learns that the write failed and does not suspect this node.
 _TIMEOUT_S = 0.4 * TRANSFER_BASE_S
+_ASK_AGAIN_S = 0.01
 _MAX_PENDING_COPIES = 1 << 18
 
 
@@ -55,8 +56,15 @@ class Core:
                 return Status.FULL
             if self.table.reserved_bytes + footprint_bytes > self.capacity_bytes:
                 now = yield Wait(deadline)  # No eviction would be enough.
-            else:
-                now = yield from reporter.await_ack(reporter.ask_for_space(footprint_bytes), deadline)
+                continue
+            drops_before = reporter.drops_applied
+            now = yield from reporter.await_ack(reporter.ask_for_space(footprint_bytes), deadline)
+            if reporter.drops_applied == drops_before and as_copy:
+                deadline = now  # Nothing here can go cheaply, and a reader is waiting.
+            elif reporter.drops_applied == drops_before:
+                ask_at = min(now + _ASK_AGAIN_S, deadline)  # Other writes must end before their pages can go.
+                while now < ask_at and reporter.drops_applied == drops_before:
+                    now = yield Wait(ask_at)
         return Status.STALE
 
     def release(self, extents: list[bytes], footprint_bytes: int) -> None:
@@ -82,17 +90,22 @@ class Core:
             return Status.FAILED
         return Status.STALE if table.is_stale(pages.partition) else Status.OK
 
-    def report_unreadable(self, pages: Pages, damaged: list[tuple[bytes, bytes]], now: float) -> Steps[None]:
-        """A reader could not get these. Drops the `damaged` records, and has the service unlist all that we lack."""
+    def report_unreadable(self, pages: Pages, damaged: list[tuple[bytes, bytes]], now: float) -> Steps[bytes]:
+        """A reader could not get these. Drops the `damaged` records, and has the service unlist all that we lack.
+
+        Returns one byte a page: 1 if it was here until now.
+        """
+        were_here = bytes(map(bool, self.table.find(pages.partition, pages.digests)))
         for digest, record in damaged:
             self.table.drop_damaged(pages.partition, digest, record)
         held, reporter = self.table.partitions.get(pages.partition, {}), self.reporter
         if reporter.is_open and (lacking := [digest for digest in pages.digests if digest not in held]):
             yield from reporter.await_ack(reporter.damaged(pages.partition, lacking), now + _TIMEOUT_S)
+        return were_here
 
     def begin_copies(self, pages: Pages, now: float) -> bytes:
         """One byte a page: 1 if the caller is to fetch it and leave a copy, 0 if it is here or another will."""
-        pending, until = self._pending_copies, now + transfer_timeout_s(sum(pages.sizes)) / 2
+        pending, until = self._pending_copies, now + transfer_timeout_s(sum(pages.sizes), len(pages.sizes)) / 2
         while pending and (len(pending) > _MAX_PENDING_COPIES or next(iter(pending.values())) < now):
             pending.popitem(last=False)
         granted = bytearray(len(pages.digests))

@@ -57,6 +57,11 @@ def entries_without_extents(records: Sequence[bytes]) -> bytes:
     return b"".join([record[_ENTRY_AT : _CHECKSUM.stop] + _NO_EXTENTS if record else _MISSING for record in records])
 
 
+def chain_starts(digests: Sequence[bytes], records: Sequence[bytes]) -> list[int]:
+    """The places of the parts whose parent is not the one before them."""
+    return [0, *[at for at in range(1, len(records)) if records[at][_PARENT] != digests[at - 1]]]
+
+
 def as_stored(partition: Partition, digests: bytes, records: Sequence[bytes]) -> pb.Parts:
     parents = b"".join([record[_PARENT] for record in records])
     return pb.Parts(**partition._asdict(), digests=digests, parents=parents, sizes=footprints(sizes(records)).tobytes())

@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.limits import MAX_STEP_CHAINS
 from kvstore_proto.pages.digests import split_digests
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import records
@@ -26,7 +28,7 @@ class Reporter:
     def __init__(self, table: Table) -> None:
         self.outbox: deque[pb.Request] = deque()
         self.is_open = False
-        self.sequence = self.acked_sequence = 0
+        self.sequence = self.acked_sequence = self.drops_applied = 0
         self._table = table
         self._unanswered = 0
         self._unacked: deque[tuple[int, Partition, Sequence[bytes]]] = deque()
@@ -40,10 +42,11 @@ class Reporter:
         self.is_open = False
 
     def stored(self, partition: Partition, digests: Sequence[bytes], kept: Sequence[bytes], **fields: Any) -> int:
-        """Each of these returns the report's sequence number."""
-        sequence = self._report(stored=[records.as_stored(partition, b"".join(digests), kept)], **fields)
-        self._unacked.append((sequence, partition, digests))
-        return sequence
+        """Each of these returns the sequence number of its last report."""
+        for start, stop in pairwise([*records.chain_starts(digests, kept)[::MAX_STEP_CHAINS], len(digests)]):
+            parts = records.as_stored(partition, b"".join(digests[start:stop]), kept[start:stop])
+            self._unacked.append((self._report(stored=[parts], **fields), partition, digests[start:stop]))
+        return self.sequence
 
     def damaged(self, partition: Partition, digests: Sequence[bytes]) -> int:
         return self._report(damaged=[pb.Parts(**partition._asdict(), digests=b"".join(digests))])
@@ -94,6 +97,7 @@ class Reporter:
                     spared = set(reported)
                     digests = [digest for digest in digests if digest not in spared]
             self._table.drop(partition, digests)
+            self.drops_applied += 1
         self.acked_sequence = max(self.acked_sequence, commands.acked_sequence)
         while self._unacked and self._unacked[0][0] <= self.acked_sequence:
             self._unacked.popleft()
@@ -112,7 +116,7 @@ class Reporter:
         self._unanswered += 1
         if self._unanswered > (_MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_ALONE):
             self.close()
-        self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copy_bytes)))
+        self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copies.size_bytes)))
 
     def _report(self, **fields: Any) -> int:
         self.sequence += 1

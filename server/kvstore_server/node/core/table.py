@@ -1,30 +1,25 @@
 """What a node holds: the truth that the directory is rebuilt from."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 
-from kvstore_proto.net.wire import footprints
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_server.node.core import records
 from kvstore_server.node.core.allocator import Allocator
+from kvstore_server.node.core.copies import Copies
 from kvstore_server.node.core.records import EXTENTS, Partition
 
 _PARTS_A_STEP = 2048
 
 
 class Table:
-    """Every byte is free, reserved for a write, in a part, in a copy, or in a cleared part that is yet to be freed.
-
-    A copy repeats a part of another node for this host's readers. The directory does not know of it.
-    """
+    """Every byte is free, reserved for a write, in a part, in a copy, or in a cleared part that is yet to be freed."""
 
     def __init__(self, segment_sizes: Sequence[int]) -> None:
         self.allocator = Allocator(segment_sizes)
         self.epochs = Epochs()
         self.partitions: dict[Partition, dict[bytes, bytes]] = {}  # records by digest
-        self.reserved_bytes = self.copy_bytes = 0
+        self.copies = Copies(self.allocator)
+        self.reserved_bytes = 0
         self.has_dropped = False
-        self._copies: OrderedDict[tuple[Partition, bytes], bytes] = OrderedDict()  # oldest first
         self._cleared: list[dict[bytes, bytes]] = []
 
     def is_stale(self, partition: Partition) -> bool:
@@ -34,17 +29,17 @@ class Table:
         """A record for each digest, empty where there is none. It is good until the part is dropped."""
         get = self.partitions.get(partition, {}).get
         found = [get(digest, b"") for digest in digests]
-        if self._copies and not all(found) and not self.is_stale(partition):
-            return [record or self._copies.get((partition, digest), b"") for digest, record in zip(digests, found)]
+        if partition in self.copies.partitions and not all(found):
+            return [record or self.copies.read(partition, digest) for digest, record in zip(digests, found)]
         return found
 
     def reserve(self, sizes: Sequence[int], footprint_bytes: int, nearest: int = 0) -> list[bytes] | None:
         """Extents for all of these parts, at the cost of copies if need be, or None."""
         while self.allocator.free_bytes < footprint_bytes and self.free_cleared():
             pass
-        if self.allocator.free_bytes + self.copy_bytes >= footprint_bytes:
+        if self.allocator.free_bytes + self.copies.size_bytes >= footprint_bytes:
             while self.allocator.free_bytes < footprint_bytes:
-                self._drop_copy(next(iter(self._copies)))
+                self.copies.drop_coldest()
         extents = self.allocator.allocate(sizes, footprint_bytes, nearest)
         if extents is not None:
             self.reserved_bytes += footprint_bytes
@@ -68,10 +63,7 @@ class Table:
         self, partition: Partition, digests: Sequence[bytes], new: list[bytes], footprint_bytes: int
     ) -> None:
         self.reserved_bytes -= footprint_bytes
-        self.copy_bytes += footprint_bytes
-        for digest, record in zip(digests, new):
-            if self._copies.setdefault((partition, digest), record) is not record:
-                self._free_copy(record)
+        self.copies.add(partition, digests, new, footprint_bytes)
 
     def drop(self, partition: Partition, digests: Sequence[bytes]) -> None:
         if held := self.partitions.get(partition):
@@ -84,29 +76,24 @@ class Table:
         """Drops this very record. While it was being checked, its page may have been evicted and written again."""
         if self.partitions.get(partition, {}).get(digest) is record:
             self.drop(partition, [digest])
-        elif self._copies.get((partition, digest)) is record:
-            self._drop_copy((partition, digest))
+        elif self.copies.read(partition, digest) is record:
+            self.copies.drop(partition, digest)
 
     def raise_epochs(self, epochs: Epochs) -> None:
         self.epochs = self.epochs.merged(epochs)
         for partition in [partition for partition in self.partitions if self.is_stale(partition)]:
             self.has_dropped = True
             self._cleared.append(self.partitions.pop(partition))
+        for partition in list(filter(self.is_stale, self.copies.partitions)):
+            self.copies.clear(partition)
 
     def free_cleared(self) -> bool:
-        """Frees a few cleared parts. False if there were none."""
+        """Frees a few cleared parts or copies. False if there were none."""
         if not self._cleared:
-            return False
+            return self.copies.free_cleared(_PARTS_A_STEP)
         held = self._cleared[-1]
         freed = [held.popitem()[1][EXTENTS] for _ in range(min(len(held), _PARTS_A_STEP))]
         self.allocator.free(reversed(freed))
         if not held:
             self._cleared.pop()
         return True
-
-    def _drop_copy(self, key: tuple[Partition, bytes]) -> None:
-        self._free_copy(self._copies.pop(key))
-
-    def _free_copy(self, record: bytes) -> None:
-        self.copy_bytes -= footprints(records.sizes([record]))[0]
-        self.allocator.free([record[EXTENTS]])

@@ -55,8 +55,7 @@ class Connection:
                 case "write":
                     self._write(request, pages_of(request))
                 case "check":
-                    self._node.check(pages_of(request))
-                    self._reply()
+                    self._reply(held=self._node.check(pages_of(request)))
                 case "claim":
                     begin = partial(self._node.core.begin_copies, pages_of(request), time.monotonic())
                     self._reply(granted=self._node.update(begin))
@@ -78,7 +77,7 @@ class Connection:
         node = self._node
         found = node.run(node.core.find(pages, bool(request.get("await_copies")), time.monotonic()))
         found = records.of_sizes(found, pages.sizes.tobytes())
-        deadline = time.monotonic() + wire.transfer_timeout_s(sum(pages.sizes))
+        deadline = time.monotonic() + wire.transfer_timeout_s(sum(pages.sizes), len(pages.sizes))
         if self._shares_memory or (request.get("extents_only") and self._identity.offers):
             sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.entries_with_extents(found)), deadline)
         else:
@@ -126,7 +125,7 @@ class Connection:
             array("I", counts).tobytes(),
             self._node.packed_segments,
             4 * count,
-            time.monotonic() + wire.transfer_timeout_s(footprint_bytes),
+            time.monotonic() + wire.transfer_timeout_s(footprint_bytes, count),
         )
         return stated if received == stated else None
 

@@ -103,3 +103,19 @@ def test_requests_get_a_turn_however_long_freeing_cleared_parts_takes(core):
 def test_a_service_that_answers_no_heartbeat_is_given_up(core, has_standbys, seconds):
     assert run(core.reporter.keep_alive(has_standbys))[1] == pytest.approx(seconds)
     assert not core.reporter.is_open
+
+
+def test_the_copy_that_has_gone_longest_without_a_read_leaves_first():
+    core = Core([2 * PAGE_BYTES])
+    for name in "abc":
+        assert run(write(core, page(name), as_copy=True))[0] == Status.OK
+        run(core.find(page("a"), False, 0))
+    assert [all(run(core.find(page(name), False, 0))[0]) for name in "abc"] == [True, False, True]
+
+
+def test_a_clear_frees_the_copies(core):
+    run(write(core, page("a"), as_copy=True))
+    answer(core, epochs=pb.Epochs(floor=1))
+    run(core.reporter.keep_alive(False))
+    assert core.table.allocator.free_bytes == PAGE_BYTES
+    assert core.reporter.outbox[-1].heartbeat.copy_bytes == 0
