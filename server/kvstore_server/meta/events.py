@@ -83,6 +83,12 @@ class Resized(NamedTuple):
     capacity_pages: float  # at the present mean size of a page; infinite while none is stored
 
 
+class OutOfMemory(NamedTuple):
+    """The directory reached the service's memory limit, and these pages were evicted for that."""
+
+    pages: int
+
+
 class NodeChanged(NamedTuple):
     change: NodeChange
     info: pb.NodeInfo
@@ -144,6 +150,7 @@ Event = (
     | Written
     | Removed
     | Resized
+    | OutOfMemory
     | pb.Usage
     | NodeChanged
     | NamespaceCreated

@@ -58,10 +58,11 @@ class Simulation:
     def _put(self, digests: bytes, parent: bytes) -> None:
         parents = (parent or NO_DIGEST) + digests
         write = pb.Write(part=_PART, digests=digests, sizes=_SIZE * count_digests(digests))
-        outputs = self._handle(
-            "client", pb.Request(place=pb.Place(namespace=_NAMESPACE, writes=[write], parent=parent))
-        )
-        placed = next(sent.reply.placed for sent in outputs if isinstance(sent, Send) and sent.peer == "client")
+        request = pb.Request(place=pb.Place(namespace=_NAMESPACE, writes=[write], parent=parent, can_wait=True))
+        placed = pb.Placed(is_making_room=True)
+        while placed.is_making_room:
+            outputs = self._handle("client", request)
+            placed = next(sent.reply.placed for sent in outputs if isinstance(sent, Send) and sent.peer == "client")
         stored = [
             pb.Parts(
                 namespace=_NAMESPACE,

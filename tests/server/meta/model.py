@@ -175,8 +175,10 @@ class Model:
     def arrive(self, node):
         ticket, entries = node.writes.popleft()
         size_bytes = sum(size for _, size in entries.values())
-        if node.used_bytes + size_bytes > node.info.capacity_bytes:
+        while (used_bytes := node.used_bytes) + size_bytes > node.info.capacity_bytes:
             self.report(node, wanted_bytes=size_bytes)
+            if node.used_bytes == used_bytes:
+                return
         entries = {key: node.held.setdefault(key, value) for key, value in entries.items()}
         self.report(node, stored=_as_parts(entries), ticket=ticket)
 
@@ -217,7 +219,7 @@ class Model:
         store, listed = self.store, {}
         trees = {span.tree for listed_node in store.nodes.by_number.values() for span in listed_node.spans}
         for tree in trees | set(store.trees.values()):
-            listed |= _listed_in(tree, store.nodes.by_number)
+            listed |= listed_in(tree, store.nodes.by_number)
         by_node = Counter()
         for number, size in listed.values():
             by_node[number, "bytes"] += size
@@ -225,7 +227,7 @@ class Model:
         assert store.directory.used_bytes == sum(size for _, size in listed.values())
         for number, listed_node in store.nodes.by_number.items():
             assert (listed_node.used_bytes, listed_node.parts) == (by_node[number, "bytes"], by_node[number, "parts"])
-            assert listed_node.used_bytes <= listed_node.capacity_bytes or store.tasks  # A clear is counted bit by bit.
+            assert listed_node.used_bytes <= listed_node.capacity_bytes or store.evictor.cleared
             assert listed_node.free_bytes <= listed_node.capacity_bytes - listed_node.used_bytes
             assert all(span.digests and number in span.node_numbers for span in listed_node.spans)
         connected = {node.number for node in self.nodes}
@@ -234,14 +236,16 @@ class Model:
         assert sorted(current.items()) == sorted(held)
 
 
-def _listed_in(tree, nodes):
+def listed_in(tree, nodes):
     listed, pages = {}, 0
     for span in tree.spans:
         digests = split_digests(span.digests)
         assert 0 < len(digests) <= MAX_SPAN_PAGES
         assert all(tree.span_of(digest) is span for digest in digests)
         pages += len(digests)
-        assert span.children or span.stored_pages(), "an empty leaf was left"
+        assert span.children or span.holds or span.stored_pages(), "an empty leaf was left"
+        assert (span.queued is not None) == (span.is_leaf and not span.holds)
+        assert span.memory_bytes == span.estimate_memory()
         assert all(child.parent is span and child.digests for child in span.children or ())
         assert len(list(zip(lineage(span), range(len(tree.spans) + 1)))) <= len(tree.spans), "a cycle"
         if span.parent:

@@ -69,7 +69,8 @@ class Clears:
     def finish(self, now: float) -> Iterator[Message]:
         store = self._store
         for peer, (epoch, deadline) in list(self._unconfirmed.items()):
-            if now >= deadline or not (store.tasks or any(node.latest_epoch < epoch for node in store.nodes.live())):
+            is_done = not store.evictor.cleared and all(node.latest_epoch >= epoch for node in store.nodes.live())
+            if is_done or now >= deadline:
                 del self._unconfirmed[peer]
                 yield Send(peer, pb.Reply(done=pb.Done()))
 

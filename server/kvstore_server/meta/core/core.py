@@ -8,6 +8,7 @@ from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta.core import queries, validation
 from kvstore_server.meta.core.clears import Clears
 from kvstore_server.meta.core.lookups import Lookups
+from kvstore_server.meta.core.puts import Puts
 from kvstore_server.meta.core.store import Config, Store
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.events import Event, Ranking
@@ -33,6 +34,7 @@ class Core:
     def __init__(self, config: Config, epochs: Epochs, now: float) -> None:
         self._store = Store(config, epochs, now)
         self._lookups = Lookups(self._store)
+        self._puts = Puts(self._store)
         self._clears = Clears(self._store)
         self._drops_due_at = now
         self.ranking: Ranking = self._store.policy
@@ -43,6 +45,7 @@ class Core:
         The work is done as the iterator advances, so a reply can leave before the access is recorded. Exhaust it before
         the next call.
         """
+        self._store.evictor.begin_step()
         if not isinstance(request, pb.Request):
             yield from self._serve_caller(peer, request, now)
         else:
@@ -65,7 +68,7 @@ class Core:
                 yield self._reply(peer, request, pb.Reply(found=found))
                 self._lookups.record(request.lookup, holders, now)
             case "place":
-                placed = store.place(request.place, now)
+                placed = self._puts.place(request.place, now)
                 yield from self._send_drops()  # They go ahead of the writer, so that it finds the space free.
                 yield self._reply(peer, request, pb.Reply(placed=placed))
             case "usage":

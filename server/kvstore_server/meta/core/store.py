@@ -1,4 +1,4 @@
-"""The core's state, and what changes it: placements, nodes' reports, liveness and maintenance."""
+"""The core's state, and what changes it: nodes' reports, liveness and maintenance."""
 
 import math
 from array import array
@@ -9,19 +9,18 @@ from dataclasses import dataclass, field
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError, UnavailableError
 from kvstore_proto.limits import MAX_NAMESPACES, MAX_NODES
-from kvstore_proto.net.wire import footprints
-from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests, slice_digests
+from kvstore_proto.pages.digests import slice_digests
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, held_by, ranges, slice_holders
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.core import validation
-from kvstore_server.meta.core.placement import Placement, Writer
-from kvstore_server.meta.directory.completeness import IncompletePages
+from kvstore_server.meta.core.placement import Placement
+from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory.directory import Directory
+from kvstore_server.meta.directory.gaps import Gaps
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.reasons import MissReasons
 from kvstore_server.meta.directory.span import Span
-from kvstore_server.meta.directory.tree import Holders, Tree
+from kvstore_server.meta.directory.tree import Tree
 from kvstore_server.meta.directory.versions import Versions
 from kvstore_server.meta.events import (
     Event,
@@ -29,18 +28,20 @@ from kvstore_server.meta.events import (
     NamespaceDropped,
     NodeChange,
     NodeChanged,
+    OutOfMemory,
     Reason,
     Removed,
     Resized,
     Written,
 )
-from kvstore_server.meta.eviction.evictor import Evictor
+from kvstore_server.meta.eviction.evictor import Evictor, Room
 from kvstore_server.meta.eviction.registry import POLICIES
 from kvstore_server.meta.messages import Peer
 
 SUSPECT_AFTER_S = 1.5  # Lookups then pass over the node's pages, and it gets no writes.
 LOST_AFTER_S = 30.0  # Its pages are then unlisted. It reports them again if it returns.
 _RECENTLY_FULL_S = 60.0
+_MEMORY_OVERSHOOT = 1.02
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Config:
     quota_bytes: Mapping[str, int] = field(default_factory=dict)  # by label
     # Node maps and tickets are numbered from here. It must be far from the numbers of the service before this one.
     first_number: int = 1
+    memory_limit_bytes: float = math.inf  # for the directory
 
 
 class Store:
@@ -65,10 +67,13 @@ class Store:
         self.reasons = MissReasons(self.nodes, now)
         self.directory = Directory(self.nodes, self.policy, self._on_loss)
         self.versions = Versions(self.trees)
+        self.gaps = Gaps(self.directory, self.reasons.ghosts)
+        self.evictor = Evictor(self.directory, self.policy, self.versions, self.gaps, config.low_watermark)
+        self.placement = Placement(self.nodes, self.evictor)
+        self.reservations = Reservations(self.directory, self.gaps, config.first_number)
+        self.quota_bytes = config.quota_bytes
         self._config = config
-        self._evictor = Evictor(self.directory, self.policy, self.versions)
-        self._placement = Placement(self.nodes, self._evictor, config.first_number)
-        self._incomplete = IncompletePages(self.directory)
+        self._over_quota: dict[Tree, None] = {}
         self._capacity_pages = math.inf
         self._is_draining = False
         self._ever_joined: deque[int] = deque(maxlen=MAX_NODES)
@@ -95,39 +100,19 @@ class Store:
             self.policy.used(path)
             self.directory.touch(path, now)
 
-    def place(self, request: pb.Place, now: float) -> pb.Placed:
-        validation.check_place(request)
-        tree, unavailable = self.tree(request.namespace, now), self.nodes.unavailable
-        longest = max((write.digests for write in request.writes), key=len)
-        chain = Holders(tree, request.parent + longest, unavailable)
-        missing = array("I")
-        ranges_by_write = []
-        for write in request.writes:
-            held = chain if write.digests == longest else Holders(tree, write.digests, unavailable)
-            first = held.pages - count_digests(write.digests)
-            found = ranges(slice_holders(held[tree.part_number(write.part)], first, held.pages))
-            sizes = footprints(array("I", write.sizes))
-            for number, start, stop in found:
-                if number == NOBODY:
-                    missing += sizes[start:stop]
-            ranges_by_write.append(found)
+    def enforce_quota(self, tree: Tree, incoming_bytes: int, now: float) -> Room:
+        quota_bytes = self.quota_bytes.get(tree.namespace.label)
+        if quota_bytes is None:
+            return Room.MADE
+        return self.evictor.free_in(tree, lambda: tree.used_bytes + incoming_bytes - quota_bytes, now)
 
-        # The write must not evict its own prefix, nor the pages that it is told are stored already.
-        self.use(self.directory.path(chain.matches, chain.pages), now)
-        self._enforce_quota(tree, sum(missing), now)
-        writer = Writer(set(request.local_nodes), set(request.avoided_nodes))
-        chosen, ticket = self._placement.place(missing, longest[-DIGEST_BYTES:], writer, now)
-        holders, at = [], 0
-        for found in ranges_by_write:
-            pieces = []
-            for number, start, stop in found:
-                if number == NOBODY:
-                    pieces.append(slice_holders(chosen, at, at + stop - start))
-                    at += stop - start
-                else:
-                    pieces.append(held_by(ALREADY_STORED, stop - start))
-            holders.append(b"".join(pieces))
-        return pb.Placed(epoch=tree.epoch, holders=holders, ticket=ticket)
+    def enforce_memory_limit(self, now: float) -> Room:
+        if self.directory.memory_bytes <= self._config.memory_limit_bytes:
+            return Room.MADE
+        pages_before = self.directory.pages
+        room = self.evictor.free_memory(self._config.memory_limit_bytes, now)
+        self.events.append(OutOfMemory(pages_before - self.directory.pages))
+        return room
 
     def raise_epochs(self, epochs: Epochs, now: float) -> None:
         """Empties each namespace whose epoch this raises."""
@@ -135,15 +120,16 @@ class Store:
         for encoded, tree in list(self.trees.items()):
             if tree.epoch < (epoch := self.epochs.of(encoded)):
                 self.trees[encoded] = Tree(tree.namespace, epoch)
-                self.tasks.append(self.directory.forget_tree(tree, now))
+                tree.is_cleared = True
+                self.evictor.cleared.append(tree)
 
     # ---- Nodes
 
     def register(self, peer: Peer, request: pb.Register, now: float) -> Node:
         node = self.nodes.join(peer, request.node, now)
-        evicted_at = self._evictor.evicted_at
+        evicted_at = self.evictor.evicted_at
         if evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S:
-            self._placement.new_nodes.add(node)
+            self.placement.new_nodes.add(node)
         self.reasons.ghosts.is_past_unknown |= request.has_dropped and node.incarnation not in self._ever_joined
         self._ever_joined.append(node.incarnation)
         self._note("node_joined", node)
@@ -174,8 +160,14 @@ class Store:
                 self.directory.discard(node, tree, tree.part_number(parts.part), parts.digests, Reason.CORRUPT, now)
         for parts in report.stored:
             self._list(node, parts, report, now)
+        self.evictor.trim_cut_off(now)
+        # Puts wait while memory is short, but full reports do not. A long step is better than being killed.
+        most_bytes = _MEMORY_OVERSHOOT * self._config.memory_limit_bytes
+        while self.enforce_memory_limit(now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
+            self.evictor.begin_step()
         if wanted_bytes := min(report.wanted_bytes, node.capacity_bytes):
-            self._evictor.free_on([node], lambda: wanted_bytes - node.capacity_bytes + node.used_bytes, now)
+            most_used_bytes, is_for_write = node.capacity_bytes - wanted_bytes, node.free_bytes < 0
+            self.evictor.free_on([node], lambda: node.used_bytes - most_used_bytes, now, is_for_write)
 
     def lose(self, node: Node, now: float) -> None:
         self.nodes.lose(node)
@@ -198,12 +190,12 @@ class Store:
         return lost
 
     def tick(self, now: float) -> None:
-        self._placement.expire(now)
+        if expired := self.reservations.expired(now):
+            self.tasks.appendleft(self.reservations.cancel(expired))
         self.versions.tick(now)
         for encoded in [name for name in self.versions.retired if not self.trees[name].spans]:
             self._drop_tree(encoded)
-        for tree in self.trees.values() if self._config.quota_bytes else ():
-            self._enforce_quota(tree, 0, now)
+        self._over_quota = dict.fromkeys(filter(self._is_over_quota, self.trees.values() if self.quota_bytes else ()))
         self.reasons.tick(self.directory.pages)
 
     def maintain(self, now: float) -> bool:
@@ -212,48 +204,64 @@ class Store:
             if next(self.tasks[0], self) is self:
                 self.tasks.popleft()
             return True
-        if self._evictor.step_retired(now):
+        if self.evictor.step_useless(now) or self.gaps.step():
+            return True
+        if self._over_quota:
+            tree = next(iter(self._over_quota))
+            if self.enforce_quota(tree, 0, now) is not Room.UNFINISHED:
+                del self._over_quota[tree]
+            return True
+        if self.enforce_memory_limit(now) is Room.UNFINISHED:
             return True
         used_bytes, capacity_bytes = self.directory.used_bytes, self.nodes.capacity_bytes
-        capacity_pages = (
-            capacity_bytes * self.directory.pages / used_bytes if used_bytes and capacity_bytes else math.inf
-        )
-        self.policy.maintain(capacity_pages)
-        if capacity_pages != self._capacity_pages:
-            self._capacity_pages = capacity_pages
-            self.events.append(Resized(capacity_pages))
+        self._resize()
         excess_bytes = used_bytes - int(self._config.low_watermark * capacity_bytes)
         is_full = used_bytes > self._config.high_watermark * capacity_bytes
         self._is_draining = excess_bytes > 0 and (self._is_draining or is_full)
-        if self._is_draining and self._evictor.step_ahead(excess_bytes, now):
-            return True
-        return self._incomplete.step(self._evictor.evicted_at, now)
+        return self._is_draining and self.evictor.step_ahead(excess_bytes, now)
+
+    def _resize(self) -> None:
+        directory, capacity_pages = self.directory, math.inf
+        if directory.used_bytes and self.nodes.capacity_bytes:
+            by_memory = self._config.memory_limit_bytes * directory.pages / directory.memory_bytes
+            capacity_pages = min(self.nodes.capacity_bytes * directory.pages / directory.used_bytes, by_memory)
+        if capacity_pages != self._capacity_pages:
+            self._capacity_pages = capacity_pages
+            self.policy.resize(capacity_pages)
+            self.events.append(Resized(capacity_pages))
+
+    def _is_over_quota(self, tree: Tree) -> bool:
+        return tree.used_bytes > self.quota_bytes.get(tree.namespace.label, math.inf)
 
     def _list(self, node: Node, parts: pb.Parts, report: pb.Report, now: float) -> None:
-        self._placement.commit(report.ticket, node, sum(array("I", parts.sizes)))
-        tree = self._current_tree(parts, now)
-        if tree is None:
-            self.nodes.queue_drop(node, parts)
-            return
-        pages_before = tree.pages
-        self.directory.add(node, tree, parts, report.backlog, now)
-        if not report.backlog:
-            self._incomplete.watch(tree, tree.part_number(parts.part), parts.digests, now)
-            if (new_pages := tree.pages - pages_before) > 0:
+        listed = []
+        if tree := self._current_tree(parts, now):
+            pages_before = tree.pages
+            listed = self.directory.add(node, tree, parts, report.backlog, now)
+            if not report.backlog and (new_pages := tree.pages - pages_before) > 0:
                 self.events.append(Written(tree.namespace, parts.digests, new_pages, self.policy.latest_cohort))
+            for span, _ in listed if tree.parts[tree.part_number(parts.part)].shards > 1 else ():
+                self.gaps.note_shards(span)
+            if self._is_over_quota(tree):
+                self._over_quota[tree] = None
+        else:
+            self.nodes.queue_drop(node, parts)
+        if report.backlog:
+            for span, _ in listed:
+                self.gaps.note_recovered(span)
+        else:
+            self.reservations.commit(report.ticket, node, sum(array("I", parts.sizes)), listed)
 
     def _on_loss(self, span: Span, start: int, stop: int, reason: Reason, now: float) -> None:
         namespace, digests = span.tree.namespace, slice_digests(span.digests, start, stop)
         self.reasons.ghosts.add(digests, namespace.salt, reason, now)
         self.events.append(Removed(namespace, digests, reason, now - span.touched_at))
+        is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
+        if reason in (Reason.NODE_LOST, Reason.CORRUPT) and not is_all_of_a_leaf:
+            self.gaps.note_loss(span, start)
 
     def _note(self, change: NodeChange, node: Node) -> None:
         self.events.append(NodeChanged(change, node.info, node.used_bytes))
-
-    def _enforce_quota(self, tree: Tree, incoming_bytes: int, now: float) -> None:
-        quota_bytes = self._config.quota_bytes.get(tree.namespace.label)
-        if quota_bytes is not None:
-            self._evictor.free_in(tree, lambda: tree.used_bytes + incoming_bytes - quota_bytes, now)
 
     def _current_tree(self, parts: pb.Parts, now: float) -> Tree | None:
         """None for parts that cannot be listed. One client's bad names must not cost a node its registration."""

@@ -1,9 +1,11 @@
 """Which node holds which part of which page. Every change to the trees, and to the sums over them, is made here."""
 
 import math
+import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import (
@@ -25,19 +27,43 @@ from kvstore_server.meta.events import Reason
 # Told of pages `start` to `stop` of a span just before they lose some or all of their parts.
 OnLoss = Callable[[Span, int, int, Reason, float], None]
 
+# A use renews this many spans before the pages named. Those further up cannot be evicted before these in any case.
+MAX_ANCESTORS = 64
+_ONES = re.compile(b"\1+")
+
+
+class Victim(NamedTuple):
+    """A leaf's pages after the first `keep_pages`."""
+
+    leaf: Span
+    keep_pages: int = 0
+    reason: Reason = Reason.EVICTED
+
+    def at_most(self, keep_pages: int) -> "Victim":
+        """The same, but sparing at least that many pages."""
+        return self if keep_pages <= self.keep_pages else Victim(self.leaf, keep_pages, self.reason)
+
+
+class Listed(NamedTuple):
+    span: Span
+    new_pages: int  # those that it did not have before
+
 
 class Directory:
     def __init__(self, nodes: Nodes, policy: Policy, on_loss: OnLoss) -> None:
         self.nodes = nodes
         self.used_bytes = self.pages = 0
+        self.written_bytes = 0  # ever, not counting full reports
+        self.memory_bytes = 0  # of the service's own, by estimate
         self.newest: Span | None = None  # the span last written
         self._policy = policy
         self._on_loss = on_loss
 
-    def add(self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, now: float) -> None:
+    def add(self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, now: float) -> list[Listed]:
         """Lists parts that a node reports. One that a live node holds already is dropped from this one."""
         part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
-        sizes = array("I", parts.sizes)
+        sizes, listed = array("I", parts.sizes), []
+        self.written_bytes += 0 if is_recovered else sum(sizes)
         for chain_start, chain_stop in _chains(digests, parents):
             for span, offset, start, pages in tree.matches(slice_digests(digests, chain_start, chain_stop)):
                 start += chain_start
@@ -45,9 +71,11 @@ class Directory:
                 span = span or tree.add(slice_digests(digests, start, start + pages), now)
                 if offset == 0 and span.parent_digest == NO_DIGEST:
                     self._link(span, slice_digests(parents, start, start + 1))
-                self._hold(node, span, part, offset, sizes[start : start + pages])
+                self._list(node, span, part, offset, sizes[start : start + pages])
                 if is_new:
                     self._admit(span, is_recovered, now)
+                listed.append(Listed(span, pages if is_new else 0))
+        return _surviving(listed)
 
     def discard(self, node: Node, tree: Tree, part: int, digests: bytes, reason: Reason, now: float) -> None:
         """Unlists these parts if that node holds them."""
@@ -56,22 +84,29 @@ class Directory:
                 self._unlist_held(node, span, part, offset, offset + pages, reason, now)
                 self._prune(span)
 
-    def discard_group(self, tree: Tree, parts: Sequence[int], digests: bytes, reason: Reason, now: float) -> None:
-        """Unlists these parts wherever they are, and has their nodes drop them."""
-        for span, offset, _, pages in tree.matches(digests):
-            if span:
-                self._on_loss(span, offset, offset + pages, reason, now)
-                self._unlist(span, [part for part in parts if part in span.columns], offset, offset + pages)
-                self._prune(span)
-
-    def cut_tail(self, leaf: Span, keep_pages: int, reason: Reason, now: float) -> None:
+    def cut_tail(self, victim: Victim, now: float) -> None:
         """Removes a leaf's last pages with all their parts."""
-        self._on_loss(leaf, keep_pages, leaf.pages, reason, now)
+        leaf, keep_pages, reason = victim
+        tree = leaf.tree
+        if tree.is_cleared:
+            reason, leaf.holds = Reason.CLEARED, 0
+        tree.has_evicted = True
+        for stored in _ONES.finditer(leaf.stored_flags(), keep_pages):
+            self._on_loss(leaf, *stored.span(), reason, now)
         # Nodes drop what was cleared by themselves, when they hear of the epoch.
-        self._unlist(leaf, list(leaf.columns), keep_pages, leaf.pages, tell_nodes=reason is not Reason.CLEARED)
+        self._unlist(leaf, list(leaf.columns), keep_pages, leaf.pages, tell_nodes=not tree.is_cleared)
         if keep_pages:
-            leaf.tree.truncate(leaf, keep_pages)
+            tree.truncate(leaf, keep_pages)
         self._prune(leaf)
+
+    def hold(self, span: Span) -> None:
+        span.holds += 1
+        self._offer(span)
+
+    def release(self, span: Span) -> None:
+        if span.holds:  # A clear ends every hold.
+            span.holds -= 1
+            self._prune(span)
 
     def forget_node(self, node: Node, now: float) -> Iterator[None]:
         """Unlists all that a lost node held, a span at each step."""
@@ -83,12 +118,6 @@ class Directory:
             self._prune(span)
             yield
         self.nodes.forget(node)
-
-    def forget_tree(self, tree: Tree, now: float) -> Iterator[None]:
-        """Empties a cleared tree, a span at each step."""
-        while tree.spans:
-            self.cut_tail(leaf_under(next(reversed(tree.spans))), 0, Reason.CLEARED, now)
-            yield
 
     def path(self, matches: Sequence[Match], pages: int) -> list[Span]:
         """The spans of the first pages asked, with their ancestors, head first. The last is cut to end with them."""
@@ -106,6 +135,7 @@ class Directory:
             head = span.parent
             if (
                 head
+                and not head.holds
                 and len(head.children or ()) == 1
                 and (head.cohort, head.asked) == (span.cohort, span.asked)
                 and head.pages + span.pages <= MAX_SPAN_PAGES
@@ -114,6 +144,8 @@ class Directory:
                     self._associate(self.nodes.by_number[number], span)
                 self._dissociate(head)
                 span.tree.merge(head, span)
+                self._count_memory(head)
+                self._count_memory(span)
 
     def _admit(self, span: Span, is_recovered: bool, now: float) -> None:
         tree = span.tree
@@ -130,14 +162,15 @@ class Directory:
                 self._link(orphan, digest)
                 if orphan.parent and not is_recovered:
                     self._policy.adopted(orphan)
-        if span.is_leaf:
-            self._policy.exposed(span)
+        self._offer(span)
 
     def _link(self, span: Span, parent_digest: bytes) -> None:
         parent = span.tree.span_of(parent_digest)
         if parent and parent is not span:
             parent = self._ending_at(parent, find_digests(parent.digests, parent_digest) + 1)
         span.tree.link(span, parent_digest, parent)
+        if span.parent:
+            self._offer(span.parent)
 
     def _ending_at(self, span: Span, pages: int) -> Span:
         if pages == span.pages:
@@ -145,9 +178,11 @@ class Directory:
         head = span.tree.split(span, pages)
         for number in head.node_numbers:
             self.nodes.by_number[number].spans[head] = None
+        self._count_memory(head)
+        self._count_memory(span)
         return head
 
-    def _hold(self, node: Node, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
+    def _list(self, node: Node, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
         column = span.columns.get(part) or Column.empty(span.pages)
         for number, start, stop in ranges(slice_holders(column.holders, offset, offset + len(sizes))):
             if number == node.number:
@@ -163,6 +198,7 @@ class Directory:
             self._count_pages(span, stored_before)
             self._account(node, span.tree, stop - start, sum(new.sizes))
             self._associate(node, span)
+        self._count_memory(span)
 
     def _unlist_held(
         self, node: Node, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
@@ -191,17 +227,29 @@ class Directory:
 
         The leaf that remains ends with a stored page, or a later split could leave an empty one.
         """
-        while span.is_leaf and not span.stored_pages():
-            parent = span.parent
-            self._dissociate(span)
-            span.tree.truncate(span, 0)
-            if parent is None:
+        while span.is_leaf and not span.holds:
+            parent, pages = span.parent, span.pages_through_last_stored()
+            if not pages:
+                self._dissociate(span)
+            if pages < span.pages:
+                span.tree.truncate(span, pages)
+            self._count_memory(span)
+            self._offer(span)
+            if pages or parent is None:
                 return
             span = parent
-        if span.is_leaf:
-            if (pages := span.pages_through_last_stored()) < span.pages:
-                span.tree.truncate(span, pages)
+
+    def _offer(self, span: Span) -> None:
+        """Tells the policy if the span has become one that can be evicted, or has stopped being one."""
+        can_go = span.is_leaf and not span.holds
+        if can_go and span.queued is None:
             self._policy.exposed(span)
+        elif not can_go and span.queued is not None:
+            self._policy.withdrawn(span)
+
+    def _count_memory(self, span: Span) -> None:
+        before, span.memory_bytes = span.memory_bytes, span.estimate_memory()
+        self.memory_bytes += span.memory_bytes - before
 
     def _count_pages(self, span: Span, stored_before: int) -> None:
         change = span.stored_pages() - stored_before
@@ -232,6 +280,17 @@ class Directory:
         )
 
 
+def _surviving(listed: list[Listed]) -> list[Listed]:
+    """A span that was merged into the one after it passes its count on."""
+    kept, passed_on = [], 0
+    for span, new_pages in listed:
+        passed_on += new_pages
+        if span.digests:
+            kept.append(Listed(span, passed_on))
+            passed_on = 0
+    return kept
+
+
 def leaf_under(span: Span) -> Span:
     while span.children:
         span = next(reversed(span.children))
@@ -245,7 +304,7 @@ def with_ancestors(spans: Sequence[Span]) -> list[Span]:
         if span.parent is None or span.parent in path:
             path[span] = None
         else:
-            unseen = takewhile(lambda ancestor: ancestor not in path, lineage(span))
+            unseen = takewhile(lambda ancestor: ancestor not in path, islice(lineage(span), MAX_ANCESTORS))
             path.update(dict.fromkeys(reversed(list(unseen))))
     return list(path)
 

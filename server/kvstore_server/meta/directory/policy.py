@@ -15,8 +15,9 @@ class Access(NamedTuple):
 class Policy(Ranking, Protocol):
     """Orders the leaves. Only leaves are evicted, from their tail, so no page is cut off from its head.
 
-    A `path` is spans from head to tail, ancestors included. Their `touched_at` is brought up to date after the call.
-    A policy must give every span a `cohort`, and may keep what it likes in `queued`. A span with no digests is gone.
+    A `path` is spans from head to tail, the nearest ancestors included.
+    Their `touched_at` is brought up to date after the call.
+    A policy must give every span a `cohort`. Each call must do a bounded amount of work, its upkeep included.
     It is told no time, and must not draw random numbers, so that a replay gives the same result each time.
     """
 
@@ -38,10 +39,13 @@ class Policy(Ranking, Protocol):
         """A node's full report brought this span. Its parent may come later."""
 
     def exposed(self, leaf: Span) -> None:
-        """Its last child is gone, or it is new and has none."""
+        """It can now be evicted. The policy must set `queued` to something other than None."""
+
+    def withdrawn(self, span: Span) -> None:
+        """It was exposed, and now has a child, or is held for a write, or is gone. `queued` must be None again."""
 
     def victim(self) -> Span | None:
-        """The leaf to evict from next. It stays a candidate until it is gone. None only if there are no leaves."""
+        """The leaf to evict from next. It stays a candidate until it is withdrawn. None only if none is exposed."""
 
-    def maintain(self, capacity_pages: float) -> None:
-        """Does a bounded step of background work. The capacity is infinite while no page's size is known."""
+    def resize(self, capacity_pages: float) -> None:
+        """The capacity is infinite while no page's size is known."""

@@ -4,13 +4,15 @@ from array import array
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, slice_digests
-from kvstore_proto.pages.holders import HOLDER_BYTES, presence, slice_holders
+from kvstore_proto.pages.holders import HOLDER_BYTES, presence, ranges, slice_holders
 
 if TYPE_CHECKING:
     from kvstore_server.meta.directory.tree import Tree
 
 # Bounds the cost of finding a page in a span, and of a split or a merge.
 MAX_SPAN_PAGES = 256
+# The most that each takes of the service's memory, with its share of the indexes, the policy's order and the ghosts.
+SPAN_MEMORY_BYTES, COLUMN_MEMORY_BYTES, PAGE_MEMORY_BYTES, PART_MEMORY_BYTES = 1300, 300, 220, 8
 
 
 class Column(NamedTuple):
@@ -42,6 +44,8 @@ class Span:
         "cohort",
         "columns",
         "digests",
+        "holds",
+        "memory_bytes",
         "node_numbers",
         "parent",
         "parent_digest",
@@ -60,6 +64,8 @@ class Span:
         self.parent_digest = NO_DIGEST  # known even while the parent is not stored
         self.children: dict[Span, None] | None = None
         self.written_at = self.touched_at = now
+        self.holds = 0  # writes under way that hang from its last page, which cannot be evicted meanwhile
+        self.memory_bytes = 0  # as the directory last counted it
         self.asked = False  # a lookup has found it
         # These two are the policy's. A split shares `cohort`, and only spans with the same `cohort` are merged.
         self.cohort: Any = None
@@ -79,12 +85,33 @@ class Span:
 
     def stored_pages(self) -> int:
         """How many pages have a part."""
-        return self._stored_flags().count(1)
+        return self.stored_flags().count(1)
 
     def pages_through_last_stored(self) -> int:
-        return self._stored_flags().rfind(1) + 1
+        return self.stored_flags().rfind(1) + 1
 
-    def _stored_flags(self) -> bytes:
+    def pages_before_tail_on(self, numbers: set[int]) -> int:
+        """How many pages come before the last run of those that have a part on one of these nodes."""
+        return self._flags_on(numbers).rfind(0) + 1
+
+    def pages_through_last_on(self, numbers: set[int]) -> int:
+        return self._flags_on(numbers).rfind(1) + 1
+
+    def _flags_on(self, numbers: set[int]) -> bytearray:
+        flags = bytearray(self.pages)
+        for column in self.columns.values():
+            for number, start, stop in ranges(column.holders):
+                if number in numbers:
+                    flags[start:stop] = b"\1" * (stop - start)
+        return flags
+
+    def estimate_memory(self) -> int:
+        pages, columns = self.pages, len(self.columns)
+        in_columns = columns * (COLUMN_MEMORY_BYTES + pages * PART_MEMORY_BYTES)
+        return SPAN_MEMORY_BYTES + pages * PAGE_MEMORY_BYTES + in_columns if pages else 0
+
+    def stored_flags(self) -> bytes:
+        """One byte a page: 1 if it has a part."""
         held = 0
         for column in self.columns.values():
             present = presence(column.holders)

@@ -41,6 +41,7 @@ class Tree:
         self.last_wanted: tuple[list[int], list[int]] | None = None  # the parts and sparse parts of the last lookup
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.pages = self.used_bytes = 0  # kept by the directory
+        self.has_evicted = self.is_cleared = False
         self.parts: list[Part] = []  # a part's number is its place here
         self.part_numbers: dict[bytes, int] = {}
         self._groups: dict[tuple[str, int], list[int]] = {}
@@ -104,6 +105,10 @@ class Tree:
         if not self._orphans:
             return []
         return [(page, list(self._orphans[page])) for page in split_digests(span.digests) if page in self._orphans]
+
+    def orphan_of(self, digest: bytes) -> Span | None:
+        """One of the spans that wait for this page."""
+        return next(reversed(self._orphans.get(digest, {})), None)
 
     def link(self, span: Span, parent_digest: bytes, parent: Span | None) -> None:
         """`parent` ends with that digest, or is None while that page is in no span."""

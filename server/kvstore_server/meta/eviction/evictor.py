@@ -1,85 +1,179 @@
-"""Frees space: anywhere, on some nodes, or in one namespace. Retired versions go before the policy's victims."""
+"""Frees space: anywhere, on some nodes, or in one namespace, and never more in one step than MAX_STEP_WORK allows.
 
-from collections import OrderedDict
-from collections.abc import Callable, Collection
+Cleared pages go first, then those that no lookup can reach, then retired versions, and then the policy's victims.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Iterator
+from enum import Enum, auto
 from itertools import islice
 
-from kvstore_server.meta.directory.directory import Directory, leaf_under
+from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under
+from kvstore_server.meta.directory.gaps import Gaps
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.policy import Policy
-from kvstore_server.meta.directory.span import Span
+from kvstore_server.meta.directory.span import PAGE_MEMORY_BYTES, Span
 from kvstore_server.meta.directory.tree import Tree
 from kvstore_server.meta.directory.versions import Versions
-from kvstore_server.meta.events import Reason
 
-_SAMPLED_SPANS = 64
+# A unit of work is one part of one leaf, or this many pages, or this many spans looked at.
+MAX_STEP_WORK = 128
+_PAGES_A_UNIT, _SPANS_A_UNIT = 64, 16
+_SAMPLED_SPANS, _MOST_SAMPLES = 64, 4
+# For a write that can go nowhere else, a span may take a subtree with it of so many spans, and times its size.
+_SMALL_SUBTREE_SPANS, _SMALL_SUBTREE_FACTOR = 16, 4
 
-# The bytes still to be freed. It is asked again after each step, since a victim's bytes may lie anywhere.
+# The bytes still to be freed. It is asked again after each victim, since a victim's bytes may lie anywhere.
 Shortfall = Callable[[], int]
 
 
+class Room(Enum):
+    MADE = auto()
+    UNFINISHED = auto()  # The step's work is used up.
+    STUCK = auto()  # What is left is held for writes, or would cost too much elsewhere.
+
+
 class Evictor:
-    def __init__(self, directory: Directory, policy: Policy, versions: Versions) -> None:
+    def __init__(
+        self, directory: Directory, policy: Policy, versions: Versions, gaps: Gaps, low_watermark: float
+    ) -> None:
         self.evicted_at: float | None = None
+        self.cleared: deque[Tree] = deque()
         self._directory = directory
         self._policy = policy
         self._versions = versions
+        self._gaps = gaps
+        self._low_watermark = low_watermark
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        self._work, self._has_progressed = 0, False
+
+    def free_on(self, nodes: Collection[Node], shortfall: Shortfall, now: float, is_for_write: bool) -> Room:
+        is_everywhere = len(nodes) == len(self._directory.nodes.connected)
+        choose = self._victim if is_everywhere else lambda: self._victim_on(nodes, is_for_write)
+        return self._free(shortfall, lambda: self._cleared_victim() or choose(), now)
+
+    def free_in(self, tree: Tree, shortfall: Shortfall, now: float) -> Room:
+        return self._free(shortfall, lambda: self._victim_in(tree), now)
+
+    def free_memory(self, limit_bytes: float, now: float) -> Room:
+        """Evicts until the directory takes no more of the service's own memory than this."""
+        directory = self._directory
+
+        def choose() -> Victim | None:
+            victim = self._cleared_victim() or self._victim()
+            pages = 1 + int(directory.memory_bytes - limit_bytes) // PAGE_MEMORY_BYTES
+            return victim and victim.at_most(victim.leaf.pages - pages)
+
+        return self._free(lambda: directory.used_bytes + 1 if directory.memory_bytes > limit_bytes else 0, choose, now)
+
+    def trim_cut_off(self, now: float) -> None:
+        while self._work < MAX_STEP_WORK and (victim := self._gaps.excess()):
+            self._evict(victim, now)
+
+    def step_useless(self, now: float) -> bool:
+        """Removes a leaf that must go however much space is free. False if there is none."""
+        victim = self._cleared_victim() or self._gaps.excess()
+        if victim is None and self._versions.are_too_many():
+            victim = self._retired_victim()
+        if victim:
+            self._evict(victim, now)
+        return victim is not None
 
     def step_ahead(self, size_bytes: int, now: float) -> bool:
         """Evicts from one leaf before any writer needs the space. False if nothing should go."""
-        leaf = self._victim()
-        if leaf is None or leaf is self._directory.newest:
+        victim = self._victim()
+        if victim is None or victim.leaf is self._directory.newest:
             return False
-        self._evict(leaf, size_bytes, now)
+        self._evict(victim.at_most(victim.leaf.pages_to_keep(size_bytes)), now)
         return True
 
-    def free_on(self, nodes: Collection[Node], shortfall: Shortfall, now: float) -> None:
-        everywhere = len(nodes) == len(self._directory.nodes.by_number)
-        numbers = set() if everywhere else {node.number for node in nodes}
-        size_bytes = shortfall()
-        while size_bytes > 0 and (span := self._victim()):
-            if not everywhere and numbers.isdisjoint(span.node_numbers):
-                fullest = max(nodes, key=lambda node: node.used_bytes)
-                if not fullest.used_bytes:
-                    return
-                span = self._coldest_sampled(fullest.spans)
-            size_bytes = self._evict_with_descendants(span, size_bytes, shortfall, now)
+    def _free(self, shortfall: Shortfall, choose: Callable[[], Victim | None], now: float) -> Room:
+        while (size_bytes := shortfall()) > 0:
+            if self._work >= MAX_STEP_WORK:
+                return Room.UNFINISHED if self._has_progressed else Room.STUCK
+            if (victim := choose()) is None:
+                return Room.STUCK
+            self._evict(victim.at_most(victim.leaf.pages_to_keep(size_bytes)), now)
+        return Room.MADE
 
-    def free_in(self, tree: Tree, shortfall: Shortfall, now: float) -> None:
-        while (size_bytes := shortfall()) > 0 and tree.spans:
-            self._evict_with_descendants(self._coldest_sampled(tree.spans), size_bytes, shortfall, now)
+    def _evict(self, victim: Victim, now: float) -> None:
+        leaf, self._has_progressed = victim.leaf, True
+        self._work += max(len(leaf.columns), 1) + (leaf.pages - victim.keep_pages) // _PAGES_A_UNIT
+        if not leaf.tree.is_cleared:
+            self.evicted_at = now
+        self._directory.cut_tail(victim, now)
 
-    def step_retired(self, now: float) -> bool:
-        """Evicts a leaf of the oldest retired version if too many hold pages. False if nothing should go."""
-        leaf = self._retired_leaf() if self._versions.are_too_many() else None
-        if leaf:
-            self._directory.cut_tail(leaf, 0, Reason.EVICTED, now)
-        return leaf is not None
+    def _victim(self) -> Victim | None:
+        if victim := self._gaps.victim() or self._retired_victim():
+            return victim
+        leaf = self._policy.victim()
+        return Victim(leaf) if leaf else None
 
-    def _victim(self) -> Span | None:
-        return self._retired_leaf() or self._policy.victim()
+    def _cleared_victim(self) -> Victim | None:
+        while self.cleared and not self.cleared[0].spans:
+            self.cleared.popleft()
+        return Victim(leaf_under(next(reversed(self.cleared[0].spans)))) if self.cleared else None
 
-    def _retired_leaf(self) -> Span | None:
+    def _retired_victim(self) -> Victim | None:
         tree = self._versions.oldest_with_pages()
-        return leaf_under(next(reversed(tree.spans))) if tree else None
+        leaf = tree and leaf_under(next(reversed(tree.spans)))
+        return Victim(leaf) if leaf and not leaf.holds else None
 
-    def _coldest_sampled(self, spans: "OrderedDict[Span, None]") -> Span:
-        sample = list(islice(spans, _SAMPLED_SPANS))
-        # A span that ties with its ancestor goes first.
+    def _victim_in(self, tree: Tree) -> Victim | None:
+        victim = self._gaps.victim()
+        if victim and victim.leaf.tree is tree:
+            return victim
+        return next((Victim(leaf) for _, leaf in self._sampled(tree.spans)), None)
+
+    def _victim_on(self, nodes: Collection[Node], is_for_write: bool) -> Victim | None:
+        """Pages on other nodes go only within the space that would be kept free ahead in any case."""
+        numbers, cluster = {node.number for node in nodes}, self._directory.nodes
+        if victim := self._victim():
+            leaf = victim.leaf
+            if (keep_pages := leaf.pages_before_tail_on(numbers)) < leaf.pages:
+                return victim.at_most(keep_pages)
+            free_bytes = sum(node.free_bytes for node in cluster.connected.values())
+            spare_bytes = int((1 - self._low_watermark) * cluster.capacity_bytes) - free_bytes
+            self._work += len(cluster.connected) // (4 * _SPANS_A_UNIT)
+            if spare_bytes > 0:
+                return victim.at_most(leaf.pages_to_keep(spare_bytes))
+        last_resort = None
+        for span, leaf in self._sampled(max(nodes, key=lambda node: node.used_bytes).spans):
+            if (keep_pages := leaf.pages_before_tail_on(numbers)) < leaf.pages:
+                return Victim(leaf, keep_pages)
+            if is_for_write and last_resort is None and _is_cheap_to_reach(span, numbers):
+                last_resort = Victim(leaf, leaf.pages_through_last_on(numbers))
+        return last_resort
+
+    def _sampled(self, spans: "OrderedDict[Span, None]") -> Iterator[tuple[Span, Span]]:
+        """Some of the coldest spans, each with a leaf under it that is not held."""
         retired, worth = self._versions.retired, self._policy.worth
-        sample.sort(key=lambda span: (span.tree.namespace.encoded not in retired, worth(span.cohort), not span.is_leaf))
-        # The colder half stays in front, to be compared with the next ones.
-        for span in sample[_SAMPLED_SPANS // 2 :]:
-            spans.move_to_end(span)
-        return sample[0]
+        passed: set[Span] = set()
+        for _ in range(min(_MOST_SAMPLES, -(-len(spans) // _SAMPLED_SPANS))):
+            sample = list(islice(spans, _SAMPLED_SPANS))
+            self._work += len(sample) // _SPANS_A_UNIT
+            # A span that ties with its ancestor goes first.
+            sample.sort(key=lambda s: (s.tree.namespace.encoded not in retired, worth(s.cohort), not s.is_leaf))
+            # The colder half stays in front, to be compared with the next ones.
+            for span in sample[_SAMPLED_SPANS // 2 :]:
+                spans.move_to_end(span)
+            for span in sample:
+                leaf = span
+                while leaf.children and leaf not in passed:
+                    passed.add(leaf)
+                    leaf = next(reversed(leaf.children))
+                if not (leaf.children or leaf.holds):
+                    yield span, leaf
+                spans.move_to_end(span)
 
-    def _evict_with_descendants(self, span: Span, size_bytes: int, shortfall: Shortfall, now: float) -> int:
-        """Returns the bytes still to be freed."""
-        while span.digests and size_bytes > 0:
-            self._evict(leaf_under(span), size_bytes, now)
-            size_bytes = shortfall()
-        return size_bytes
 
-    def _evict(self, leaf: Span, size_bytes: int, now: float) -> None:
-        self.evicted_at = now
-        self._directory.cut_tail(leaf, leaf.pages_to_keep(size_bytes), Reason.EVICTED, now)
+def _is_cheap_to_reach(span: Span, numbers: set[int]) -> bool:
+    subtree = [span]
+    for member in subtree:
+        if member.holds or len(subtree) + len(member.children or ()) > _SMALL_SUBTREE_SPANS:
+            return False
+        subtree += member.children or ()
+    is_small = sum(member.size_bytes for member in subtree) <= _SMALL_SUBTREE_FACTOR * span.size_bytes
+    return is_small and span.pages_through_last_on(numbers) > 0

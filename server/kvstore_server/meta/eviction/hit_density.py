@@ -10,35 +10,36 @@ Each kind's newest cohort is a candidate as well as its oldest. When conversatio
 small, that keeps some of them whole.
 """
 
-import heapq
 import math
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import count
 
+from sortedcontainers import SortedList
+
 from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests, slice_digests
+from kvstore_server.meta.directory.directory import with_ancestors
 from kvstore_server.meta.directory.policy import Access
 from kvstore_server.meta.directory.span import Span
-from kvstore_server.meta.directory.tree import lineage
 from kvstore_server.meta.eviction.history import History
 from kvstore_server.meta.eviction.reuse_model import Cohort, ReuseModel
+from kvstore_server.meta.eviction.young import Young
 
 _TURN_KINDS, _SIZE_KINDS = 4, 3
 _SHARED = _TURN_KINDS * _SIZE_KINDS  # a prefix that many requests branch from, such as a system prompt
 _RECOVERED = _SHARED + 1  # reported by a node after a restart, and of unknown past
 _KINDS = _RECOVERED + 1
 _SHARED_ABOVE_BRANCHES = 2
-_YOUNG_SHARE = 0.05  # of the capacity: pages just found or written go last
-_MAX_YOUNG_COHORTS = 4096
 _MAX_EXPECTED = 16384
 _MIN_WATCHED_COHORTS = 16384
 _PAGES_A_WATCHED_COHORT = 32
 _MARKERS_A_COHORT = 3
+_UPKEEP_EVERY = 8  # requests
 _REFIT_EVERY = 64  # requests, at first; less often once there is more to go on
 _HALF_LIFE_TURNOVERS = 16  # of the store's capacity
 _MIN_HALF_LIFE_COHORTS = 2048
 
-_Entry = tuple[int, int, Span]  # (born_at or its negative, tie-break, leaf)
+_Entry = tuple[int, int, Span]  # (born_at, tie-break, leaf)
 
 
 class HitDensity:
@@ -48,16 +49,13 @@ class HitDensity:
         self._reuse = ReuseModel(_KINDS)
         self._history = History()
         self._expected: OrderedDict[bytes, Cohort] = OrderedDict()  # by the first page that its lookup missed
-        self._young: deque[Cohort] = deque()
-        self._young_leaves: dict[Cohort, list[Span]] = {}
-        self._young_pages = 0
-        # For each kind, heaps of its leaves from the oldest and from the newest. Stale entries are skipped later.
-        self._ends: list[tuple[list[_Entry], list[_Entry]]] = [([], []) for _ in range(_KINDS)]
-        self._compact_above = [1024] * _KINDS
+        self._young = Young()
+        # A leaf's `queued` is its young cohort, or else its entry among the leaves of its kind.
+        self._young_leaves: dict[Cohort, dict[Span, None]] = {}
+        self._leaves: list[SortedList[_Entry]] = [SortedList() for _ in range(_KINDS)]
         self._serials = count()
         self._usual_new_pages = 2.0  # a mean of logarithms
-        self._capacity_pages = math.inf
-        self._refit_at = self._new_pages = self._maintained_at = 0
+        self._refit_at = self._new_pages = 0
 
     def asked(self, access: Access, path: Sequence[Span]) -> None:
         digests, hit_pages = access.digests, access.hit_pages
@@ -79,7 +77,7 @@ class HitDensity:
             marker.branches += known_pages < pages
             if marker.branches <= _SHARED_ABOVE_BRANCHES:
                 turn = before.turn + 1
-        cohort = self._begin(path, self._kind(turn, pages - known_pages), turn, pages - hit_pages)
+        cohort = self._begin(path, self._kind(turn, pages - known_pages), turn, unwritten=pages - hit_pages)
         self._history.mark_tail(digests, cohort)
         if hit_pages < pages:
             self._expected[slice_digests(digests, hit_pages, hit_pages + 1)] = cohort
@@ -89,7 +87,7 @@ class HitDensity:
     def used(self, path: Sequence[Span]) -> None:
         before: Cohort = path[-1].cohort
         if not before.is_young:
-            renewed = self._begin(path, before.kind if before.kind < _SHARED else self._kind(0, 0), before.turn, 0)
+            renewed = self._begin(path, before.kind if before.kind < _SHARED else self._kind(0, 0), before.turn)
             self._history.mark_tail(path[-1].digests, renewed)
             if renewed.pages:
                 before.waiting = 0  # No lookup told of this, so it says nothing of when pages come back.
@@ -106,15 +104,16 @@ class HitDensity:
             cohort = span.parent.cohort  # The next batch of a long write, or the answer after its prompt.
         self._new_pages += span.pages
         if cohort is None:
-            cohort = self._begin(path[:-1], self._kind(0, span.pages), 0, span.pages)
-        elif (beyond := sum(other.pages for other in path if other.cohort is cohort) + span.pages - cohort.pages) > 0:
-            self._young_pages += beyond if cohort.is_young else 0
-            cohort.pages += beyond
-        else:
-            span.cohort = self.latest_cohort = cohort
-            return
-        span.cohort = self.latest_cohort = cohort
-        self._history.mark_tail(span.digests, cohort)
+            cohort = self._begin(path[:-1], self._kind(0, span.pages), 0, unwritten=span.pages)
+            self._history.mark_tail(span.digests, cohort)
+        elif span.pages > cohort.unwritten:
+            cohort.pages += span.pages - cohort.unwritten
+            self._history.mark_tail(span.digests, cohort)
+        cohort.unwritten = max(cohort.unwritten - span.pages, 0)
+        self.latest_cohort = cohort
+        self._move(span, cohort)
+        self._young.grow(cohort, span.pages)
+        self._graduate_due()
 
     def adopted(self, span: Span) -> None:
         """It was taken for the start of a new conversation, and now turns out to go on from its parent."""
@@ -123,19 +122,18 @@ class HitDensity:
             span.asked
             or not stray.is_young
             or stray.turn
+            or stray.unwritten
             or stray.kind == _SHARED
             or (span.parent and span.parent.cohort is stray)
         ):
             return
         self._reuse.unwatch(stray)
-        self._young_pages -= stray.pages
+        self._young.grow(stray, -stray.young_pages)
         self._new_pages -= stray.pages
         stray.pages = 0
         following: Span | None = span
         while following:
-            self.written([*lineage(following)][::-1])
-            if following.is_leaf:
-                self.exposed(following)
+            self.written(with_ancestors([following]))
             following = next((child for child in following.children or () if child.cohort is stray), None)
 
     def recovered(self, span: Span) -> None:
@@ -143,26 +141,31 @@ class HitDensity:
 
     def exposed(self, leaf: Span) -> None:
         cohort: Cohort = leaf.cohort
-        if leaf.queued is cohort:
-            return
-        leaf.queued = cohort
         if cohort.is_young:
-            self._young_leaves[cohort].append(leaf)
+            leaf.queued = cohort
+            self._young_leaves[cohort][leaf] = None
         else:
-            self._offer(leaf)
+            leaf.queued = cohort.born_at, next(self._serials), leaf
+            self._leaves[cohort.kind].add(leaf.queued)
+
+    def withdrawn(self, span: Span) -> None:
+        if span.queued is span.cohort:
+            del self._young_leaves[span.cohort][span]
+        else:
+            self._leaves[span.cohort.kind].remove(span.queued)
+        span.queued = None
 
     def victim(self) -> Span | None:
-        while True:
-            best, lowest = None, (math.inf, 0)
-            for ends in self._ends:
-                for heap in ends:
-                    while heap and not _is_current(heap[0]):
-                        _retire(heapq.heappop(heap)[2])
-                    if heap and (worth := (self._reuse.density(cohort := heap[0][2].cohort), cohort.born_at)) < lowest:
-                        best, lowest = heap[0][2], worth
-            if best or not self._young:
-                return best
-            self._graduate()
+        while not (ends := [leaves[end][2].cohort for leaves in self._leaves if leaves for end in (0, -1)]):
+            if (cohort := self._young.pop()) is None:
+                return None
+            self._graduate(cohort)
+        density = self._reuse.density
+        lowest: Cohort = min(ends, key=lambda cohort: (density(cohort), cohort.born_at))
+        leaves = self._leaves[lowest.kind]
+        if leaves[0][0] == lowest.born_at:
+            return leaves[0][2]
+        return next(leaves.irange((lowest.born_at,)))[2]  # type: ignore[arg-type]
 
     def kind_of(self, cohort: Cohort) -> int:
         return cohort.kind
@@ -170,11 +173,12 @@ class HitDensity:
     def worth(self, cohort: Cohort) -> tuple[float, ...]:
         return math.inf if cohort.is_young else self._reuse.density(cohort), cohort.born_at
 
-    def maintain(self, capacity_pages: float) -> None:
-        self._capacity_pages, clock = capacity_pages, self._reuse.clock
-        if clock == self._maintained_at:
-            return
-        self._maintained_at = clock
+    def resize(self, capacity_pages: float) -> None:
+        self._young.capacity_pages = capacity_pages
+
+    def _keep_up(self) -> None:
+        """Requests pay for this as they come, so it cannot fall behind them."""
+        clock, capacity_pages = self._reuse.clock, self._young.capacity_pages
         most_cohorts = int(max(_MIN_WATCHED_COHORTS, min(capacity_pages, 1e9) / _PAGES_A_WATCHED_COHORT))
         self._reuse.age_cohorts(most_cohorts)
         self._history.trim(_MARKERS_A_COHORT * most_cohorts)
@@ -182,7 +186,6 @@ class HitDensity:
             half_lives = min(self._new_pages / capacity_pages / _HALF_LIFE_TURNOVERS, requests / _MIN_HALF_LIFE_COHORTS)
             self._reuse.refit(keep=0.5**half_lives)
             self._refit_at, self._new_pages = clock, 0
-        self._compact(clock % _KINDS)
 
     def _kind(self, turn: int, new_pages: int) -> int:
         """Size is judged against the usual, since a page may hold one token or a thousand."""
@@ -191,65 +194,44 @@ class HitDensity:
         unusual = size - self._usual_new_pages
         return min(turn.bit_length(), _TURN_KINDS - 1) * _SIZE_KINDS + (unusual > -0.7) + (unusual > 0.9)
 
-    def _begin(self, path: Sequence[Span], kind: int, turn: int, unstored_pages: int) -> Cohort:
+    def _begin(self, path: Sequence[Span], kind: int, turn: int, unwritten: int = 0) -> Cohort:
         """A new request takes over the path, but for a head that many share, which gets a cohort of its own."""
+        if self._reuse.clock % _UPKEEP_EVERY == 0:
+            self._keep_up()
         self._reuse.clock += 1
         shared = next((at + 1 for at in reversed(range(len(path))) if self._is_fork(path[at])), 0)
         if shared:
             self._new_cohort(path[:shared], _SHARED, 0, 0)
-        self.latest_cohort = self._new_cohort(path[shared:], kind, turn, unstored_pages)
-        while len(self._young) > 2 and (
-            len(self._young) > _MAX_YOUNG_COHORTS or self._young_pages > _YOUNG_SHARE * self._capacity_pages
-        ):
-            self._graduate()
+        self.latest_cohort = self._new_cohort(path[shared:], kind, turn, unwritten)
+        self._graduate_due()
         return self.latest_cohort
 
     def _is_fork(self, span: Span) -> bool:
         marker = self._history.get(span.digests[-DIGEST_BYTES:])
         return max(marker.branches if marker else 0, len(span.children or ())) > _SHARED_ABOVE_BRANCHES
 
-    def _new_cohort(self, spans: Sequence[Span], kind: int, turn: int, unstored_pages: int) -> Cohort:
-        cohort = Cohort(self._reuse.clock, kind, turn, sum(span.pages for span in spans) + unstored_pages)
+    def _new_cohort(self, spans: Sequence[Span], kind: int, turn: int, unwritten: int) -> Cohort:
+        stored_pages = sum(span.pages for span in spans)
+        cohort = Cohort(self._reuse.clock, kind, turn, stored_pages + unwritten)
+        cohort.unwritten = unwritten
         self._reuse.watch(cohort)
-        self._young.append(cohort)
-        self._young_leaves[cohort] = []
-        self._young_pages += 0 if kind == _SHARED else cohort.pages
+        self._young.add(cohort, 0 if kind == _SHARED else stored_pages)
+        self._young_leaves[cohort] = {}
         for span in spans:
-            span.cohort = cohort
-            if span.is_leaf:
-                self.exposed(span)
+            self._move(span, cohort)
         return cohort
 
-    def _graduate(self) -> None:
-        cohort = self._young.popleft()
-        cohort.is_young = False
-        self._young_pages -= 0 if cohort.kind == _SHARED else cohort.pages
+    def _move(self, span: Span, cohort: Cohort) -> None:
+        if is_exposed := span.queued is not None:
+            self.withdrawn(span)
+        span.cohort = cohort
+        if is_exposed:
+            self.exposed(span)
+
+    def _graduate_due(self) -> None:
+        for cohort in self._young.pop_due():
+            self._graduate(cohort)
+
+    def _graduate(self, cohort: Cohort) -> None:
         for leaf in reversed(self._young_leaves.pop(cohort)):  # Of chains put without a prefix, the later goes first.
-            if leaf.cohort is cohort:
-                self._offer(leaf)
-
-    def _offer(self, leaf: Span) -> None:
-        oldest, newest = self._ends[leaf.cohort.kind]
-        serial = next(self._serials)
-        heapq.heappush(oldest, (leaf.cohort.born_at, serial, leaf))
-        heapq.heappush(newest, (-leaf.cohort.born_at, serial, leaf))
-
-    def _compact(self, kind: int) -> None:
-        heaps = self._ends[kind]
-        if max(map(len, heaps)) > self._compact_above[kind]:
-            for heap in heaps:
-                heap[:] = [entry for entry in heap if entry[2].digests and abs(entry[0]) == entry[2].cohort.born_at]
-                heapq.heapify(heap)
-            self._compact_above[kind] = 2 * max(map(len, heaps)) + 1024
-
-
-def _is_current(entry: _Entry) -> bool:
-    born_at, _, span = entry
-    return (
-        span.is_leaf and abs(born_at) == span.cohort.born_at and span.queued is span.cohort and not span.cohort.is_young
-    )
-
-
-def _retire(span: Span) -> None:
-    if not span.is_leaf:
-        span.queued = None  # It is offered again when its last child goes.
+            self.exposed(leaf)

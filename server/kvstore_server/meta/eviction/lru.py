@@ -1,21 +1,21 @@
 """Least recently used, tail first."""
 
-import heapq
 from collections.abc import Sequence
 from itertools import count
+
+from sortedcontainers import SortedList
 
 from kvstore_server.meta.directory.policy import Access
 from kvstore_server.meta.directory.span import Span
 
 
 class Lru:
-    """`span.cohort` is the tick of its last use. A leaf has one entry in the heap, which may be older than that."""
+    """`span.cohort` is the tick of its last use, and `span.queued` its entry among the leaves."""
 
     def __init__(self) -> None:
         self.latest_cohort = 0
         self._ticks = count()
-        self._leaves: list[tuple[int, int, Span]] = []
-        self._compact_above = 1024
+        self._leaves: SortedList[tuple[int, int, Span]] = SortedList()
 
     def asked(self, access: Access, path: Sequence[Span]) -> None:
         self.used(path)
@@ -25,6 +25,9 @@ class Lru:
         tick = self.latest_cohort = next(self._ticks)
         for span in reversed(path):
             span.cohort = tick
+            if span.queued:
+                self.withdrawn(span)
+                self.exposed(span)
             if span.parent is None:
                 tick = next(self._ticks)
 
@@ -37,21 +40,15 @@ class Lru:
         self.used([span])
 
     def exposed(self, leaf: Span) -> None:
-        if not leaf.queued:
-            leaf.queued = True
-            heapq.heappush(self._leaves, self._entry(leaf))
+        leaf.queued = leaf.cohort, next(self._ticks), leaf
+        self._leaves.add(leaf.queued)
+
+    def withdrawn(self, span: Span) -> None:
+        self._leaves.remove(span.queued)
+        span.queued = None
 
     def victim(self) -> Span | None:
-        while self._leaves:
-            tick, _, span = self._leaves[0]
-            if not span.is_leaf:
-                span.queued = False
-                heapq.heappop(self._leaves)
-            elif tick != span.cohort:
-                heapq.heapreplace(self._leaves, self._entry(span))
-            else:
-                return span
-        return None
+        return self._leaves[0][2] if self._leaves else None
 
     def kind_of(self, cohort: int) -> int:
         return 0
@@ -59,11 +56,5 @@ class Lru:
     def worth(self, cohort: int) -> tuple[float, ...]:
         return (cohort,)
 
-    def maintain(self, capacity_pages: float) -> None:
-        if len(self._leaves) > self._compact_above:
-            self._leaves = [entry for entry in self._leaves if entry[2].digests]
-            heapq.heapify(self._leaves)
-            self._compact_above = 2 * len(self._leaves) + 1024
-
-    def _entry(self, span: Span) -> tuple[int, int, Span]:
-        return span.cohort, next(self._ticks), span
+    def resize(self, capacity_pages: float) -> None:
+        pass

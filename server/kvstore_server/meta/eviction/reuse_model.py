@@ -19,13 +19,12 @@ _AGE_EDGES = [0, *sorted({round(4 * 2 ** (step / 2)) for step in range(48)})]
 _AGES = len(_AGE_EDGES) - 1
 _WIDTHS = numpy.diff(_AGE_EDGES)
 _PRIOR_COHORTS = 4  # how much evidence it takes to believe that a kind differs from the rest
-_PROMOTIONS_A_STEP = 256
 
 
 class Cohort:
     """Pages that one request used together. They share an age and a kind."""
 
-    __slots__ = ("born_at", "is_young", "kind", "pages", "turn", "waiting")
+    __slots__ = ("born_at", "is_young", "kind", "pages", "turn", "unwritten", "waiting", "young_pages")
 
     def __init__(self, born_at: int, kind: int, turn: int, pages: int) -> None:
         self.born_at = born_at
@@ -33,7 +32,9 @@ class Cohort:
         self.turn = turn  # of its conversation
         self.pages = pages
         self.waiting = pages  # not yet seen again, whether or not they are still stored
+        self.unwritten = 0  # missed by its lookup, and not written since
         self.is_young = True
+        self.young_pages = 0  # what it counts for while it is young
 
 
 class ReuseModel:
@@ -66,10 +67,10 @@ class ReuseModel:
 
     def age_cohorts(self, most_cohorts: int) -> None:
         """Counts the cohorts that have reached a new age, and stops watching the oldest beyond `most_cohorts`."""
-        budget, watched = _PROMOTIONS_A_STEP, 0
+        watched = 0
         for age, cohorts in enumerate(self._by_age[:-1]):
             born_by = self.clock - _AGE_EDGES[age + 1]
-            while cohorts and cohorts[0].born_at <= born_by and (budget := budget - 1) >= 0:
+            while cohorts and cohorts[0].born_at <= born_by:
                 cohort = cohorts.popleft()
                 if cohort.waiting and watched < most_cohorts:
                     self._entered[cohort.kind][age + 1] += cohort.waiting

@@ -6,6 +6,8 @@ import pytest
 
 from kvstore_proto.pages.holders import NOBODY
 from kvstore_proto.pages.names import Namespace, Part
+from kvstore_server.meta.directory.directory import Victim
+from kvstore_server.meta.directory.tree import lineage
 from kvstore_server.meta.eviction.registry import POLICIES
 from tests.server.meta.model import MODEL, PAGE, Model, chain
 
@@ -60,11 +62,15 @@ class History:
         writer = pick.choice([{}, {}, {"local_nodes": [self.node().info.incarnation]}])
         writer |= pick.choice([{}, {}, {}, {"avoided_nodes": [self.node().info.incarnation]}])
         before = [self.model.expected_holders(pages, namespace, part) for part in parts]
+        tree = self.model.store.tree(namespace, self.model.now)
+        prefix = {span for page in (parent, *pages) if page for span in lineage(tree.span_of(page))}
+        needed_bytes = len(parts) * sum(size + 63 for size in sizes) + sum(span.size_bytes for span in prefix)
+        has_head = not parent or tree.span_of(parent)
         holders = self.model.place(pages, parent, sizes, namespace, parts, **writer)
         for numbers, expected in zip(holders, before):
             self.model.check_placement(numbers, expected)
         largest = max((listed_node.capacity_bytes for listed_node in self.model.store.nodes.live()), default=0)
-        if not writer and len(parts) * sum(size + 63 for size in sizes) <= largest:
+        if not writer and has_head and needed_bytes <= min(largest, QUOTA_BYTES if namespace == LIMITED else largest):
             assert all(NOBODY not in numbers for numbers in holders), "a write that fits was refused"
 
     def arrive(self):
@@ -122,9 +128,9 @@ class History:
         )
         assert len(model.store.nodes.by_number) == len(model.nodes)
         assert sum(tree.used_bytes for name, tree in model.store.trees.items() if name == LIMITED) <= QUOTA_BYTES
-        for node in model.nodes:
-            model.report(node, wanted_bytes=node.info.capacity_bytes)
-            assert not node.held
+        while leaf := model.store.policy.victim():
+            model.store.directory.cut_tail(Victim(leaf), model.now)
+        model.maintain()
         model.check()
         assert not any(tree.spans for tree in model.store.trees.values())
 

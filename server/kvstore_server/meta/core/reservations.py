@@ -1,0 +1,92 @@
+"""What is set aside for a write from its placement until it is reported: space, and the pages that it hangs from."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from kvstore_proto.net.wire import transfer_timeout_s
+from kvstore_server.meta.directory.directory import Directory, Listed
+from kvstore_server.meta.directory.gaps import Gaps
+from kvstore_server.meta.directory.nodes import Node
+from kvstore_server.meta.directory.span import Span
+
+MAX_RESERVATIONS = 65536
+# A write that has not been reported by its deadline never will be.
+_GRACE_S = 0.5
+
+
+@dataclass(slots=True)
+class Reservation:
+    is_cut_off: bool  # Its head was evicted, so none of its pages is worth holding.
+    held: list[Span] = field(default_factory=list)
+    size_bytes: dict[Node, int] = field(default_factory=dict)
+    arrived: list[Listed] = field(default_factory=list)
+    expires_at: float = 0.0
+
+    def take(self, node: Node, size_bytes: int) -> None:
+        node.free_bytes -= size_bytes
+        self.size_bytes[node] = self.size_bytes.get(node, 0) + size_bytes
+
+    def return_space(self) -> None:
+        while self.size_bytes:
+            node, size_bytes = self.size_bytes.popitem()
+            node.free_bytes += size_bytes
+
+
+class Reservations:
+    def __init__(self, directory: Directory, gaps: Gaps, first_ticket: int) -> None:
+        self.by_ticket: OrderedDict[int, Reservation] = OrderedDict()
+        self._directory = directory
+        self._gaps = gaps
+        self._tickets = count(first_ticket)
+
+    def hold(self, reservation: Reservation, spans: list[Span]) -> None:
+        for span in () if reservation.is_cut_off else spans:
+            self._directory.hold(span)
+            reservation.held.append(span)
+
+    def open(self, reservation: Reservation, pages: int, now: float) -> int:
+        """Returns the ticket."""
+        ticket = next(self._tickets)
+        reservation.expires_at = now + transfer_timeout_s(sum(reservation.size_bytes.values()), pages) + _GRACE_S
+        self.by_ticket[ticket] = reservation
+        if not reservation.size_bytes:
+            self.close(self.by_ticket.pop(ticket))
+        elif len(self.by_ticket) > MAX_RESERVATIONS:
+            self.close(self.by_ticket.popitem(last=False)[1])
+        return ticket
+
+    def commit(self, ticket: int, node: Node, size_bytes: int, listed: list[Listed]) -> None:
+        """That much of the ticket's write has arrived. Its pieces come in any order, so each is held for the rest."""
+        reservation = self.by_ticket.get(ticket)
+        if reservation and node in reservation.size_bytes:
+            reservation.take(node, -min(size_bytes, reservation.size_bytes[node]))
+            if not any(reservation.size_bytes.values()):
+                self.close(self.by_ticket.pop(ticket))
+            elif not reservation.is_cut_off:
+                reservation.arrived += listed
+                self.hold(reservation, [span for span, _ in listed])
+                return
+        self._note(listed)
+
+    def close(self, reservation: Reservation) -> None:
+        reservation.return_space()
+        self._note(reservation.arrived)
+        for span in reservation.held:
+            self._directory.release(span)
+
+    def expired(self, now: float) -> list[int]:
+        return [ticket for ticket, reservation in self.by_ticket.items() if reservation.expires_at < now]
+
+    def cancel(self, tickets: list[int]) -> Iterator[None]:
+        """Closes one at each step."""
+        for ticket in tickets:
+            if reservation := self.by_ticket.pop(ticket, None):
+                self.close(reservation)
+                yield
+
+    def _note(self, listed: list[Listed]) -> None:
+        for span, new_pages in listed:
+            if new_pages:
+                self._gaps.note_written(span, new_pages)

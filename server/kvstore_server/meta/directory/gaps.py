@@ -1,0 +1,160 @@
+"""A gap is a page that is missing or partial while pages after it are stored. No lookup can reach those.
+
+A page that was lost or not yet written may still come, so the pages behind it get a grace, and are then the first to be
+evicted. The grace is counted in bytes written, so a slow rank loses nothing in a quiet store. A page that was evicted
+is not coming, so the pages that it cuts off get no grace, and only a small share of the store.
+"""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
+from kvstore_server.meta.directory.completeness import whole_pages
+from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under, with_ancestors
+from kvstore_server.meta.directory.ghosts import Ghosts
+from kvstore_server.meta.directory.span import Span
+from kvstore_server.meta.directory.tree import Tree
+from kvstore_server.meta.events import Cohort, Reason
+
+MAX_GAPS = 65536  # of each kind; the pages behind older ones are left to the policy
+GRACE_SHARE = 0.1  # of the capacity, written since the gap was seen
+CUT_OFF_SHARE = 0.02  # of the stored pages
+_CHECKS_A_VICTIM, _CUT_OFF_CHECKS = 4, 64  # The latter cost far less.
+
+_Gap = tuple[Tree, bytes]
+
+
+class _Seen(NamedTuple):
+    written_bytes: int
+    cohort: Cohort  # of the span behind the gap, which changes if that is used
+
+
+class Gaps:
+    def __init__(self, directory: Directory, ghosts: Ghosts) -> None:
+        self._directory = directory
+        self._ghosts = ghosts
+        self._in_grace: OrderedDict[_Gap, _Seen] = OrderedDict()
+        self._cut_off: OrderedDict[_Gap, int] = OrderedDict()  # and the pages written behind each
+        self._cut_off_pages = 0
+
+    def is_cut_off(self, tree: Tree, parent: bytes) -> bool:
+        """Whether a page after this one would lack its head because of an eviction."""
+        if not tree.has_evicted:
+            return False
+        span = tree.span_of(parent)
+        return self._was_evicted(tree, _missing_head(span) if span else parent)
+
+    def note_written(self, span: Span, pages: int) -> None:
+        """The span has these new pages, and no more of their put is on its way."""
+        if span.digests and (head := _missing_head(span)) != NO_DIGEST:
+            gap = span.tree, head
+            if not self._was_evicted(*gap):
+                self._note(gap)
+                return
+            self._cut_off[gap] = self._cut_off.get(gap, 0) + pages
+            self._cut_off_pages += pages
+            if len(self._cut_off) > MAX_GAPS:
+                self._cut_off_pages -= self._cut_off.popitem(last=False)[1]
+
+    def note_recovered(self, span: Span) -> None:
+        if span.parent is None and span.parent_digest != NO_DIGEST:
+            self._note((span.tree, span.parent_digest))
+
+    def note_shards(self, span: Span) -> None:
+        """Some rank's parts have just been listed."""
+        page = whole_pages(span).find(0)
+        if page != 0:
+            self._in_grace.pop((span.tree, span.digests[:DIGEST_BYTES]), None)
+        if page >= 0:
+            self.note_loss(span, page)
+
+    def note_loss(self, span: Span, page: int) -> None:
+        self._note((span.tree, slice_digests(span.digests, page, page + 1)))
+
+    def excess(self) -> Victim | None:
+        """What to evict while too many pages are cut off."""
+        is_over = self._cut_off_pages > CUT_OFF_SHARE * self._directory.pages
+        return self._cut_off_victim() if is_over else None
+
+    def victim(self) -> Victim | None:
+        for _ in range(_CHECKS_A_VICTIM if self._in_grace else 0):
+            if not self._is_due():
+                break
+            if victim := self._check_oldest():
+                return victim
+        return self._cut_off_victim() if self._cut_off else None
+
+    def step(self) -> bool:
+        """Forgets a gap that has closed, so that it does not delay the others. False if there was none."""
+        if self._is_due() and _behind(*(gap := next(iter(self._in_grace)))) is None:
+            del self._in_grace[gap]
+            return True
+        return False
+
+    def _note(self, gap: _Gap) -> None:
+        if gap not in self._in_grace:
+            tree, digest = gap
+            span = tree.span_of(digest) or tree.orphan_of(digest)
+            self._in_grace[gap] = _Seen(self._directory.written_bytes, span and span.cohort)
+            if len(self._in_grace) > MAX_GAPS:
+                self._in_grace.popitem(last=False)
+
+    def _was_evicted(self, tree: Tree, digest: bytes) -> bool:
+        removal = self._ghosts.find(digest, tree.namespace.salt) if tree.has_evicted and digest != NO_DIGEST else None
+        return removal is not None and removal.reason in (Reason.EVICTED, Reason.FORGOTTEN)
+
+    def _is_due(self) -> bool:
+        oldest, directory = next(iter(self._in_grace.values()), None), self._directory
+        grace_bytes = GRACE_SHARE * min(directory.nodes.capacity_bytes, directory.used_bytes)
+        return oldest is not None and directory.written_bytes - oldest.written_bytes > grace_bytes
+
+    def _check_oldest(self) -> Victim | None:
+        gap, seen = next(iter(self._in_grace.items()))
+        behind = _behind(*gap)
+        # An engine that has the head in its own memory can use the pages behind it, which renews their grace.
+        is_used = behind and behind[0].asked and behind[0].parent is None and behind[0].cohort != seen.cohort
+        if behind and not is_used and (victim := self._victim_behind(gap, *behind)):
+            return victim
+        del self._in_grace[gap]
+        if behind:
+            self._note(gap)
+        return None
+
+    def _cut_off_victim(self) -> Victim | None:
+        """The pages of a gap count until they have all gone."""
+        for _ in range(_CUT_OFF_CHECKS):
+            if (gap := next(iter(self._cut_off), None)) is None:
+                break
+            if (orphan := gap[0].orphan_of(gap[1])) is None:
+                self._cut_off_pages -= self._cut_off.pop(gap)
+            elif not (leaf := leaf_under(orphan)).holds:
+                return Victim(leaf)
+            else:
+                self._cut_off.move_to_end(gap)
+        return None
+
+    def _victim_behind(self, gap: _Gap, span: Span, page: int) -> Victim | None:
+        leaf = leaf_under(span)
+        if leaf.holds:
+            return None
+        if leaf is not span or page + 1 < span.pages:
+            return Victim(leaf, page + 1 if leaf is span else 0)
+        # Lookups stop at the partial page itself, so it keeps the reason for which they did.
+        removal = self._ghosts.find(gap[1], span.tree.namespace.salt)
+        is_lost = removal and removal.reason in (Reason.NODE_LOST, Reason.CORRUPT)
+        return Victim(leaf, page, removal.reason if removal and is_lost else Reason.INCOMPLETE)
+
+
+def _missing_head(span: Span) -> bytes:
+    """The digest of the missing page that the span's chain hangs from, or NO_DIGEST."""
+    root = with_ancestors([span])[0]
+    return NO_DIGEST if root.parent else root.parent_digest
+
+
+def _behind(tree: Tree, digest: bytes) -> tuple[Span, int] | None:
+    """The span that a gap is in or just before, and the gap's place in it. None if the gap has closed."""
+    if span := tree.span_of(digest):
+        page = find_digests(span.digests, digest)
+        return None if whole_pages(span)[page] else (span, page)
+    orphan = tree.orphan_of(digest)
+    return (orphan, -1) if orphan else None

@@ -1,0 +1,70 @@
+"""The cohorts that are too new to evict: those whose prompt is still being written, and then the latest to finish."""
+
+import math
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+
+from kvstore_server.meta.eviction.reuse_model import Cohort
+
+# Shares are of the capacity. A lookup whose engine never writes stays unfinished until these push it out.
+_UNFINISHED_SHARE, MAX_UNFINISHED = 0.5, 1024
+_FINISHED_SHARE, MAX_FINISHED = 0.05, 4096
+_MOST_AT_ONCE = 64
+
+
+class Young:
+    def __init__(self) -> None:
+        self.capacity_pages = math.inf
+        self._unfinished: OrderedDict[Cohort, None] = OrderedDict()  # the longest without a write first
+        self._finished: deque[Cohort] = deque()
+        self._unfinished_pages = self._finished_pages = 0
+
+    def add(self, cohort: Cohort, stored_pages: int) -> None:
+        if cohort.unwritten:
+            self._unfinished[cohort] = None
+        else:
+            self._finished.append(cohort)
+        self.grow(cohort, stored_pages)
+
+    def grow(self, cohort: Cohort, pages: int) -> None:
+        """That many more of its pages are stored."""
+        cohort.young_pages += pages
+        if cohort in self._unfinished:
+            self._unfinished_pages += pages
+            self._unfinished.move_to_end(cohort)
+            if not cohort.unwritten:
+                self._finish(cohort)
+        elif cohort.is_young:
+            self._finished_pages += pages
+
+    def pop_due(self) -> Iterator[Cohort]:
+        """Takes out those that are past the bounds, or some of them if there are many."""
+        for _ in range(_MOST_AT_ONCE):
+            if len(self._unfinished) > MAX_UNFINISHED or (
+                len(self._unfinished) > 1 and self._unfinished_pages > _UNFINISHED_SHARE * self.capacity_pages
+            ):
+                self._finish(next(iter(self._unfinished)))
+            elif len(self._finished) > MAX_FINISHED or (
+                len(self._finished) > 2 and self._finished_pages > _FINISHED_SHARE * self.capacity_pages
+            ):
+                yield self._pop_finished()
+            else:
+                return
+
+    def pop(self) -> Cohort | None:
+        """Takes out the next, however new it is."""
+        if self._unfinished and not self._finished:
+            self._finish(next(iter(self._unfinished)))
+        return self._pop_finished() if self._finished else None
+
+    def _finish(self, cohort: Cohort) -> None:
+        del self._unfinished[cohort]
+        self._unfinished_pages -= cohort.young_pages
+        self._finished.append(cohort)
+        self._finished_pages += cohort.young_pages
+
+    def _pop_finished(self) -> Cohort:
+        cohort = self._finished.popleft()
+        cohort.is_young = False
+        self._finished_pages -= cohort.young_pages
+        return cohort
