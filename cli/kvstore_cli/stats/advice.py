@@ -21,6 +21,8 @@ def advise(stats: dict[str, Any]) -> str | None:
     """Returns only the most pressing advice."""
     if not stats["nodes"]:
         return "No node is serving: start kvstore-node, or put dram_size in SGLang's extra config."
+    if stats.get("directory", {}).get("is_at_limit"):
+        return "The metadata service evicts to stay within its own memory: raise its memory_limit, or use larger pages."
     lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats
     asked = lately["lookup_pages"]
     if asked >= _ENOUGH_PAGES:

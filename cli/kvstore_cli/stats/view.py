@@ -53,6 +53,13 @@ def _summary(stats: Stats) -> list[str]:
             f"{counted(ages['count'], 'page')}; half within {duration(ages['p50'])} of their last use,"
             f" a tenth within {duration(ages['p10'])}"
         )
+    if (directory := stats.get("directory")) and directory["limit_bytes"]:  # An older service does not say.
+        lines["Directory"] = (
+            f"{format_size(directory['memory_bytes'])} of the {format_size(directory['limit_bytes'])}"
+            " that the service's memory_limit leaves for it"
+        )
+        if directory["evicted_pages"]:
+            lines["Directory"] += f"; {counted(directory['evicted_pages'], 'page')} evicted to stay within that"
     return [f"{name:<10}{text}" for name, text in lines.items()]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kvstore_client.core.batch import Job, PageRange
-from kvstore_client.core.effects import Steps
+from kvstore_client.core.effects import Sleep, Steps
 from kvstore_client.core.nodes import Node, NodeMap
 from kvstore_client.core.transfer import Route, Transfer
 from kvstore_proto import kvstore_pb2 as pb
@@ -14,7 +14,7 @@ from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, 
 from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, ranges
 
 _PLACE_TIMEOUT_S = 1.0
-_MOST_WAIT_FOR_ROOM_S = 10.0
+_MOST_WAIT_FOR_ROOM_S, _ASK_AGAIN_S = 10.0, 0.001
 
 
 def put(transfer: Transfer, parent: bytes) -> Steps[list[bytes]]:
@@ -62,7 +62,7 @@ def _store(transfer: Transfer, jobs: Sequence[Job], parent: bytes) -> Steps[None
 def _place(
     transfer: Transfer, group: Sequence[PageRange], parent: bytes, failed: set[Node], waits_until: float
 ) -> Steps[tuple[pb.Placed, NodeMap]]:
-    """Asks again while the service evicts for this put. That time is added to the deadline."""
+    """Asks again while the service makes room for this put. That time is added to the deadline."""
     state, started_at = transfer.state, transfer.state.clock()
     nodes = state.node_map.nodes.values()
     usable = {node for node in nodes if not node.why_suspect}
@@ -88,6 +88,7 @@ def _place(
         reply, node_map = yield from state.ask(pb.Request(place=place), deadline=deadline)
         if not (reply.placed.is_making_room and place.can_wait):
             break
+        yield Sleep(_ASK_AGAIN_S)
         transfer.deadline += state.clock() - asked_at
     state.telemetry.time("place", started_at)
     if list(map(len, reply.placed.holders)) != [(stop - start) * HOLDER_BYTES for _, start, stop in group]:

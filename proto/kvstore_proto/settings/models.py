@@ -115,6 +115,10 @@ class MetaSettings(Settings):
     namespace_quotas: values.Quotas = Field(
         default={}, description="The most that a namespace may hold, by label. As a flag: my-model=100GB,other=1TB."
     )
+    memory_limit: values.Size | None = Field(
+        default=None,
+        description="The most that the service itself takes. By default, 3/4 of its container or 1/4 of its host.",
+    )
     trace_file: values.FilePath | None = Field(default=None, description="Record traffic here, for kvstore replay.")
     trace_max_size: values.Size = Field(default=GIB, description="The most that the trace may take on disk.")
 

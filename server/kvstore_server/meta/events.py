@@ -141,6 +141,8 @@ class Snapshot(NamedTuple):
     suspect_nodes: list[NodeState]
     namespaces: list[NamespaceState]
     pages: int  # with cleared ones that maintenance has yet to remove
+    memory_bytes: int  # that the directory takes, by estimate
+    memory_limit_bytes: float
 
 
 Event = (

@@ -45,6 +45,8 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
         "pages": ("Pages stored.", snapshot.pages),
         "used_bytes": ("Memory in pages.", sum(node.used_bytes for node in live)),
         "capacity_bytes": ("Memory donated.", sum(node.info.capacity_bytes for node in live)),
+        "directory_bytes": ("The service's own memory in the directory, by estimate.", snapshot.memory_bytes),
+        "directory_limit_bytes": ("The most that the directory may take.", snapshot.memory_limit_bytes),
         "ranks": ("Ranks heard from.", sum(engine.live_ranks(now) for engine in collector.engines.by_name.values())),
     }
     for name, (meaning, value) in gauges.items():

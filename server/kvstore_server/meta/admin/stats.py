@@ -57,6 +57,12 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         ],
         "ranks": sum(ranks for _, ranks in engines.values()),
         "world_size": max(expected) or None,
+        "directory": {
+            "memory_bytes": snapshot.memory_bytes,
+            "limit_bytes": None if math.isinf(snapshot.memory_limit_bytes) else snapshot.memory_limit_bytes,
+            "evicted_pages": collector.evicted_for_memory_pages,
+            "is_at_limit": collector.out_of_memory_at is not None and now - collector.out_of_memory_at < LATELY_S,
+        },
         "eviction_age_s": _spread(collector.eviction_age_s, 1),
         "latency_ms": {stage: _spread(calls, 1e-3) for stage, calls in collector.engines.latency_us.items()},
         "curve": [

@@ -13,6 +13,7 @@ from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.placement import Writer
 from kvstore_server.meta.core.reservations import Reservation
 from kvstore_server.meta.core.store import Store
+from kvstore_server.meta.core.waiters import Waiters
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Holders, Tree, lineage
 from kvstore_server.meta.eviction.evictor import Room
@@ -26,6 +27,7 @@ _Sizes = list["array[int]"]  # for each write, those of its missing parts
 class Puts:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._waiters = Waiters()
         # The last page of each recent put whose prompt did not fit, and the bytes that it had to fit in.
         self._too_long: OrderedDict[tuple[int, bytes], int] = OrderedDict()
 
@@ -63,24 +65,35 @@ class Puts:
     ) -> list[bytes] | None:
         """For each write, the holders of the missing parts that fit. None if the writer is to ask again."""
         store, writer = self._store, Writer(set(request.local_nodes), set(request.avoided_nodes))
-        limit_bytes, largest_bytes = store.placement.capacity_for(writer)
-        limit_bytes = min(limit_bytes, store.quota_bytes.get(tree.namespace.label, limit_bytes))
-        # The rest of a prompt that did not fit would have no head, and would push out the part that has one.
-        is_too_long = self._too_long.get((tree.namespace.salt, request.parent)) == limit_bytes
-        is_too_long = is_too_long and not tree.span_of(request.parent)
-        fitting = _leading(missing, 0 if is_too_long else limit_bytes, largest_bytes)
-        sizes = sum(fitting, array("I"))
+        put = tree.namespace.salt, last_page, request.writes[0].part
+        if request.can_wait and any(missing) and self._waiters.is_behind_another(put, now):
+            self._waiters.add(put, now)
+            return None
         if store.enforce_memory_limit(now) is Room.UNFINISHED and request.can_wait:
             return None
+        limit_bytes, largest_bytes = store.placement.capacity_for(writer)
+        limit_bytes = min(limit_bytes, store.quota_bytes.get(tree.namespace.label, limit_bytes))
+
+        def fit(room_bytes: int) -> "tuple[_Sizes, array[int]]":
+            leading = _leading(missing, int(room_bytes * _share_of_pages(tree, request)), largest_bytes)
+            return leading, sum(leading, array("I"))
+
+        # The rest of a prompt that did not fit would have no head, and would push out the part that has one.
+        is_too_long = self._too_long.get((tree.namespace.salt, request.parent)) == limit_bytes
+        fitting, sizes = fit(0 if is_too_long and not tree.span_of(request.parent) else limit_bytes)
         room, holders = store.enforce_quota(tree, sum(sizes), now), b""
         if room is Room.MADE:
             room, holders = store.placement.place(sizes, last_page, writer, reservation, now)
+        if room is Room.STUCK and len((beside := fit(limit_bytes - _bytes_up_to(reservation.held)))[1]) < len(sizes):
+            fitting, sizes = beside
+            room, holders = store.placement.place(sizes, last_page, writer, reservation, now)
         if room is Room.UNFINISHED and request.can_wait:
             return None
+        if room is Room.STUCK and request.can_wait and store.reservations.will_end_soon(now):
+            self._waiters.add(put, now)
+            return None
+        self._waiters.remove(put)
         if room is not Room.MADE:
-            if room is Room.STUCK:
-                fitting = _leading(fitting, limit_bytes - _bytes_up_to(reservation.held), largest_bytes)
-                sizes = sum(fitting, array("I"))
             _, holders = store.placement.place(sizes, last_page, writer, reservation, now, may_overbook=True)
         if len(sizes) < sum(map(len, missing)):
             self._too_long[tree.namespace.salt, last_page] = limit_bytes
@@ -96,6 +109,12 @@ def _missing_sizes(write: pb.Write, found: _Ranges) -> "array[int]":
         if number == NOBODY:
             missing += sizes[start:stop]
     return missing
+
+
+def _share_of_pages(tree: Tree, request: pb.Place) -> float:
+    """Other ranks need room for their shards of the same pages."""
+    parts = [tree.parts[tree.part_number(write.part)] for write in request.writes]
+    return min(len({part.shard for part in parts}) / min(part.shards for part in parts), 1)
 
 
 def _leading(missing: _Sizes, room_bytes: int, largest_bytes: int) -> _Sizes:

@@ -40,7 +40,7 @@ def answer(store: Store, peer: Peer, inspect: pb.Inspect, now: float) -> Send | 
 
 
 def snapshot(store: Store) -> Snapshot:
-    state = Snapshot([], [], [], store.directory.pages)
+    state = Snapshot([], [], [], store.directory.pages, store.directory.memory_bytes, store.memory_limit_bytes)
     for node in store.nodes.connected.values():
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
         group.append(NodeState(node.info, node.parts, node.used_bytes, node.copy_bytes))

@@ -18,10 +18,11 @@ _GRACE_S = 0.5
 
 @dataclass(slots=True)
 class Reservation:
-    is_cut_off: bool  # Its head was evicted, so none of its pages is worth holding.
+    is_cut_off: bool  # Its head was evicted, so its pages are held only while it is being placed.
     held: list[Span] = field(default_factory=list)
     size_bytes: dict[Node, int] = field(default_factory=dict)
     arrived: list[Listed] = field(default_factory=list)
+    opened_at: float = 0.0
     expires_at: float = 0.0
 
     def take(self, node: Node, size_bytes: int) -> None:
@@ -42,7 +43,7 @@ class Reservations:
         self._tickets = count(first_ticket)
 
     def hold(self, reservation: Reservation, spans: list[Span]) -> None:
-        for span in () if reservation.is_cut_off else spans:
+        for span in spans:
             self._directory.hold(span)
             reservation.held.append(span)
 
@@ -50,7 +51,9 @@ class Reservations:
         """Returns the ticket."""
         ticket = next(self._tickets)
         reservation.expires_at = now + transfer_timeout_s(sum(reservation.size_bytes.values()), pages) + _GRACE_S
-        self.by_ticket[ticket] = reservation
+        self.by_ticket[ticket], reservation.opened_at = reservation, now
+        if reservation.is_cut_off:
+            self._release(reservation)
         if not reservation.size_bytes:
             self.close(self.by_ticket.pop(ticket))
         elif len(self.by_ticket) > MAX_RESERVATIONS:
@@ -73,8 +76,12 @@ class Reservations:
     def close(self, reservation: Reservation) -> None:
         reservation.return_space()
         self._note(reservation.arrived)
-        for span in reservation.held:
-            self._directory.release(span)
+        self._release(reservation)
+
+    def will_end_soon(self, now: float) -> bool:
+        """Whether some write is under way that there is no reason yet to take for abandoned."""
+        latest = next(reversed(self.by_ticket.values()), None)
+        return latest is not None and now < latest.opened_at + _GRACE_S
 
     def expired(self, now: float) -> list[int]:
         return [ticket for ticket, reservation in self.by_ticket.items() if reservation.expires_at < now]
@@ -85,6 +92,10 @@ class Reservations:
             if reservation := self.by_ticket.pop(ticket, None):
                 self.close(reservation)
                 yield
+
+    def _release(self, reservation: Reservation) -> None:
+        while reservation.held:
+            self._directory.release(reservation.held.pop())
 
     def _note(self, listed: list[Listed]) -> None:
         for span, new_pages in listed:

@@ -17,6 +17,7 @@ from kvstore_server.meta.core.placement import Placement
 from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory.directory import Directory
 from kvstore_server.meta.directory.gaps import Gaps
+from kvstore_server.meta.directory.late_ranks import LateRanks
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.reasons import MissReasons
 from kvstore_server.meta.directory.span import Span
@@ -72,7 +73,9 @@ class Store:
         self.placement = Placement(self.nodes, self.evictor)
         self.reservations = Reservations(self.directory, self.gaps, config.first_number)
         self.quota_bytes = config.quota_bytes
+        self.memory_limit_bytes = config.memory_limit_bytes
         self._config = config
+        self._late_ranks = LateRanks()
         self._over_quota: dict[Tree, None] = {}
         self._capacity_pages = math.inf
         self._is_draining = False
@@ -107,10 +110,10 @@ class Store:
         return self.evictor.free_in(tree, lambda: tree.used_bytes + incoming_bytes - quota_bytes, now)
 
     def enforce_memory_limit(self, now: float) -> Room:
-        if self.directory.memory_bytes <= self._config.memory_limit_bytes:
+        if self.directory.memory_bytes <= self.memory_limit_bytes:
             return Room.MADE
         pages_before = self.directory.pages
-        room = self.evictor.free_memory(self._config.memory_limit_bytes, now)
+        room = self.evictor.free_memory(self.memory_limit_bytes, now)
         self.events.append(OutOfMemory(pages_before - self.directory.pages))
         return room
 
@@ -162,7 +165,7 @@ class Store:
             self._list(node, parts, report, now)
         self.evictor.trim_cut_off(now)
         # Puts wait while memory is short, but full reports do not. A long step is better than being killed.
-        most_bytes = _MEMORY_OVERSHOOT * self._config.memory_limit_bytes
+        most_bytes = _MEMORY_OVERSHOOT * self.memory_limit_bytes
         while self.enforce_memory_limit(now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
             self.evictor.begin_step()
         if wanted_bytes := min(report.wanted_bytes, node.capacity_bytes):
@@ -223,7 +226,7 @@ class Store:
     def _resize(self) -> None:
         directory, capacity_pages = self.directory, math.inf
         if directory.used_bytes and self.nodes.capacity_bytes:
-            by_memory = self._config.memory_limit_bytes * directory.pages / directory.memory_bytes
+            by_memory = self.memory_limit_bytes * directory.pages / directory.memory_bytes
             capacity_pages = min(self.nodes.capacity_bytes * directory.pages / directory.used_bytes, by_memory)
         if capacity_pages != self._capacity_pages:
             self._capacity_pages = capacity_pages
@@ -240,17 +243,15 @@ class Store:
             listed = self.directory.add(node, tree, parts, report.backlog, now)
             if not report.backlog and (new_pages := tree.pages - pages_before) > 0:
                 self.events.append(Written(tree.namespace, parts.digests, new_pages, self.policy.latest_cohort))
-            for span, _ in listed if tree.parts[tree.part_number(parts.part)].shards > 1 else ():
-                self.gaps.note_shards(span)
+            if tree.parts[part := tree.part_number(parts.part)].shards > 1:
+                self.gaps.note_spoiled(tree, self._late_ranks.spoiled(tree, part, parts.digests))
+                for span, _ in listed:
+                    self.gaps.note_shards(span)
             if self._is_over_quota(tree):
                 self._over_quota[tree] = None
         else:
             self.nodes.queue_drop(node, parts)
-        if report.backlog:
-            for span, _ in listed:
-                self.gaps.note_recovered(span)
-        else:
-            self.reservations.commit(report.ticket, node, sum(array("I", parts.sizes)), listed)
+        self.reservations.commit(report.ticket, node, sum(array("I", parts.sizes)), listed)
 
     def _on_loss(self, span: Span, start: int, stop: int, reason: Reason, now: float) -> None:
         namespace, digests = span.tree.namespace, slice_digests(span.digests, start, stop)
@@ -259,6 +260,8 @@ class Store:
         is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
         if reason in (Reason.NODE_LOST, Reason.CORRUPT) and not is_all_of_a_leaf:
             self.gaps.note_loss(span, start)
+        elif reason in (Reason.EVICTED, Reason.INCOMPLETE):
+            self._late_ranks.note_eviction(span, start, stop)
 
     def _note(self, change: NodeChange, node: Node) -> None:
         self.events.append(NodeChanged(change, node.info, node.used_bytes))

@@ -6,6 +6,7 @@ is not coming, so the pages that it cuts off get no grace, and only a small shar
 """
 
 from collections import OrderedDict
+from itertools import islice
 from typing import NamedTuple
 
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
@@ -19,7 +20,7 @@ from kvstore_server.meta.events import Cohort, Reason
 MAX_GAPS = 65536  # of each kind; the pages behind older ones are left to the policy
 GRACE_SHARE = 0.1  # of the capacity, written since the gap was seen
 CUT_OFF_SHARE = 0.02  # of the stored pages
-_CHECKS_A_VICTIM, _CUT_OFF_CHECKS = 4, 64  # The latter cost far less.
+_CHECKS_A_VICTIM, _CUT_OFF_CHECKS = 4, 16
 
 _Gap = tuple[Tree, bytes]
 
@@ -36,6 +37,7 @@ class Gaps:
         self._in_grace: OrderedDict[_Gap, _Seen] = OrderedDict()
         self._cut_off: OrderedDict[_Gap, int] = OrderedDict()  # and the pages written behind each
         self._cut_off_pages = 0
+        self._spoiled: OrderedDict[_Gap, int] = OrderedDict()  # partial for good, so they get no share at all
 
     def is_cut_off(self, tree: Tree, parent: bytes) -> bool:
         """Whether a page after this one would lack its head because of an eviction."""
@@ -56,10 +58,6 @@ class Gaps:
             if len(self._cut_off) > MAX_GAPS:
                 self._cut_off_pages -= self._cut_off.popitem(last=False)[1]
 
-    def note_recovered(self, span: Span) -> None:
-        if span.parent is None and span.parent_digest != NO_DIGEST:
-            self._note((span.tree, span.parent_digest))
-
     def note_shards(self, span: Span) -> None:
         """Some rank's parts have just been listed."""
         page = whole_pages(span).find(0)
@@ -68,13 +66,21 @@ class Gaps:
         if page >= 0:
             self.note_loss(span, page)
 
+    def note_spoiled(self, tree: Tree, digests: list[bytes]) -> None:
+        first_in_each = {tree.span_of(digest): digest for digest in reversed(digests)}
+        self._spoiled.update({(tree, digest): 0 for digest in reversed(first_in_each.values())})
+        while len(self._spoiled) > MAX_GAPS:
+            self._spoiled.popitem(last=False)
+
     def note_loss(self, span: Span, page: int) -> None:
         self._note((span.tree, slice_digests(span.digests, page, page + 1)))
 
     def excess(self) -> Victim | None:
         """What to evict while too many pages are cut off."""
+        if self._spoiled and (victim := self._first_victim(self._spoiled)):
+            return victim
         is_over = self._cut_off_pages > CUT_OFF_SHARE * self._directory.pages
-        return self._cut_off_victim() if is_over else None
+        return self._first_victim(self._cut_off) if is_over else None
 
     def victim(self) -> Victim | None:
         for _ in range(_CHECKS_A_VICTIM if self._in_grace else 0):
@@ -82,7 +88,7 @@ class Gaps:
                 break
             if victim := self._check_oldest():
                 return victim
-        return self._cut_off_victim() if self._cut_off else None
+        return self._first_victim(self._cut_off) if self._cut_off else None
 
     def step(self) -> bool:
         """Forgets a gap that has closed, so that it does not delay the others. False if there was none."""
@@ -101,7 +107,7 @@ class Gaps:
 
     def _was_evicted(self, tree: Tree, digest: bytes) -> bool:
         removal = self._ghosts.find(digest, tree.namespace.salt) if tree.has_evicted and digest != NO_DIGEST else None
-        return removal is not None and removal.reason in (Reason.EVICTED, Reason.FORGOTTEN)
+        return removal is not None and removal.reason in (Reason.EVICTED, Reason.INCOMPLETE, Reason.FORGOTTEN)
 
     def _is_due(self) -> bool:
         oldest, directory = next(iter(self._in_grace.values()), None), self._directory
@@ -120,17 +126,15 @@ class Gaps:
             self._note(gap)
         return None
 
-    def _cut_off_victim(self) -> Victim | None:
+    def _first_victim(self, gaps: "OrderedDict[_Gap, int]") -> Victim | None:
         """The pages of a gap count until they have all gone."""
-        for _ in range(_CUT_OFF_CHECKS):
-            if (gap := next(iter(self._cut_off), None)) is None:
-                break
-            if (orphan := gap[0].orphan_of(gap[1])) is None:
-                self._cut_off_pages -= self._cut_off.pop(gap)
-            elif not (leaf := leaf_under(orphan)).holds:
-                return Victim(leaf)
+        for gap in list(islice(gaps, _CUT_OFF_CHECKS)):
+            if (behind := _behind(*gap)) is None:
+                self._cut_off_pages -= gaps.pop(gap)
+            elif victim := self._victim_behind(gap, *behind):
+                return victim
             else:
-                self._cut_off.move_to_end(gap)
+                gaps.move_to_end(gap)
         return None
 
     def _victim_behind(self, gap: _Gap, span: Span, page: int) -> Victim | None:

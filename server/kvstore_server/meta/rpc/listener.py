@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from typing import Any, cast
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -15,6 +16,7 @@ from kvstore_server.meta.rpc.session import Session
 from kvstore_server.meta.service import Service
 
 _HTTP2_PREFACE = b"PRI * HT"
+_TURN_S = 0.001  # A peer that sends many requests at once then lets the others have theirs.
 
 
 async def serve(listener: socket.socket, service: Service, grpc: GrpcServer, most_connections: int) -> asyncio.Server:
@@ -76,8 +78,12 @@ class _Connection(asyncio.Protocol):
             self._transport.close()
 
     def _serve_frames(self) -> None:
-        buffer, session = self._buffer, self._session
+        buffer, session, turn_ends_at = self._buffer, self._session, time.monotonic() + _TURN_S
         while len(buffer) >= wire.PREFIX.size and not self._is_paused and not self._transport.is_closing():
+            if time.monotonic() > turn_ends_at:
+                self._transport.pause_reading()
+                asyncio.get_running_loop().call_soon(self._take_next_turn)
+                return
             try:
                 kind, size_bytes = wire.parse_prefix(bytes(buffer[: wire.PREFIX.size]), session.most_bytes)
                 if kind != wire.Kind.CONTROL:
@@ -95,6 +101,11 @@ class _Connection(asyncio.Protocol):
             if session.is_authenticated and not was_authenticated:
                 self._handshake_timer.cancel()
                 self._limit.authenticate(self)
+
+    def _take_next_turn(self) -> None:
+        if not self._is_paused and not self._transport.is_closing():
+            self._transport.resume_reading()
+            self._serve_frames()
 
     def _hand_to_grpc(self) -> None:
         """Only gRPC sees the handshake, so the connection counts as unauthenticated under the limit."""

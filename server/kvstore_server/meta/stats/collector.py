@@ -33,6 +33,8 @@ class Collector:
         self.log = deque([LogEntry(now, "service_started", {})], maxlen=_MAX_LOG_ENTRIES)
         self.log_counts: Counter[str] = Counter()
         self.eviction_age_s = Histogram()
+        self.evicted_for_memory_pages = 0
+        self.out_of_memory_at: float | None = None
         self.moved_bytes: Counter[str] = Counter()
         self.by_node: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by incarnation
         self.namespaces: dict[bytes, Namespace] = {}
@@ -59,6 +61,9 @@ class Collector:
                 add(namespace.encoded, {"found_pages": pages, f"refound_{reason.value}": pages})
             case events.Resized(capacity_pages):
                 self.curve.resize(capacity_pages)
+            case events.OutOfMemory(pages):
+                self.evicted_for_memory_pages += pages
+                self.out_of_memory_at = now
             case pb.Usage():
                 self._add_usage(event, now)
             case events.NodeChanged(change, info, used_bytes):

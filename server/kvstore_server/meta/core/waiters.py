@@ -1,0 +1,28 @@
+"""Puts that wait for other writes to end. One that has waited for long goes before all others, or it could starve."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+
+MAX_WAITERS = 16384
+_FIRST_AFTER_S = 0.05
+_GONE_AFTER_S = 0.1  # A writer that still waits asks again far sooner.
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._asked_at: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()  # first and last, oldest first
+
+    def is_behind_another(self, put: Hashable, now: float) -> bool:
+        while self._asked_at:
+            oldest, (first_at, last_at) = next(iter(self._asked_at.items()))
+            if oldest == put or now < last_at + _GONE_AFTER_S:
+                return oldest != put and now > first_at + _FIRST_AFTER_S
+            del self._asked_at[oldest]
+        return False
+
+    def add(self, put: Hashable, now: float) -> None:
+        if put in self._asked_at or len(self._asked_at) < MAX_WAITERS:
+            self._asked_at[put] = self._asked_at.get(put, (now, now))[0], now
+
+    def remove(self, put: Hashable) -> None:
+        self._asked_at.pop(put, None)

@@ -1,0 +1,259 @@
+"""Holds a simulated cluster to its promises. docs/simulator.md lists them."""
+
+import math
+from array import array
+from collections import Counter
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.limits import MAX_STEP_CHAINS, MAX_STEP_PAGES
+from kvstore_proto.pages.digests import count_digests, slice_digests, split_digests
+from kvstore_proto.pages.holders import ALREADY_STORED
+from kvstore_server.meta import events, messages
+from kvstore_server.meta.events import Reason
+from kvstore_server.node.core.records import Partition
+from tests.server.meta.model import listed_in
+from tests.simulator.cluster import Observer
+from tests.simulator.ledger import Ledger, digests_of, holders_in
+
+REACHABLE_SHARE = 0.97
+EVICTED_FOR_EACH_BYTE = 1.1
+MOST_REMOVALS_A_STEP, MOST_REMOVED_PAGES_A_STEP = 192, 8448
+_RECOVERY_S = 3.0  # after a fault, until puts must succeed again
+_STEPS_BETWEEN_CHECKS = 150
+
+
+class Checks(Observer):
+    def __init__(self, cluster):
+        self.taken_bytes = 0
+        self.counts = Counter()  # what the engines saw
+        self.exercised = Counter()  # how often each check had something to check
+        self._cluster, self._loop = cluster, cluster.loop
+        self._ledgers, self._trees = {}, {}  # by encoded namespace
+        self._faulty_until = self._fault_at = self._cleared_at = -math.inf
+        self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._gone_bytes = self._steps = 0
+
+    @property
+    def _store(self):
+        return self._cluster.service.store
+
+    # ---- What the scenario does
+
+    def note_fault(self, lasts_s):
+        self._fault_at = self._loop.now
+        self._faulty_until = max(self._faulty_until, self._loop.now + lasts_s + _RECOVERY_S)
+        for ledger in self._ledgers.values():
+            ledger.promised = {promise for promise in ledger.promised if self._is_held(ledger, *promise)}
+
+    def note_damage(self, partition, digest):
+        self._ledgers[partition.namespace].damaged.add(digest)
+
+    def note_restart(self):
+        """The new service cannot know what the old one evicted, and its directory starts empty."""
+        self.note_fault(0)
+        self._trees = {}
+        for ledger in self._ledgers.values():
+            ledger.evicted.clear()
+            for page in ledger.parents:
+                ledger.reasons[page] = set(Reason)
+
+    # ---- What engines and nodes do
+
+    def note_prompt(self, model, keys):
+        self._ledgers.setdefault(model.namespace.encoded, Ledger(model)).note_prompt(keys)
+
+    def note_fetch(self, asked_pages, found_pages, got):
+        self.counts.update(lookup_pages=asked_pages, hit_pages=found_pages - got.count(0), fetched_pages=got.count(1))
+        self.exercised["gets overtaken"] += 0 in got
+
+    def watch_writers(self, model, keys, steps):
+        ledger, pages = self._ledgers[model.namespace.encoded], digests_of(keys)
+        ledger.writing.update(pages)
+        written_pages = min((yield from steps))
+        ledger.writing.subtract(pages)
+        ledger.evicted.difference_update(pages[written_pages:])
+
+    def watch_get(self, model, batch, steps):
+        ledger, started_at = self._ledgers[model.namespace.encoded], self._loop.now
+        wanted = [(batch.part.encoded, page) for page in digests_of(batch.keys)]
+        promised = [promise in ledger.promised for promise in wanted]
+        got = yield from self._move(batch, steps)
+        for (_, page), was_promised, is_got in zip(wanted, promised, got) if started_at > self._faulty_until else ():
+            is_excused = ledger.removed_at.get(page, -1) >= started_at or page in ledger.damaged
+            assert is_got or is_excused or not was_promised, "a page of a True put could not be read"
+        return got
+
+    def watch_put(self, model, batch, prefix_pages, steps):
+        ledger, started_at = self._ledgers[model.namespace.encoded], self._loop.now
+        done, pages = (yield from self._move(batch, steps)), digests_of(batch.keys)
+        is_undisturbed = max(self._fault_at, self._cleared_at) < started_at
+        for page, is_done in zip(pages, done):
+            if is_done and is_undisturbed and ledger.removed_at.get(page, -1) < started_at:
+                ledger.promised.add((batch.part.encoded, page))
+        room_bytes = sum(
+            node.core.capacity_bytes for node in self._cluster.live_nodes if node.core.reporter.acked_sequence
+        )
+        room_bytes = min(room_bytes, self._cluster.config.quota_bytes.get(model.namespace.label, room_bytes))
+        fits = (prefix_pages + len(pages)) * model.page_bytes < 0.9 * room_bytes
+        if fits and is_undisturbed and started_at > self._faulty_until:
+            assert 0 not in done, "a put failed in a healthy store"
+            self.exercised["puts into a full store"] += self._store.evictor.evicted_at is not None
+        return done
+
+    def took_in(self, size_bytes):
+        self.taken_bytes += size_bytes
+        self._unpaid_bytes = max(self._unpaid_bytes - EVICTED_FOR_EACH_BYTE * size_bytes, 0)
+
+    def _check_evicted(self, size_bytes):
+        """Eviction runs ahead of the writes under way, the free space kept ahead, and a page on each node."""
+        self._unpaid_bytes += size_bytes
+        config, nodes = self._cluster.config, self._cluster.nodes.values()
+        assert config.quota_bytes or not self._store.evictor.cleared, "a page went while cleared ones took up space"
+        if config.memory_limit_bytes == math.inf:
+            ahead_bytes = (1 - config.low_watermark) * sum(node.core.capacity_bytes for node in nodes)
+            ahead_bytes += len(nodes) * max(ledger.model.page_bytes for ledger in self._ledgers.values())
+            most_bytes = ahead_bytes + self._most_under_way_bytes
+            assert self._unpaid_bytes <= most_bytes, f"{self._unpaid_bytes:.0f} bytes were evicted for nothing"
+
+    def _move(self, batch, steps):
+        size_bytes = sum(batch.sizes)
+        self._moving_bytes += size_bytes
+        reserved = sum(sum(held.size_bytes.values()) for held in self._store.reservations.by_ticket.values())
+        self._most_under_way_bytes = max(self._most_under_way_bytes, self._moving_bytes, reserved + size_bytes)
+        (done,) = yield from steps
+        self._moving_bytes -= size_bytes
+        return done
+
+    # ---- Each step of the service
+
+    def after_step(self, request, outputs):
+        for name, tree in self._store.trees.items():
+            if (old := self._trees.get(name, tree)) is not tree:
+                self._cleared_at = self._loop.now
+                self._ledgers[name].note_clear(old, self._loop.now)
+            self._trees[name] = tree
+        removals = [output for output in outputs if isinstance(output, events.Removed)]
+        for removal in removals:
+            self._check_removal(removal)
+        for output in outputs:
+            if isinstance(output, events.LookedUp) and output.hit_pages < count_digests(output.digests):
+                self._check_reason(output)
+            elif isinstance(output, messages.Send) and output.reply.HasField("placed"):
+                self._check_placed(request.place, output.reply.placed)
+        self._check_work(request, removals)
+        directory = self._store.directory
+        before, self._gone_bytes = self._gone_bytes, directory.written_bytes - directory.used_bytes
+        if any(removal.reason is Reason.EVICTED for removal in removals) and self._makes_room(request):
+            self._check_evicted(self._gone_bytes - before)
+        self._steps += 1
+        if self._steps % _STEPS_BETWEEN_CHECKS == 0:
+            self.check_now()
+
+    def _makes_room(self, request):
+        """Other steps evict only pages that no lookup can reach."""
+        if isinstance(request, pb.Request):
+            return request.HasField("place") or request.report.wanted_bytes
+        return self._store._is_draining or self._store.quota_bytes
+
+    def _check_removal(self, removal):
+        ledger, pages = self._ledgers[removal.namespace.encoded], split_digests(removal.digests)
+        self.counts["removed_pages", removal.reason] += len(pages)
+        match removal.reason:
+            case Reason.NODE_LOST:
+                assert self._fault_at > -math.inf, "pages were lost with no fault"
+            case Reason.CORRUPT:
+                assert ledger.damaged.issuperset(pages), "a sound page was called corrupt"
+            case Reason.CLEARED:
+                assert self._cleared_at > -math.inf, "pages were cleared with no clear"
+                return  # The ledger had them at the clear, and they may have been written again since.
+        ledger.note_removal(pages, removal.reason, self._loop.now)
+
+    def _check_reason(self, lookup):
+        ledger, page = (
+            self._ledgers[lookup.namespace.encoded],
+            slice_digests(lookup.digests, lookup.hit_pages, lookup.hit_pages + 1),
+        )
+        holders = self._store.trees[lookup.namespace.encoded].holders_of_page(page)
+        true = ledger.reasons.get(page) or {Reason.NEVER_WRITTEN}
+        if not self._store.nodes.unavailable.isdisjoint(holders.values()):
+            assert self._fault_at > -math.inf
+            true = {Reason.UNREACHABLE, Reason.NODE_LOST}
+        elif holders:
+            true = {Reason.INCOMPLETE} | (true & {Reason.NODE_LOST, Reason.CORRUPT})
+        assert lookup.reason in {*true, Reason.FORGOTTEN}, f"a miss was put down to {lookup.reason}, and not {true}"
+        self.exercised[f"misses: {lookup.reason.value}"] += 1
+
+    def _check_placed(self, place, placed):
+        tree = self._store.trees[place.namespace]
+        self.exercised["puts that waited for room"] += placed.is_making_room
+        for write, holders in zip(place.writes, placed.holders):
+            for page, number in zip(split_digests(write.digests), array("H", holders)):
+                is_listed = number != ALREADY_STORED or tree.part_number(write.part) in tree.holders_of_page(page)
+                assert is_listed, "a put was told that a page is stored, and evicted it itself"
+
+    def _check_work(self, request, removals):
+        assert len(removals) <= MOST_REMOVALS_A_STEP, f"{len(removals)} removals in one step"
+        assert sum(count_digests(removal.digests) for removal in removals) <= MOST_REMOVED_PAGES_A_STEP
+        for parts in request.report.stored if isinstance(request, pb.Request) else ():
+            pages, parents = split_digests(parts.digests), split_digests(parts.parents)
+            assert len(pages) <= MAX_STEP_PAGES
+            assert sum(map(bytes.__ne__, pages, parents[1:])) < MAX_STEP_CHAINS
+
+    # ---- The whole state
+
+    def check_now(self):
+        store, verdicts = self._store, Counter()
+        for name, ledger in self._ledgers.items():
+            if tree := store.trees.get(name):
+                verdicts += ledger.count_reachable(tree, store.nodes.unavailable)
+        counted = verdicts["reachable"] + verdicts["cut off"]
+        self.exercised["pages cut off"] += verdicts["cut off"] > 0
+        if self._loop.now > self._faulty_until and not store.evictor.cleared:
+            assert verdicts["reachable"] >= REACHABLE_SHARE * counted, (
+                f"a lookup can reach {verdicts['reachable']} of {counted} stored pages"
+            )
+        assert store.directory.memory_bytes <= 1.05 * self._cluster.config.memory_limit_bytes + 4096
+
+    def check_at_rest(self):
+        store, nodes = self._store, self._cluster.live_nodes
+        self.check_now()
+        listed = {}
+        for tree in store.trees.values():
+            listed |= listed_in(tree, store.nodes.by_number)
+        held = [
+            ((*partition, page), store.nodes.connected[node.info.incarnation].number)
+            for node in nodes
+            for partition, pages in node.core.table.partitions.items()
+            for page in pages
+        ]
+        assert sorted(held) == sorted((key, number) for key, (number, _) in listed.items()), "the directory is wrong"
+        for node in nodes:
+            table, entry = node.core.table, store.nodes.connected[node.info.incarnation]
+            assert entry.free_bytes == table.allocator.free_bytes + table.copies.size_bytes, "space has leaked"
+        for name, ledger in self._ledgers.items():
+            assert all(self._is_held(ledger, *promise) for promise in ledger.promised), "a page left with no reason"
+            assert store.trees[name].used_bytes <= store.quota_bytes.get(ledger.model.namespace.label, math.inf)
+        spans = [span for tree in store.trees.values() for span in tree.spans]
+        assert not (store.reservations.by_ticket or store.tasks or any(span.holds for span in spans))
+        assert store.directory.memory_bytes == sum(span.estimate_memory() for span in spans)
+        self._check_counters(len(held))
+
+    def _check_counters(self, parts):
+        stats, counts = self._cluster.service.stats(), self.counts
+        assert stats["parts"] == parts
+        assert stats["pages"] == sum(len(holders_in(tree)) for tree in self._store.trees.values())
+        if self._fault_at > -math.inf:
+            return  # A broken connection loses the counts that a client had sent on it.
+        self.exercised["exact counters"] += 1
+        for name in ("lookup_pages", "hit_pages", "fetched_pages"):
+            assert stats[name] == counts[name], f"{name} is {stats[name]}, and the engines saw {counts[name]}"
+        assert stats["evicted_pages"] == counts["removed_pages", Reason.EVICTED]
+        if not any(ledger.damaged for ledger in self._ledgers.values()):
+            removed_pages = sum(counts["removed_pages", reason] for reason in Reason)
+            assert stats["written_pages"] - removed_pages == stats["pages"]
+            assert not stats["misses"]["corrupt"] and not stats["misses"]["unreachable"]
+            assert not any(engine["checksum_failures"] for engine in stats["engines"])
+
+    def _is_held(self, ledger, part, page):
+        name = ledger.model.namespace.encoded
+        partition = Partition(name, self._cluster.service.saved_epochs.of(name), part)
+        return any(page in node.core.table.partitions.get(partition, ()) for node in self._cluster.live_nodes)

@@ -1,0 +1,71 @@
+"""The service, nodes and engines of one run, and an observer that checks nothing."""
+
+import random
+from dataclasses import replace
+
+from kvstore_proto.pages.epochs import Epochs
+from tests.simulator.engine import Engine
+from tests.simulator.loop import Host, Loop
+from tests.simulator.node import Node
+from tests.simulator.service import Service
+
+
+class Observer:
+    """Told of all that happens. `checks.py` has the one that holds the cluster to its promises."""
+
+    def after_step(self, request, outputs):
+        """The service has handled one input."""
+
+    def took_in(self, size_bytes):
+        """A node has been written to."""
+
+    def note_prompt(self, model, keys):
+        """An engine begins a request."""
+
+    def note_fetch(self, asked_pages, found_pages, got):
+        """A request's lookups and gets have ended. `got` is the first rank's result."""
+
+    def watch_writers(self, model, keys, steps):
+        """`steps` returns how many of the pages each rank wrote."""
+        return steps
+
+    def watch_get(self, model, batch, steps):
+        return (yield from steps)[0]
+
+    def watch_put(self, model, batch, prefix_pages, steps):
+        return (yield from steps)[0]
+
+
+class Cluster:
+    def __init__(self, seed, config, delay_s=0.001, maintenance_delay_s=0.0005, make_observer=lambda _: Observer()):
+        self.loop, self.config = Loop(random.Random(seed), delay_s), config
+        self.nodes, self.engines = {}, []  # Nodes are by incarnation, the dead ones too.
+        self.observer = make_observer(self)
+        self.service = Service(self.loop, config, Epochs(), maintenance_delay_s, self.observer)
+        self._maintenance_delay_s = maintenance_delay_s
+
+    @property
+    def live_nodes(self):
+        return [node for node in self.nodes.values() if not node.is_dead]
+
+    def add_node(self, capacity_bytes, boot_id):
+        incarnation = len(self.nodes) + 1
+        self.nodes[incarnation] = Node(self, incarnation, capacity_bytes, boot_id)
+
+    def add_engine(self, model, boot_id, **options):
+        self.engines.append(Engine(self, f"engine {len(self.engines)}", model, boot_id, **options))
+        return self.engines[-1]
+
+    def restart_service(self):
+        self.service.kill()
+        self.config = replace(self.config, first_number=self.config.first_number + (1 << 32))
+        epochs = self.service.saved_epochs
+        self.service = Service(self.loop, self.config, epochs, self._maintenance_delay_s, self.observer)
+
+    def start(self):
+        while len(self.service.store.nodes.writable()) < len(self.nodes):
+            yield self.loop.sleep(0.05)
+        yield from self.gather([client.attach() for engine in self.engines for client in engine.clients])
+
+    def gather(self, tasks):
+        return self.loop.gather(Host(), tasks)

@@ -1,0 +1,73 @@
+"""What the checks know of each page: its parent, why it last left, and who is writing it."""
+
+from array import array
+from collections import Counter, defaultdict
+
+from kvstore_proto.pages.digests import digest_keys, split_digests
+from kvstore_server.meta.events import Reason
+
+
+def digests_of(keys):
+    return split_digests(digest_keys(keys))
+
+
+class Ledger:
+    """That of one model."""
+
+    def __init__(self, model):
+        self.model = model
+        self.parents = {}
+        self.writing = Counter()
+        self.damaged = set()
+        self.removed_at = {}
+        self.reasons = defaultdict(set)  # any of which is true of a page that is not there
+        self.evicted = set()  # and not written since, nor tried in vain
+        self.promised = set()  # the part and page of each True put, until a stated reason removes it
+
+    def note_prompt(self, keys):
+        pages = digests_of(keys)
+        for page, parent in zip(pages, [None, *pages]):
+            self.parents.setdefault(page, parent)
+
+    def note_removal(self, pages, reason, now):
+        for page in pages:
+            self.removed_at[page] = now
+            # A clear may overtake the unlisting of a lost node's pages, or the other way round.
+            is_race = reason in (Reason.CLEARED, Reason.NODE_LOST)
+            self.reasons[page] = {reason} | (self.reasons[page] & {Reason.CLEARED} if is_race else set())
+            (self.evicted.add if reason is Reason.EVICTED else self.evicted.discard)(page)
+            self.promised -= {(part.encoded, page) for part in self.model.parts}
+
+    def note_clear(self, tree, now):
+        self.note_removal(list(holders_in(tree)), Reason.CLEARED, now)
+        self.evicted.clear()
+
+    def count_reachable(self, tree, unavailable):
+        """Those that a lookup can reach, and those that it cannot because the store evicted a page before them."""
+        listed, shards = holders_in(tree), len(self.model.parts)
+        verdicts = {None: "reachable"}
+        for page in listed:
+            chain = []
+            while page not in verdicts:
+                holders = listed.get(page, {})
+                if len(holders) < shards or not unavailable.isdisjoint(holders.values()):
+                    is_our_doing = page in self.evicted and not self.writing[page] and len(holders) < shards
+                    verdicts[page] = "cut off" if is_our_doing else "excused"
+                else:
+                    chain.append(page)
+                    page = self.parents[page]
+            verdicts.update(dict.fromkeys(chain, verdicts[page]))
+        return Counter(verdicts[page] for page in listed)
+
+
+def holders_in(tree):
+    """For each page that has a part, the node numbers by encoded part."""
+    listed = defaultdict(dict)
+    for span in tree.spans:
+        pages = split_digests(span.digests)
+        for part, column in span.columns.items():
+            name = tree.parts[part].encoded
+            for page, number in zip(pages, array("H", column.holders)):
+                if number:
+                    listed[page][name] = number
+    return dict(listed)
