@@ -209,16 +209,16 @@ class Place(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., can_wait: bool = ...) -> None: ...
 
 class Placed(_message.Message):
-    __slots__ = ("epoch", "holders", "ticket", "is_making_room")
+    __slots__ = ("epoch", "holders", "ticket", "ask_again_ms")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
-    IS_MAKING_ROOM_FIELD_NUMBER: _ClassVar[int]
+    ASK_AGAIN_MS_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     holders: _containers.RepeatedScalarFieldContainer[bytes]
     ticket: int
-    is_making_room: bool
-    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ..., is_making_room: bool = ...) -> None: ...
+    ask_again_ms: int
+    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ..., ask_again_ms: _Optional[int] = ...) -> None: ...
 
 class Clear(_message.Message):
     __slots__ = ("namespace", "who")

@@ -184,7 +184,7 @@ class Checks(Observer):
 
     def _check_placed(self, place, placed):
         tree = self._store.trees[place.namespace]
-        self.exercised["puts that waited for room"] += placed.is_making_room
+        self.exercised["puts that waited for room"] += placed.ask_again_ms > 0
         for write, holders in zip(place.writes, placed.holders):
             for page, number in zip(split_digests(write.digests), array("H", holders)):
                 is_listed = number != ALREADY_STORED or tree.part_number(write.part) in tree.holders_of_page(page)

@@ -7,6 +7,7 @@ from tests.simulator.cluster import Cluster
 from tests.simulator.engine import Model, Request
 
 _MOST_ENGINES = 8
+_COMPUTE_S = 0.02  # between a request's lookup and its put, as for a short prefill
 
 
 def hit_percent(policy, capacity_pages, requests, in_flight):
@@ -15,7 +16,10 @@ def hit_percent(policy, capacity_pages, requests, in_flight):
     for host in "ab":
         cluster.add_node(capacity_pages // 2 * GRANULE_BYTES, host)
     model = Model(Namespace("model"), GRANULE_BYTES)
-    engines = [cluster.add_engine(model, "ab"[number % 2]) for number in range(min(in_flight, _MOST_ENGINES))]
+    engines = [
+        cluster.add_engine(model, "ab"[number % 2], compute_s=_COMPUTE_S)
+        for number in range(min(in_flight, _MOST_ENGINES))
+    ]
     waiting = (Request(list(map(str, pages))) for pages in requests)
     cluster.loop.run(cluster.start())
     cluster.loop.run(cluster.gather([engines[number % len(engines)].work(waiting) for number in range(in_flight)]))

@@ -14,7 +14,7 @@ from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, count_digests, 
 from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, ranges
 
 _PLACE_TIMEOUT_S = 1.0
-_MOST_WAIT_FOR_ROOM_S, _ASK_AGAIN_S = 10.0, 0.001
+_MOST_WAIT_FOR_ROOM_S = 10.0
 
 
 def put(transfer: Transfer, parent: bytes) -> Steps[list[bytes]]:
@@ -86,9 +86,9 @@ def _place(
         place.can_wait = asked_at < waits_until
         deadline = min(transfer.deadline, asked_at + _PLACE_TIMEOUT_S)
         reply, node_map = yield from state.ask(pb.Request(place=place), deadline=deadline)
-        if not (reply.placed.is_making_room and place.can_wait):
+        if not (reply.placed.ask_again_ms and place.can_wait):
             break
-        yield Sleep(_ASK_AGAIN_S)
+        yield Sleep(min(reply.placed.ask_again_ms / 1000, _PLACE_TIMEOUT_S))
         transfer.deadline += state.clock() - asked_at
     state.telemetry.time("place", started_at)
     if list(map(len, reply.placed.holders)) != [(stop - start) * HOLDER_BYTES for _, start, stop in group]:

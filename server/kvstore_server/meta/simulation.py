@@ -59,8 +59,8 @@ class Simulation:
         parents = (parent or NO_DIGEST) + digests
         write = pb.Write(part=_PART, digests=digests, sizes=_SIZE * count_digests(digests))
         request = pb.Request(place=pb.Place(namespace=_NAMESPACE, writes=[write], parent=parent, can_wait=True))
-        placed = pb.Placed(is_making_room=True)
-        while placed.is_making_room:
+        placed = pb.Placed(ask_again_ms=1)
+        while placed.ask_again_ms:
             outputs = self._handle("client", request)
             placed = next(sent.reply.placed for sent in outputs if isinstance(sent, Send) and sent.peer == "client")
         stored = [

@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from itertools import accumulate
+from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net.wire import footprints
@@ -22,6 +23,14 @@ _MAX_TOO_LONG = 1024
 
 _Ranges = list[tuple[int, int, int]]
 _Sizes = list["array[int]"]  # for each write, those of its missing parts
+
+
+class _Put(NamedTuple):
+    """It is the same each time that its writer asks."""
+
+    salt: int
+    last_page: bytes
+    part: bytes
 
 
 class Puts:
@@ -47,10 +56,11 @@ class Puts:
         parents = {span.parent for span in path}
         store.reservations.hold(reservation, [span for span in path if span.digests and span not in parents])
 
-        chosen = self._choose(request, tree, missing, longest[-DIGEST_BYTES:], reservation, now)
+        put = _Put(tree.namespace.salt, longest[-DIGEST_BYTES:], request.writes[0].part)
+        chosen = self._choose(request, tree, missing, put, reservation, now)
         if chosen is None:
             store.reservations.close(reservation)
-            return pb.Placed(epoch=tree.epoch, is_making_room=True)
+            return pb.Placed(epoch=tree.epoch, ask_again_ms=self._waiters.pause_ms(put))
         ticket = store.reservations.open(reservation, sum(map(len, missing)), now)
         return pb.Placed(epoch=tree.epoch, holders=list(map(_merged, found, chosen)), ticket=ticket)
 
@@ -61,11 +71,10 @@ class Puts:
         return ranges(slice_holders(held[tree.part_number(write.part)], first, held.pages))
 
     def _choose(
-        self, request: pb.Place, tree: Tree, missing: _Sizes, last_page: bytes, reservation: Reservation, now: float
+        self, request: pb.Place, tree: Tree, missing: _Sizes, put: _Put, reservation: Reservation, now: float
     ) -> list[bytes] | None:
         """For each write, the holders of the missing parts that fit. None if the writer is to ask again."""
         store, writer = self._store, Writer(set(request.local_nodes), set(request.avoided_nodes))
-        put = tree.namespace.salt, last_page, request.writes[0].part
         if request.can_wait and any(missing) and self._waiters.is_behind_another(put, now):
             self._waiters.add(put, now)
             return None
@@ -79,14 +88,14 @@ class Puts:
             return leading, sum(leading, array("I"))
 
         # The rest of a prompt that did not fit would have no head, and would push out the part that has one.
-        is_too_long = self._too_long.get((tree.namespace.salt, request.parent)) == limit_bytes
+        is_too_long = self._too_long.get((put.salt, request.parent)) == limit_bytes
         fitting, sizes = fit(0 if is_too_long and not tree.span_of(request.parent) else limit_bytes)
         room, holders = store.enforce_quota(tree, sum(sizes), now), b""
         if room is Room.MADE:
-            room, holders = store.placement.place(sizes, last_page, writer, reservation, now)
+            room, holders = store.placement.place(sizes, put.last_page, writer, reservation, now)
         if room is Room.STUCK and len((beside := fit(limit_bytes - _bytes_up_to(reservation.held)))[1]) < len(sizes):
             fitting, sizes = beside
-            room, holders = store.placement.place(sizes, last_page, writer, reservation, now)
+            room, holders = store.placement.place(sizes, put.last_page, writer, reservation, now)
         if room is Room.UNFINISHED and request.can_wait:
             return None
         if room is Room.STUCK and request.can_wait and store.reservations.will_end_soon(now):
@@ -94,9 +103,9 @@ class Puts:
             return None
         self._waiters.remove(put)
         if room is not Room.MADE:
-            _, holders = store.placement.place(sizes, last_page, writer, reservation, now, may_overbook=True)
+            _, holders = store.placement.place(sizes, put.last_page, writer, reservation, now, may_overbook=True)
         if len(sizes) < sum(map(len, missing)):
-            self._too_long[tree.namespace.salt, last_page] = limit_bytes
+            self._too_long[put.salt, put.last_page] = limit_bytes
             if len(self._too_long) > _MAX_TOO_LONG:
                 self._too_long.popitem(last=False)
         ends = list(accumulate(map(len, fitting)))

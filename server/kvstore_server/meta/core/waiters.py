@@ -2,10 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from itertools import islice
 
 MAX_WAITERS = 16384
 _FIRST_AFTER_S = 0.05
-_GONE_AFTER_S = 0.1  # A writer that still waits asks again far sooner.
+_MOST_PAUSE_MS = 50
+_GONE_AFTER_S = 0.2  # A writer that still waits asks again far sooner.
 
 
 class Waiters:
@@ -19,6 +21,12 @@ class Waiters:
                 return oldest != put and now > first_at + _FIRST_AFTER_S
             del self._asked_at[oldest]
         return False
+
+    def pause_ms(self, put: Hashable) -> int:
+        """Those far back ask seldom, so that a crowd does not keep the service from ending the writes under way."""
+        if put not in self._asked_at:
+            return 1
+        return [*islice(self._asked_at, _MOST_PAUSE_MS - 1), put].index(put) + 1
 
     def add(self, put: Hashable, now: float) -> None:
         if put in self._asked_at or len(self._asked_at) < MAX_WAITERS:
