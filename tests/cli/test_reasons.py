@@ -93,3 +93,17 @@ def test_after_a_restart_an_eviction_is_forgotten_rather_than_guessed(cluster):
     cluster.meta.restart()
     cluster.await_stats(lambda stats: stats["pages"])
     assert "for a reason that has been forgotten" in cluster.command("why", *chain("a", 100)).stdout
+
+
+def test_a_page_that_goes_between_the_lookup_and_the_get_is_a_miss_with_its_reason(cluster):
+    client = cluster.start("1MB", eviction_policy="lru").client()
+    for name, remove in {
+        "evicted": lambda: put(client, chain("flood", 256)),
+        "cleared": cluster.client().clear,
+    }.items():
+        put(client, keys := chain(name, 10))
+        assert client.lookup(keys) == 10
+        remove()
+        assert not any(get(client, keys))
+    stats = cluster.await_stats(lambda stats: sum(stats["misses"].values()) == 20)
+    assert (stats["hit_pages"], stats["misses"]["evicted"], stats["misses"]["cleared"]) == (0, 10, 10)

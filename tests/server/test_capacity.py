@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from kvstore_client import Client
+from kvstore_proto.limits import MAX_CALL_PAGES
 from tests.support.pages import KIB, MIB, chain, get, mixed_size, put
 
 
@@ -74,6 +75,22 @@ def test_no_stored_page_is_cut_off_from_its_head(cluster):
     cluster.await_stats(lambda stats: stats["evicted_pages"] and stats["used_bytes"] <= 0.995 * stats["capacity_bytes"])
     reachable = sum(client.lookup(chain(f"chat {chat}", 96)) for chat in range(24))
     assert reachable == cluster.stats()["pages"] > 900
+
+
+@pytest.mark.slow
+def test_a_put_of_the_most_pages_stores_them_all(cluster):
+    client, keys = cluster.start("128MB").client(), chain("long", MAX_CALL_PAGES)
+    assert all(client.put(keys, [b"x"] * len(keys)))
+    assert client.lookup(keys) == len(keys)
+
+
+@pytest.mark.slow
+def test_a_large_put_finds_room_among_tens_of_thousands_of_small_leaves(cluster):
+    small, large = cluster.start("32MB").client("small"), cluster.client("large")
+    for first in range(0, 30_000, 1000):
+        assert all(put(small, [key for child in chain("child", 1000, first) for key in ("head", child)], KIB))
+    assert all(put(large, chain("large", 28), MIB)) and all(get(large, chain("large", 28), MIB))
+    assert small.lookup(["head"]) == 1
 
 
 def test_an_empty_node_fills_without_taking_all_the_writes(cluster):

@@ -250,8 +250,9 @@ class Checks(Observer):
         if not any(ledger.damaged for ledger in self._ledgers.values()):
             removed_pages = sum(counts["removed_pages", reason] for reason in Reason)
             assert stats["written_pages"] - removed_pages == stats["pages"]
-            assert not stats["misses"]["corrupt"] and not stats["misses"]["unreachable"]
-            assert not any(engine["checksum_failures"] for engine in stats["engines"])
+            failures = sum(engine["checksum_failures"] for engine in stats["engines"])
+            assert not (failures or stats["misses"]["corrupt"]), "a sound page was called corrupt"
+            assert not stats["misses"]["unreachable"]
 
     def _is_held(self, ledger, part, page):
         name = ledger.model.namespace.encoded

@@ -4,6 +4,8 @@ import pytest
 
 from kvstore_client.core import effects
 from kvstore_proto.errors import UnavailableError
+from kvstore_proto.limits import MAX_STEP_PAGES
+from kvstore_proto.pages.digests import count_digests, digest_keys
 from tests.client.core.world import NAMESPACE, World
 
 KEYS = ["a", "b"]
@@ -101,3 +103,17 @@ def test_closing_leaves_no_connection_open(world):
     world.run(world.maintenance.close())
     assert not world.open
     assert (world.put(KEYS), world.kinds()) == ([0, 0], [])
+
+
+def test_a_long_put_is_placed_in_windows_each_after_the_one_before(world):
+    keys = [f"page {number}" for number in range(2 * MAX_STEP_PAGES + 1)]
+    assert all(world.put(keys))
+    places = [effect.requests[0].place for effect in world.effects if isinstance(effect, effects.AskService)]
+    assert [count_digests(place.writes[0].digests) for place in places] == [1, MAX_STEP_PAGES, MAX_STEP_PAGES]
+    assert [place.parent for place in places] == [b"", digest_keys(keys[:1]), digest_keys([keys[MAX_STEP_PAGES]])]
+
+
+def test_a_put_stops_waiting_for_room_after_ten_seconds(world):
+    world.is_making_room = True
+    assert world.put(KEYS) == [1, 1]
+    assert world.now == pytest.approx(10, abs=0.1)

@@ -33,7 +33,7 @@ class World:
     def __init__(self):
         self.now, self.epoch = 0.0, 0
         self.terms = {"a": 1}  # of the services that accept connections
-        self.frozen = set()
+        self.frozen, self.is_making_room = set(), False
         self.holders = {}  # by digest
         self.open, self.effects = set(), []
         self.on_effect = lambda _: None
@@ -109,6 +109,8 @@ class World:
         if request.HasField("lookup"):
             numbers = [self.holders.get(digest, 0) for digest in split_digests(request.lookup.digests)]
             reply.found.MergeFrom(pb.Found(epoch=self.epoch, holders=[array("H", numbers).tobytes()]))
+        elif request.place.can_wait and self.is_making_room:
+            reply.placed.ask_again_ms = 50
         elif request.HasField("place"):
             number = min({1, 2} - set(request.place.avoided_nodes), default=0)
             numbers = [number for _ in split_digests(request.place.writes[0].digests)]

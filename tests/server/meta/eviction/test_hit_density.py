@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from kvstore_proto.pages.digests import digest_keys, split_digests
 from tests.server.meta.model import MODEL, PAGE_BYTES, Model, chain
 from tests.support import workloads
 from tests.support.workloads import behind_engines, distinct_pages, estimated_curve, simulate
@@ -45,3 +46,18 @@ def test_a_conversation_keeps_its_history_when_a_puts_pieces_arrive_tail_first()
         model.put(pages[start + 10 : start + 20], pages[start + 9])
         model.put(pages[start : start + 10], pages[start - 1] if start else b"")
     assert model.store.trees[MODEL].span_of(pages[-1]).cohort.turn == 2
+
+
+@pytest.mark.slow
+def test_it_learns_as_well_when_maintenance_seldom_gets_a_turn():
+    def hit_pages(requests_a_turn):
+        model, hits = Model("hit_density", [700 * PAGE_BYTES]), 0
+        maintain, model.maintain = model.maintain, lambda: None
+        for number, pages in enumerate(requests):
+            hits += model.serve(split_digests(digest_keys(list(map(str, pages)))))
+            if number % requests_a_turn == 0:
+                maintain()
+        return hits
+
+    requests = workloads.documents(1500)
+    assert hit_pages(256) >= hit_pages(1) - 0.01 * sum(map(len, requests))

@@ -1,0 +1,143 @@
+"""What goes when room is needed, how much, and how much in one step."""
+
+import pytest
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY
+from kvstore_proto.pages.names import Namespace, Part
+from kvstore_server.meta import events
+from kvstore_server.meta.eviction.evictor import MAX_STEP_WORK
+from kvstore_server.meta.eviction.registry import POLICIES
+from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, Model, chain
+
+OTHER = Namespace("other").encoded
+RANKS = [Part("kv", shard, 2).encoded for shard in range(2)]
+
+
+@pytest.fixture(params=POLICIES)
+def policy(request):
+    return request.param
+
+
+def fill(model, chains, name="filler"):
+    for number in range(chains):
+        model.put(chain(f"{name} {number}", 10))
+
+
+def test_a_node_that_holds_only_a_shared_head_frees_nothing_on_the_others(policy):
+    model, head = Model(policy, [10 * PAGE_BYTES, 1000 * PAGE_BYTES]), chain("head", 10)
+    model.put(head, local_nodes=[1])
+    for chat in range(20):
+        model.put(chain(chat, 10), head[-1])
+    model.report(model.nodes[0], wanted_bytes=PAGE_BYTES)
+    assert len(model.stored()) == 210
+
+
+def test_a_writer_that_reaches_one_node_may_take_a_short_tail_from_another(policy):
+    model, pages = Model(policy, [10 * PAGE_BYTES, 1000 * PAGE_BYTES]), chain("chat", 15)
+    model.put(pages, local_nodes=[1])
+    model.put(new := chain("new", 4), avoided_nodes=[model.nodes[1].info.incarnation])
+    assert (model.lookup(new), model.lookup(pages)) == (4, 6)
+
+
+def test_cleared_pages_make_way_before_any_other(policy):
+    model = Model(policy, [1000 * PAGE_BYTES])
+    model.put(kept := chain("kept", 100), namespace=OTHER)
+    fill(model, 88)
+    model.clear(MODEL)
+    model.place(chain("new", 100))
+    assert model.lookup(kept, namespace=OTHER) == 100
+
+
+@pytest.mark.parametrize("limit", ["capacity", "quota"])
+def test_a_put_never_evicts_what_it_is_told_is_stored(policy, limit):
+    capacity_pages, quotas = (100, {}) if limit == "capacity" else (1000, {"model": 100 * PAGE_BYTES})
+    model, pages = Model(policy, [capacity_pages * PAGE_BYTES], quotas), chain("long", 128)
+    model.put(pages[:90])
+    (holders,) = model.put(pages)
+    assert holders == [ALREADY_STORED] * 90 + [model.nodes[0].number] * 10 + [NOBODY] * 28
+    assert model.lookup(pages) == 100
+
+
+def test_a_prompt_longer_than_the_store_keeps_its_head(policy):
+    model, pages = Model(policy, [500 * PAGE_BYTES]), chain("long", 2000)
+    model.serve(pages)
+    assert model.lookup(pages) == len(model.stored()) > 480
+
+
+def test_prompts_that_are_written_at_once_stay_whole(policy):
+    model = Model(policy, [4096 * PAGE_BYTES])
+    for turn in range(12):
+        prompts = [chain(f"{turn}/{writer}", 256) for writer in range(8)]
+        for pages in prompts:
+            model.lookup(pages)
+        for start in range(0, 256, 64):
+            for pages in prompts:
+                model.put(pages[start : start + 64], pages[start - 1] if start else b"")
+                assert model.lookup(pages[: start + 64], locate_only=True) == start + 64 or start == 192
+
+
+def test_pages_written_after_their_head_was_evicted_take_a_small_share():
+    model = Model("lru", [1000 * PAGE_BYTES])
+    fill(model, 200)
+    tails = [chain(f"tail {number}", 5) for number in range(40)]
+    for number, pages in enumerate(tails):
+        model.put(pages, chain(f"filler {number}", 10)[-1])
+        assert model.lookup(pages, locate_only=True) == 5
+    assert sum(page in model.stored() for pages in tails for page in pages) <= 20
+
+
+@pytest.mark.parametrize("why", ["lost", "never written", "partial"])
+def test_pages_that_no_lookup_can_reach_go_first_once_their_grace_is_over(policy, why):
+    model, pages = Model(policy, [1000 * PAGE_BYTES]), chain("chat", 110)
+    fill(model, 70, "old")
+    if why == "lost":
+        doomed = model.add_node(10 * PAGE_BYTES)
+        model.put(pages[:10], local_nodes=[doomed.info.incarnation])
+    model.put(pages[10:], b"" if why == "partial" else pages[9], parts=RANKS[:1] if why == "partial" else [PAGE])
+    if why == "lost":
+        model.kill(doomed)
+    fill(model, 28)
+    assert sum(page in model.stored() for page in pages) < 20
+    assert all(model.lookup(chain(f"old {number}", 10)) == 10 for number in range(70))
+
+
+def test_ranks_may_write_far_apart_in_a_full_store(policy):
+    model, pages = Model(policy, [1000 * PAGE_BYTES]), chain("chat", 10)
+    fill(model, 120)
+    model.put(pages, parts=RANKS[:1])
+    model.wait(20)
+    fill(model, 2, "meanwhile")
+    model.put(pages, parts=RANKS[1:])
+    assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
+
+
+def test_a_rank_that_comes_after_its_sibling_was_evicted_leaves_nothing_and_the_next_try_holds():
+    model, pages = Model("lru", [100 * PAGE_BYTES]), chain("chat", 10)
+    model.put(pages, parts=RANKS[:1])
+    fill(model, 20)
+    model.put(pages, parts=RANKS[1:])
+    assert model.stored().isdisjoint(pages)
+    for part in RANKS:
+        model.put(pages, parts=[part])
+    assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
+
+
+def test_a_large_put_into_small_leaves_evicts_in_steps(policy):
+    model = Model(policy, [2000 * PAGE_BYTES])
+    for page in chain("leaf", 1950):
+        model.put([page])
+    write = pb.Write(part=PAGE, digests=chain("large", 1)[0], sizes=(1000 * PAGE_BYTES).to_bytes(4, "little"))
+    request, removals = pb.Request(place=pb.Place(namespace=MODEL, writes=[write], can_wait=True)), []
+    while not model.store.reservations.by_ticket:
+        outputs = model.core.handle("client", request, 0)
+        removals.append(sum(isinstance(output, events.Removed) for output in outputs))
+    assert (max(removals), sum(removals)) == (MAX_STEP_WORK, 950)
+
+
+def test_a_put_waits_for_writes_under_way_but_not_for_abandoned_ones(policy):
+    model = Model(policy, [100 * PAGE_BYTES])
+    model.place(chain("first", 80))
+    assert model.place(chain("second", 80), can_wait=True) == []
+    model.wait(0.6)
+    assert model.place(chain("second", 80), can_wait=True) == [[model.nodes[0].number] * 80]

@@ -1,0 +1,55 @@
+"""Fixed seeds of the simulator, and proof that it can fail."""
+
+import math
+
+import pytest
+
+from kvstore_client.core import get
+from kvstore_server.meta.core.reservations import Reservations
+from kvstore_server.meta.directory.gaps import Gaps
+from kvstore_server.meta.eviction import evictor
+from kvstore_server.meta.eviction.evictor import Evictor
+from tests.simulator.scenario import Scenario
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 45))])
+def test_the_cluster_keeps_its_promises(seed):
+    print(f"Replay it with: python -m tests.simulator --first {seed}")
+    scenario = Scenario(seed)
+    scenario.run()
+    assert scenario.checks.taken_bytes
+
+
+def test_a_seed_replays_exactly():
+    def outcome():
+        scenario = Scenario(1)
+        scenario.run()
+        return scenario.cluster.loop.now, scenario.cluster.service.stats(), scenario.checks.exercised
+
+    assert outcome() == outcome()
+
+
+def believe_the_checksum(_transfer, _request, faults):
+    yield from ()
+    return faults
+
+
+# What to patch, the complaint to expect, and the first seed that is known to make it.
+FAULTS = {
+    "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 0),
+    "pages with no head are kept": (Gaps, "excess", lambda _: None, "a lookup can reach", 0),
+    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 0),
+    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 0),
+    "a slot reused during a read is corrupt": (get, "_check", believe_the_checksum, "was called corrupt", 0),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_catches_a_fault_that_is_put_back(fault, monkeypatch):
+    *patch, complaint, first = FAULTS[fault]
+    monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(first, first + 100):
+            Scenario(seed).run()
