@@ -1,32 +1,43 @@
 """Percent of pages hit, by capacity as a share of the distinct pages.
 
-python -m benchmarks.hit_rate [TRACE ...]          kvstore's policy / LRU, simulated, on made-up traffic too
-python -m benchmarks.hit_rate --live TRACE ...     through two real nodes, with 64 KiB pages and default settings
-python -m benchmarks.hit_rate --curve [TRACE ...]  the capacity curve's estimate / a replay at that size
+python -m benchmarks.hit_rate [TRACE ...]            kvstore's policy / LRU, simulated, on made-up traffic too
+python -m benchmarks.hit_rate --in-flight TRACE ...  the same in a simulated cluster, with many requests at once
+python -m benchmarks.hit_rate --live TRACE ...       the same through two real nodes, with 64 KiB pages
+python -m benchmarks.hit_rate --curve [TRACE ...]    the capacity curve's estimate / a replay at that size
 """
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from kvstore_cli.replay.trace_file import read_trace
 from kvstore_client import Client
+from tests.simulator.hit_rate import hit_percent
 from tests.support import workloads
 from tests.support.cluster import Cluster
 from tests.support.workloads import behind_engines, distinct_pages, estimated_curve, simulate
 
 PAGE_BYTES = 64 << 10
+BATCH_PAGES = 128  # as SGLang writes them
 MADE_UP = (workloads.agents, workloads.chat, workloads.documents, workloads.changing, workloads.changing_back)
 
 
-def beside_lru(requests, share, front_share):
+def beside_lru(percent_of):
+    return " / ".join(f"{percent_of(policy):.1f}" for policy in ("hit_density", "lru"))
+
+
+def simulated(requests, share, front_share):
     distinct = distinct_pages(requests)
     starts = behind_engines(requests, int(distinct * front_share / 400)) if front_share else None
-    rates = [simulate(policy, int(distinct * share / 100), requests, starts) for policy in ("hit_density", "lru")]
-    return "{:.1f} / {:.1f}".format(*rates)
+    return beside_lru(lambda policy: simulate(policy, int(distinct * share / 100), requests, starts))
 
 
-def curve(requests, share, _front_share):
+def in_flight(requests, share, count):
+    capacity_pages = int(distinct_pages(requests) * share / 100)
+    return beside_lru(lambda policy: hit_percent(policy, capacity_pages, requests, count))
+
+
+def curve(requests, share, _):
     distinct = distinct_pages(requests)
     capacity_pages = int(distinct * share / 100)
     estimates = estimated_curve(capacity_pages, requests)
@@ -37,36 +48,57 @@ def curve(requests, share, _front_share):
     )
 
 
-def live(requests, share, _front_share):
+def live(requests, share, writers):
     node_bytes = int(distinct_pages(requests) * share / 200) * PAGE_BYTES
-    buffers, hits = [bytearray(PAGE_BYTES) for _ in range(max(map(len, requests)))], 0
-    with Cluster() as cluster, Client(cluster.start(node_bytes, node_bytes).url) as client:
-        for pages in requests:
-            keys = list(map(str, pages))
-            found = client.lookup(keys)
-            hits += sum(client.get(keys[:found], buffers[:found]))
-            assert all(client.put(keys[found:], buffers[found : len(keys)], prefix=keys[:found]))
-    return f"{100 * hits / sum(map(len, requests)):.1f}"
+
+    def hit_pages(url, waiting):
+        buffers, hits = [bytearray(PAGE_BYTES) for _ in range(max(map(len, requests)))], 0
+        with Client(url) as client:
+            for pages in waiting:
+                keys = list(map(str, pages))
+                got = client.get(keys[: (found := client.lookup(keys))], buffers[:found])
+                stored = [*got, False].index(False)
+                hits += stored
+                for start in range(stored, len(keys), BATCH_PAGES):
+                    batch = keys[start : start + BATCH_PAGES]
+                    assert all(client.put(batch, buffers[: len(batch)], prefix=keys[:start]))
+        return hits
+
+    def percent_of(policy):
+        with Cluster() as cluster, ThreadPoolExecutor(writers) as threads:
+            url, waiting = cluster.start(node_bytes, node_bytes, eviction_policy=policy).url, iter(requests)
+            return 100 * sum(threads.map(hit_pages, [url] * writers, [waiting] * writers)) / sum(map(len, requests))
+
+    return beside_lru(percent_of)
+
+
+# For each way to measure, the rows that it gives for one kind of traffic: the last argument, and the end of the label.
+ROWS = {
+    simulated: {0: "", 2: ", behind L1 and L2"},
+    in_flight: {count: f", {count} in flight" for count in (1, 8, 64, 256)},
+    live: {1: ", one writer", 8: ", eight writers"},
+    curve: {0: ""},
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("traces", nargs="*", type=Path, help="in Mooncake's format")
     parser.add_argument("--shares", nargs="+", type=float, default=[2, 5, 10, 25])
-    parser.add_argument("--live", action="store_const", const=live, dest="measure", default=beside_lru)
+    parser.add_argument("--live", action="store_const", const=live, dest="measure", default=simulated)
+    parser.add_argument("--in-flight", action="store_const", const=in_flight, dest="measure")
     parser.add_argument("--curve", action="store_const", const=curve, dest="measure")
     options = parser.parse_args()
     traffic = {path.stem: [pages for pages in read_trace(path, 512) if pages] for path in options.traces}
-    if options.measure is not live:
+    if options.measure in (simulated, curve):
         traffic |= {make.__name__: make(8000) for make in MADE_UP}
     print("| Traffic |", " | ".join(f"{share:g}%" for share in options.shares), "|")
     print("|---" * (1 + len(options.shares)) + "|")
     with ProcessPoolExecutor(1 if options.measure is live else None) as processes:
-        for front_share in (0, 2) if options.measure is beside_lru else (0,):
-            for name, requests in traffic.items():
-                cells = [processes.submit(options.measure, requests, share, front_share) for share in options.shares]
-                label = f"{name}, behind L1 and L2" if front_share else name
-                print(f"| {label} |", " | ".join(cell.result() for cell in cells), "|", flush=True)
+        for name, requests in traffic.items():
+            for argument, label in ROWS[options.measure].items():
+                cells = [processes.submit(options.measure, requests, share, argument) for share in options.shares]
+                print(f"| {name}{label} |", " | ".join(cell.result() for cell in cells), "|", flush=True)
 
 
 if __name__ == "__main__":

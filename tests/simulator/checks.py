@@ -30,7 +30,7 @@ class Checks(Observer):
         self._cluster, self._loop = cluster, cluster.loop
         self._ledgers, self._trees = {}, {}  # by encoded namespace
         self._faulty_until = self._fault_at = self._cleared_at = -math.inf
-        self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._gone_bytes = self._steps = 0
+        self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._used_bytes = self._steps = 0
 
     @property
     def _store(self):
@@ -126,11 +126,11 @@ class Checks(Observer):
     # ---- Each step of the service
 
     def after_step(self, request, outputs):
-        for name, tree in self._store.trees.items():
-            if (old := self._trees.get(name, tree)) is not tree:
+        for name, ledger in self._ledgers.items():
+            if ledger.epoch != (epoch := self._store.epochs.of(name)):
                 self._cleared_at = self._loop.now
-                self._ledgers[name].note_clear(old, self._loop.now)
-            self._trees[name] = tree
+                ledger.note_clear(epoch, self._trees.get(name), self._loop.now)
+        self._trees = dict(self._store.trees)
         removals = [output for output in outputs if isinstance(output, events.Removed)]
         for removal in removals:
             self._check_removal(removal)
@@ -140,10 +140,13 @@ class Checks(Observer):
             elif isinstance(output, messages.Send) and output.reply.HasField("placed"):
                 self._check_placed(request.place, output.reply.placed)
         self._check_work(request, removals)
-        directory = self._store.directory
-        before, self._gone_bytes = self._gone_bytes, directory.written_bytes - directory.used_bytes
+        # What a lost node held is gone already, so evicting it costs nothing.
+        before, self._used_bytes = (
+            self._used_bytes,
+            sum(node.used_bytes for node in self._store.nodes.connected.values()),
+        )
         if any(removal.reason is Reason.EVICTED for removal in removals) and self._makes_room(request):
-            self._check_evicted(self._gone_bytes - before)
+            self._check_evicted(before - self._used_bytes)
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_CHECKS == 0:
             self.check_now()

@@ -16,6 +16,7 @@ class Ledger:
 
     def __init__(self, model):
         self.model = model
+        self.epoch = 0
         self.parents = {}
         self.writing = Counter()
         self.damaged = set()
@@ -38,8 +39,11 @@ class Ledger:
             (self.evicted.add if reason is Reason.EVICTED else self.evicted.discard)(page)
             self.promised -= {(part.encoded, page) for part in self.model.parts}
 
-    def note_clear(self, tree, now):
-        self.note_removal(list(holders_in(tree)), Reason.CLEARED, now)
+    def note_clear(self, epoch, tree, now):
+        """A service that has just started may have no tree yet."""
+        self.epoch = epoch
+        self.note_removal(list(holders_in(tree)) if tree else [], Reason.CLEARED, now)
+        self.promised.clear()
         self.evicted.clear()
 
     def count_reachable(self, tree, unavailable):

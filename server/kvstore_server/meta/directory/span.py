@@ -97,6 +97,14 @@ class Span:
     def pages_through_last_on(self, numbers: set[int]) -> int:
         return self._flags_on(numbers).rfind(1) + 1
 
+    def bytes_on(self, numbers: set[int]) -> int:
+        return sum(
+            sum(column.sizes[start:stop])
+            for column in self.columns.values()
+            for number, start, stop in ranges(column.holders)
+            if number in numbers
+        )
+
     def _flags_on(self, numbers: set[int]) -> bytearray:
         flags = bytearray(self.pages)
         for column in self.columns.values():

@@ -20,7 +20,7 @@ from kvstore_server.meta.directory.versions import Versions
 MAX_STEP_WORK = 128
 _PAGES_A_UNIT, _SPANS_A_UNIT = 64, 16
 _SAMPLED_SPANS, _MOST_SAMPLES = 64, 4
-# For a write that can go nowhere else, a span may take a subtree with it of so many spans, and times its size.
+# For a write that can go nowhere else, a span may take so many spans with it, and times the bytes that the write gains.
 _SMALL_SUBTREE_SPANS, _SMALL_SUBTREE_FACTOR = 16, 4
 
 # The bytes still to be freed. It is asked again after each victim, since a victim's bytes may lie anywhere.
@@ -51,7 +51,8 @@ class Evictor:
 
     def free_on(self, nodes: Collection[Node], shortfall: Shortfall, now: float, is_for_write: bool) -> Room:
         is_everywhere = len(nodes) == len(self._directory.nodes.connected)
-        choose = self._victim if is_everywhere else lambda: self._victim_on(nodes, is_for_write)
+        write_bytes = shortfall() if is_for_write else 0
+        choose = self._victim if is_everywhere else lambda: self._victim_on(nodes, write_bytes)
         return self._free(shortfall, lambda: self._cleared_victim() or choose(), now)
 
     def free_in(self, tree: Tree, shortfall: Shortfall, now: float) -> Room:
@@ -127,7 +128,7 @@ class Evictor:
             return victim
         return next((Victim(leaf) for _, leaf in self._sampled(tree.spans)), None)
 
-    def _victim_on(self, nodes: Collection[Node], is_for_write: bool) -> Victim | None:
+    def _victim_on(self, nodes: Collection[Node], write_bytes: int) -> Victim | None:
         """Pages on other nodes go only within the space that would be kept free ahead in any case."""
         numbers, cluster = {node.number for node in nodes}, self._directory.nodes
         if victim := self._victim():
@@ -143,7 +144,7 @@ class Evictor:
         for span, leaf in self._sampled(max(nodes, key=lambda node: node.used_bytes).spans):
             if (keep_pages := leaf.pages_before_tail_on(numbers)) < leaf.pages:
                 return Victim(leaf, keep_pages)
-            if is_for_write and last_resort is None and _is_cheap_to_reach(span, numbers):
+            if write_bytes and last_resort is None and _is_cheap_to_reach(span, numbers, write_bytes):
                 last_resort = Victim(leaf, leaf.pages_through_last_on(numbers))
         return last_resort
 
@@ -169,11 +170,11 @@ class Evictor:
                 spans.move_to_end(span)
 
 
-def _is_cheap_to_reach(span: Span, numbers: set[int]) -> bool:
+def _is_cheap_to_reach(span: Span, numbers: set[int], write_bytes: int) -> bool:
     subtree = [span]
     for member in subtree:
         if member.holds or len(subtree) + len(member.children or ()) > _SMALL_SUBTREE_SPANS:
             return False
         subtree += member.children or ()
-    is_small = sum(member.size_bytes for member in subtree) <= _SMALL_SUBTREE_FACTOR * span.size_bytes
-    return is_small and span.pages_through_last_on(numbers) > 0
+    elsewhere_bytes = sum(member.size_bytes - member.bytes_on(numbers) for member in subtree)
+    return elsewhere_bytes < _SMALL_SUBTREE_FACTOR * min(span.bytes_on(numbers), write_bytes)

@@ -40,6 +40,13 @@ def test_a_writer_that_reaches_one_node_may_take_a_short_tail_from_another(polic
     assert (model.lookup(new), model.lookup(pages)) == (4, 6)
 
 
+def test_a_writer_that_reaches_one_node_leaves_a_long_tail_on_another(policy):
+    model, pages = Model(policy, [10 * PAGE_BYTES, 1000 * PAGE_BYTES]), chain("chat", 200)
+    model.put(pages, local_nodes=[1])
+    model.place(chain("new", 4), avoided_nodes=[model.nodes[1].info.incarnation])
+    assert model.lookup(pages) == 200
+
+
 def test_cleared_pages_make_way_before_any_other(policy):
     model = Model(policy, [1000 * PAGE_BYTES])
     model.put(kept := chain("kept", 100), namespace=OTHER)
@@ -73,8 +80,8 @@ def test_prompts_that_are_written_at_once_stay_whole(policy):
             model.lookup(pages)
         for start in range(0, 256, 64):
             for pages in prompts:
+                assert model.lookup(pages, locate_only=True) == start
                 model.put(pages[start : start + 64], pages[start - 1] if start else b"")
-                assert model.lookup(pages[: start + 64], locate_only=True) == start + 64 or start == 192
 
 
 def test_pages_written_after_their_head_was_evicted_take_a_small_share():
