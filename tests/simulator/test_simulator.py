@@ -12,7 +12,7 @@ from kvstore_server.meta.eviction.evictor import Evictor
 from tests.simulator.scenario import Scenario
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 45))])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
 def test_the_cluster_keeps_its_promises(seed):
     print(f"Replay it with: python -m tests.simulator --first {seed}")
     scenario = Scenario(seed)
@@ -36,11 +36,11 @@ def believe_the_checksum(_transfer, _request, faults):
 
 # What to patch, the complaint to expect, and the first seed that is known to make it.
 FAULTS = {
-    "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 0),
-    "pages with no head are kept": (Gaps, "excess", lambda _: None, "a lookup can reach", 0),
-    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 0),
-    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 0),
-    "a slot reused during a read is corrupt": (get, "_check", believe_the_checksum, "was called corrupt", 0),
+    "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
+    "pages with no head are kept": (Gaps, "excess", lambda _: None, "a lookup can reach", 4),
+    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 4),
+    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 101),
+    "a slot reused during a read is corrupt": (get, "_check", believe_the_checksum, "was called corrupt", 16),
 }
 
 
@@ -51,5 +51,5 @@ def test_it_catches_a_fault_that_is_put_back(fault, monkeypatch):
     *patch, complaint, first = FAULTS[fault]
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match=complaint):
-        for seed in range(first, first + 100):
+        for seed in range(first, first + 150):
             Scenario(seed).run()

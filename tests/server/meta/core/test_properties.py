@@ -64,7 +64,8 @@ class History:
         before = [self.model.expected_holders(pages, namespace, part) for part in parts]
         tree = self.model.store.tree(namespace, self.model.now)
         prefix = {span for page in (parent, *pages) if page for span in lineage(tree.span_of(page))}
-        needed_bytes = len(parts) * sum(size + 63 for size in sizes) + sum(span.size_bytes for span in prefix)
+        whole_parts = max(len(parts), *(Part.decode(part).shards for part in parts))  # The other rank needs room too.
+        needed_bytes = whole_parts * sum(size + 63 for size in sizes) + sum(span.size_bytes for span in prefix)
         has_head = not parent or tree.span_of(parent)
         holders = self.model.place(pages, parent, sizes, namespace, parts, **writer)
         for numbers, expected in zip(holders, before):
