@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
+from enum import Enum, auto
 from itertools import accumulate, cycle
 from operator import attrgetter
 from typing import NamedTuple
@@ -27,6 +28,14 @@ class Writer(NamedTuple):
     avoided: Collection[int] = ()
 
 
+class WhenFull(Enum):
+    """What to do if room is not made for a part."""
+
+    RESERVE_NOTHING = auto()
+    OVERBOOK = auto()  # The node then asks for evictions itself.
+    REFUSE_THE_PART = auto()
+
+
 class Placement:
     def __init__(self, nodes: Nodes, evictor: Evictor) -> None:
         self.new_nodes: set[Node] = set()  # joined a full cluster, and are still much emptier than the rest
@@ -47,12 +56,9 @@ class Placement:
         writer: Writer,
         reservation: Reservation,
         now: float,
-        may_overbook: bool = False,
+        when_full: WhenFull = WhenFull.RESERVE_NOTHING,
     ) -> tuple[Room, bytes]:
-        """A holder for each size. A part gets none only if no node could hold it beside the rest.
-
-        Unless it `may_overbook`, it reserves nothing if room is not made. An overbooked node asks for evictions itself.
-        """
+        """A holder for each size. A part gets none if no node could hold it beside the rest."""
         usable = self._usable(writer)
         candidates = self._preferred(usable, writer, sum(sizes))
         smallest = min(map(_CAPACITY, usable), default=0)
@@ -66,18 +72,18 @@ class Placement:
             if able and node is None:
                 wanted_bytes = sum(filter(max(map(_CAPACITY, able)).__ge__, sizes[at:]))
                 room = self._free_space(able, sizes[at], wanted_bytes, now)
-                if room is not Room.UNFINISHED or may_overbook:
+                if room is not Room.UNFINISHED or when_full is WhenFull.OVERBOOK:
                     node = self._with_space(able, sizes[at], last_page, writer)
             if node:
                 free_bytes = node.free_bytes
             elif candidates is not usable:
                 candidates = usable
                 continue
-            elif not able:
+            elif not able or when_full is WhenFull.REFUSE_THE_PART:
                 holders.append(held_by(NOBODY, 1))
                 at += 1
                 continue
-            elif may_overbook:
+            elif when_full is WhenFull.OVERBOOK:
                 node = max(able, key=_FREE_BYTES)
                 free_bytes = node.capacity_bytes - taken.get(node, 0)
             else:

@@ -11,7 +11,7 @@ from kvstore_proto.net.wire import footprints
 from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests
 from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, NOBODY, held_by, ranges, slice_holders
 from kvstore_server.meta.core import validation
-from kvstore_server.meta.core.placement import Writer
+from kvstore_server.meta.core.placement import WhenFull, Writer
 from kvstore_server.meta.core.reservations import Reservation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.core.waiters import Waiters
@@ -102,9 +102,12 @@ class Puts:
             self._waiters.add(put, now)
             return None
         self._waiters.remove(put)
+        # If all that is stored is this prompt's own head, a node would ask for evictions in vain.
+        is_hopeless = room is Room.STUCK and not store.reservations.by_ticket and store.policy.victim() is None
         if room is not Room.MADE:
-            _, holders = store.placement.place(sizes, put.last_page, writer, reservation, now, may_overbook=True)
-        if len(sizes) < sum(map(len, missing)):
+            when_full = WhenFull.REFUSE_THE_PART if is_hopeless else WhenFull.OVERBOOK
+            _, holders = store.placement.place(sizes, put.last_page, writer, reservation, now, when_full)
+        if is_hopeless or len(sizes) < sum(map(len, missing)):
             self._too_long[put.salt, put.last_page] = limit_bytes
             if len(self._too_long) > _MAX_TOO_LONG:
                 self._too_long.popitem(last=False)

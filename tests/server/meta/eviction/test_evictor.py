@@ -72,6 +72,12 @@ def test_a_prompt_longer_than_the_store_keeps_its_head(policy):
     assert model.lookup(pages) == len(model.stored()) > 480
 
 
+def test_a_page_is_refused_at_once_if_its_own_head_leaves_only_scraps_of_space(policy):
+    model, pages = Model(policy, [10 * PAGE_BYTES + 768] * 2), chain("long", 21)
+    model.put(pages[:20])
+    assert model.place(pages[20:], pages[19], can_wait=True) == [[NOBODY]]
+
+
 def test_prompts_that_are_written_at_once_stay_whole(policy):
     model = Model(policy, [4096 * PAGE_BYTES])
     for turn in range(12):
