@@ -48,6 +48,8 @@ class Puts:
         chain = Holders(tree, request.parent + longest, store.nodes.unavailable)
         found = [self._find(chain, write) for write in request.writes]
         missing = [_missing_sizes(write, listed) for write, listed in zip(request.writes, found)]
+        if any(number != NOBODY for listed in found for number, _, _ in listed):
+            store.gaps.renew([match.span for match in chain.matches if match.span])
 
         # The write must not evict its own prefix, nor the pages that it is told are stored already.
         path = store.directory.path(chain.matches, chain.pages)

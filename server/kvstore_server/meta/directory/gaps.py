@@ -66,6 +66,13 @@ class Gaps:
         if page >= 0:
             self.note_loss(span, page)
 
+    def renew(self, spans: list[Span]) -> None:
+        """A rank is told that its parts are stored already, so its siblings are about to write theirs."""
+        for span in spans if self._in_grace else ():
+            page = whole_pages(span).find(0)
+            if page >= 0 and self._in_grace.pop((span.tree, slice_digests(span.digests, page, page + 1)), None):
+                self.note_loss(span, page)
+
     def note_spoiled(self, tree: Tree, digests: list[bytes]) -> None:
         first_in_each = {tree.span_of(digest): digest for digest in reversed(digests)}
         self._spoiled.update({(tree, digest): 0 for digest in reversed(first_in_each.values())})

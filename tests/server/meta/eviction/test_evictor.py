@@ -125,6 +125,16 @@ def test_ranks_may_write_far_apart_in_a_full_store(policy):
     assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
 
 
+def test_a_partial_page_gets_a_new_grace_when_a_rank_is_told_that_its_part_is_stored(policy):
+    model, pages = Model(policy, [1000 * PAGE_BYTES]), chain("chat", 10)
+    fill(model, 120)
+    for turn in range(2):
+        model.put(pages, parts=RANKS[:1])
+        fill(model, 8, f"meanwhile {turn}")
+    model.put(pages, parts=RANKS[1:])
+    assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
+
+
 def test_a_rank_that_comes_after_its_sibling_was_evicted_leaves_nothing_and_the_next_try_holds():
     model, pages = Model("lru", [100 * PAGE_BYTES]), chain("chat", 10)
     model.put(pages, parts=RANKS[:1])
