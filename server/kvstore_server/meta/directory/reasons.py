@@ -35,6 +35,9 @@ class MissReasons:
         if not digest:
             return Removal(Reason.NEVER_WRITTEN, None)
         removal = self.ghosts.find(digest, tree.namespace.salt)
+        for old, cleared_at in self._being_cleared:
+            if old.namespace == tree.namespace and old.span_of(digest):
+                removal = Removal(Reason.CLEARED, cleared_at)
         if holders := tree.holders_of_page(digest):
             needed = {sibling for part in parts for sibling in tree.siblings(part)}
             for number in (holders[part] for part in needed & holders.keys()):
@@ -45,9 +48,6 @@ class MissReasons:
             if removal and removal.reason in (Reason.NODE_LOST, Reason.CORRUPT):
                 return removal
             return Removal(Reason.INCOMPLETE, None)
-        for old, cleared_at in self._being_cleared:
-            if old.namespace == tree.namespace and old.span_of(digest):
-                return Removal(Reason.CLEARED, cleared_at)
         if removal:
             return removal
         # A page is written after its parent. If we saw the parent written, we would have seen this one removed.
