@@ -17,6 +17,7 @@ from tests.simulator.ledger import Ledger, digests_of, holders_in
 
 REACHABLE_SHARE = 0.97
 EVICTED_FOR_EACH_BYTE = 1.1
+CONFINED_WRITER_FACTOR = 5  # One that cannot reach every node may have to evict tails on the others.
 MOST_REMOVALS_A_STEP, MOST_REMOVED_PAGES_A_STEP = 192, 8448
 _RECOVERY_S = 3.0  # after a fault, until puts must succeed again
 _STEPS_BETWEEN_CHECKS = 150
@@ -67,6 +68,7 @@ class Checks(Observer):
 
     def watch_writers(self, model, keys, steps):
         ledger, pages = self._ledgers[model.namespace.encoded], digests_of(keys)
+        ledger.contended.update(page for page in pages if ledger.writing[page])
         ledger.writing.update(pages)
         written_pages = min((yield from steps))
         ledger.writing.subtract(pages)
@@ -146,7 +148,8 @@ class Checks(Observer):
             sum(node.used_bytes for node in self._store.nodes.connected.values()),
         )
         if any(removal.reason is Reason.EVICTED for removal in removals) and self._makes_room(request):
-            self._check_evicted(before - self._used_bytes)
+            is_confined = isinstance(request, pb.Request) and request.place.avoided_nodes
+            self._check_evicted((before - self._used_bytes) / (CONFINED_WRITER_FACTOR if is_confined else 1))
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_CHECKS == 0:
             self.check_now()

@@ -19,6 +19,7 @@ class Ledger:
         self.epoch = 0
         self.parents = {}
         self.writing = Counter()
+        self.contended = set()  # Two requests have been writing each at once.
         self.damaged = set()
         self.removed_at = {}
         self.reasons = defaultdict(set)  # any of which is true of a page that is not there
@@ -55,7 +56,9 @@ class Ledger:
             while page not in verdicts:
                 holders = listed.get(page, {})
                 if len(holders) < shards or not unavailable.isdisjoint(holders.values()):
-                    is_our_doing = page in self.evicted and not self.writing[page] and len(holders) < shards
+                    # The service cannot tell one request's late rank from the first rank of another.
+                    may_be_coming = self.writing[page] or (holders and page in self.contended)
+                    is_our_doing = page in self.evicted and not may_be_coming and len(holders) < shards
                     verdicts[page] = "cut off" if is_our_doing else "excused"
                 else:
                     chain.append(page)

@@ -297,6 +297,17 @@ def leaf_under(span: Span) -> Span:
     return span
 
 
+def subtree(span: Span) -> Iterator[Span]:
+    """The span, then its descendants. It costs only as much as is taken from it."""
+    pending = [iter([span])]
+    while pending:
+        if member := next(pending[-1], None):
+            yield member
+            pending.append(iter(member.children or ()))
+        else:
+            pending.pop()
+
+
 def with_ancestors(spans: Sequence[Span]) -> list[Span]:
     """Each once, and every span after its ancestors."""
     path: dict[Span, None] = {}

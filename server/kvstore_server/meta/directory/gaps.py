@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
 from kvstore_server.meta.directory.completeness import whole_pages
-from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under, with_ancestors
+from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under, subtree, with_ancestors
 from kvstore_server.meta.directory.ghosts import Ghosts
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Tree
@@ -20,7 +20,7 @@ from kvstore_server.meta.events import Cohort, Reason
 MAX_GAPS = 65536  # of each kind; the pages behind older ones are left to the policy
 GRACE_SHARE = 0.1  # of the capacity, written since the gap was seen
 CUT_OFF_SHARE = 0.02  # of the stored pages
-_CHECKS_A_VICTIM, _CUT_OFF_CHECKS = 4, 16
+_CHECKS_A_VICTIM, _CUT_OFF_CHECKS, _COUNTED_SPANS = 4, 16, 64
 
 _Gap = tuple[Tree, bytes]
 
@@ -53,6 +53,8 @@ class Gaps:
             if not self._was_evicted(*gap):
                 self._note(gap)
                 return
+            if span.children:  # Pages that waited for this span are now cut off with it.
+                pages += sum(member.pages for member in islice(subtree(span), 1, _COUNTED_SPANS))
             self._cut_off[gap] = self._cut_off.get(gap, 0) + pages
             self._cut_off_pages += pages
             if len(self._cut_off) > MAX_GAPS:

@@ -36,7 +36,7 @@ class MissReasons:
             return Removal(Reason.NEVER_WRITTEN, None)
         removal = self.ghosts.find(digest, tree.namespace.salt)
         for old, cleared_at in self._being_cleared:
-            if old.namespace == tree.namespace and old.span_of(digest):
+            if old.namespace == tree.namespace and old.holders_of_page(digest):
                 removal = Removal(Reason.CLEARED, cleared_at)
         if holders := tree.holders_of_page(digest):
             needed = {sibling for part in parts for sibling in tree.siblings(part)}

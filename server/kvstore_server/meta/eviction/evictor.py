@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from enum import Enum, auto
 from itertools import islice
 
-from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under
+from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under, subtree
 from kvstore_server.meta.directory.gaps import Gaps
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.policy import Policy
@@ -171,10 +171,8 @@ class Evictor:
 
 
 def _is_cheap_to_reach(span: Span, numbers: set[int], write_bytes: int) -> bool:
-    subtree = [span]
-    for member in subtree:
-        if member.holds or len(subtree) + len(member.children or ()) > _SMALL_SUBTREE_SPANS:
-            return False
-        subtree += member.children or ()
-    elsewhere_bytes = sum(member.size_bytes - member.bytes_on(numbers) for member in subtree)
+    members = list(islice(subtree(span), _SMALL_SUBTREE_SPANS + 1))
+    if len(members) > _SMALL_SUBTREE_SPANS or any(member.holds for member in members):
+        return False
+    elsewhere_bytes = sum(member.size_bytes - member.bytes_on(numbers) for member in members)
     return elsewhere_bytes < _SMALL_SUBTREE_FACTOR * min(span.bytes_on(numbers), write_bytes)

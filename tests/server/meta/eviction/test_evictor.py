@@ -100,6 +100,14 @@ def test_pages_written_after_their_head_was_evicted_take_a_small_share():
     assert sum(page in model.stored() for pages in tails for page in pages) <= 20
 
 
+def test_pages_that_waited_for_a_head_are_cut_off_with_it():
+    model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("tail", 60)
+    fill(model, 200)
+    model.put(pages[1:], pages[0])
+    model.put(pages[:1], chain("filler 0", 10)[-1])
+    assert len(model.stored().intersection(pages)) <= 20
+
+
 @pytest.mark.parametrize("why", ["lost", "never written", "partial"])
 def test_pages_that_no_lookup_can_reach_go_first_once_their_grace_is_over(policy, why):
     model, pages = Model(policy, [1000 * PAGE_BYTES]), chain("chat", 110)
