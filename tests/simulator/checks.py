@@ -211,12 +211,10 @@ class Checks(Observer):
         for name, ledger in self._ledgers.items():
             if tree := store.trees.get(name):
                 verdicts += ledger.count_reachable(tree, store.nodes.unavailable)
-        counted = verdicts["reachable"] + verdicts["cut off"]
         self.exercised["pages cut off"] += verdicts["cut off"] > 0
         if self._loop.now > self._faulty_until and not store.evictor.cleared:
-            assert verdicts["reachable"] >= REACHABLE_SHARE * counted, (
-                f"a lookup can reach {verdicts['reachable']} of {counted} stored pages"
-            )
+            reachable, stored = verdicts.total() - verdicts["cut off"], verdicts.total()
+            assert reachable >= REACHABLE_SHARE * stored, f"a lookup can reach {reachable} of {stored} stored pages"
         assert store.directory.memory_bytes <= 1.05 * self._cluster.config.memory_limit_bytes + 4096
 
     def check_at_rest(self):

@@ -72,8 +72,9 @@ class Gaps:
         """A rank is told that its parts are stored already, so its siblings are about to write theirs."""
         for span in spans if self._in_grace else ():
             page = whole_pages(span).find(0)
-            if page >= 0 and self._in_grace.pop((span.tree, slice_digests(span.digests, page, page + 1)), None):
-                self.note_loss(span, page)
+            if page >= 0 and (gap := (span.tree, slice_digests(span.digests, page, page + 1))) in self._in_grace:
+                del self._in_grace[gap]
+                self._note(gap)
 
     def note_spoiled(self, tree: Tree, digests: list[bytes]) -> None:
         first_in_each = {tree.span_of(digest): digest for digest in reversed(digests)}
