@@ -233,9 +233,10 @@ class Checks(Observer):
         for node in nodes:
             table, entry = node.core.table, store.nodes.connected[node.info.incarnation]
             assert entry.free_bytes == table.allocator.free_bytes + table.copies.size_bytes, "space has leaked"
-        for name, ledger in self._ledgers.items():
+        for ledger in self._ledgers.values():
             assert all(self._is_held(ledger, *promise) for promise in ledger.promised), "a page left with no reason"
-            assert store.trees[name].used_bytes <= store.quota_bytes.get(ledger.model.namespace.label, math.inf)
+        for tree in store.trees.values():
+            assert tree.used_bytes <= store.quota_bytes.get(tree.namespace.label, math.inf)
         spans = [span for tree in store.trees.values() for span in tree.spans]
         assert not (store.reservations.by_ticket or store.tasks or any(span.holds for span in spans))
         assert store.directory.memory_bytes == sum(span.estimate_memory() for span in spans)

@@ -45,7 +45,7 @@ class Young:
             ):
                 self._finish(next(iter(self._unfinished)))
             elif len(self._finished) > MAX_FINISHED or (
-                len(self._finished) > 2 and self._finished_pages > _FINISHED_SHARE * self.capacity_pages
+                len(self._finished) > 1 and self._finished_pages > _FINISHED_SHARE * self.capacity_pages
             ):
                 yield self._pop_finished()
             else:
