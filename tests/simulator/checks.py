@@ -3,12 +3,14 @@
 import math
 from array import array
 from collections import Counter
+from itertools import product
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.limits import MAX_STEP_CHAINS, MAX_STEP_PAGES
 from kvstore_proto.pages.digests import count_digests, slice_digests, split_digests
-from kvstore_proto.pages.holders import ALREADY_STORED
+from kvstore_proto.pages.holders import ALREADY_STORED, leading, presence
 from kvstore_server.meta import events, messages
+from kvstore_server.meta.directory.span import estimate_memory
 from kvstore_server.meta.events import Reason
 from kvstore_server.node.core.records import Partition
 from tests.server.meta.model import listed_in
@@ -16,6 +18,7 @@ from tests.simulator.cluster import Observer
 from tests.simulator.ledger import Ledger, digests_of, holders_in
 
 REACHABLE_SHARE = 0.97
+OVERDUE_SHARE = 0.5  # of the capacity, evicted while no request named a missing head
 EVICTED_FOR_EACH_BYTE = 1.1
 CONFINED_WRITER_FACTOR = 5  # One that cannot reach every node may have to evict tails on the others.
 MOST_REMOVALS_A_STEP, MOST_REMOVED_PAGES_A_STEP = 192, 8448
@@ -32,6 +35,7 @@ class Checks(Observer):
         self._ledgers, self._trees = {}, {}  # by encoded namespace
         self._faulty_until = self._fault_at = self._cleared_at = -math.inf
         self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._used_bytes = self._steps = 0
+        self._evicted_bytes = self._evicted_by_fault_bytes = 0
 
     @property
     def _store(self):
@@ -60,7 +64,10 @@ class Checks(Observer):
     # ---- What engines and nodes do
 
     def note_prompt(self, model, keys):
-        self._ledgers.setdefault(model.namespace.encoded, Ledger(model)).note_prompt(keys)
+        self._ledgers.setdefault(model.namespace.encoded, Ledger(model)).note_prompt(digests_of(keys))
+
+    def note_end(self, model, keys):
+        self._ledgers[model.namespace.encoded].note_end(digests_of(keys), self._evicted_bytes)
 
     def note_fetch(self, asked_pages, found_pages, got):
         self.counts.update(lookup_pages=asked_pages, hit_pages=found_pages - got.count(0), fetched_pages=got.count(1))
@@ -68,10 +75,10 @@ class Checks(Observer):
 
     def watch_writers(self, model, keys, steps):
         ledger, pages = self._ledgers[model.namespace.encoded], digests_of(keys)
-        ledger.contended.update(page for page in pages if ledger.writing[page])
         ledger.writing.update(pages)
         written_pages = min((yield from steps))
         ledger.writing.subtract(pages)
+        ledger.headless.difference_update(page for page in pages if not ledger.writing[page])
         ledger.evicted.difference_update(pages[written_pages:])
 
     def watch_get(self, model, batch, steps):
@@ -96,7 +103,8 @@ class Checks(Observer):
         )
         room_bytes = min(room_bytes, self._cluster.config.quota_bytes.get(model.namespace.label, room_bytes))
         fits = (prefix_pages + len(pages)) * model.page_bytes < 0.9 * room_bytes
-        if fits and is_undisturbed and started_at > self._faulty_until:
+        fits &= estimate_memory(prefix_pages + len(pages), len(model.parts)) < self._store.memory_limit_bytes / 2
+        if fits and ledger.headless.isdisjoint(pages) and is_undisturbed and started_at > self._faulty_until:
             assert 0 not in done, "a put failed in a healthy store"
             self.exercised["puts into a full store"] += self._store.evictor.evicted_at is not None
         return done
@@ -108,6 +116,7 @@ class Checks(Observer):
     def _check_evicted(self, size_bytes):
         """Eviction runs ahead of the writes under way, the free space kept ahead, and a page on each node."""
         self._unpaid_bytes += size_bytes
+        self._evicted_bytes += size_bytes
         config, nodes = self._cluster.config, self._cluster.nodes.values()
         assert config.quota_bytes or not self._store.evictor.cleared, "a page went while cleared ones took up space"
         if config.memory_limit_bytes == math.inf:
@@ -138,10 +147,16 @@ class Checks(Observer):
             self._check_removal(removal)
         for output in outputs:
             if isinstance(output, events.LookedUp) and output.hit_pages < count_digests(output.digests):
-                self._check_reason(output)
+                self._check_reason(output.namespace.encoded, output.digests, output.hit_pages, output.reason)
+            elif isinstance(output, messages.Send) and (found := output.reply.found).why_missing:
+                page = leading(presence(found.holders[0]))
+                self._check_reason(request.lookup.namespace, request.lookup.digests, page, Reason(found.why_missing))
             elif isinstance(output, messages.Send) and output.reply.HasField("placed"):
                 self._check_placed(request.place, output.reply.placed)
         self._check_work(request, removals)
+        self._check_own_pages(request, removals)
+        if self._loop.now <= self._faulty_until:
+            self._evicted_by_fault_bytes = self._evicted_bytes
         # What a lost node held is gone already, so evicting it costs nothing.
         before, self._used_bytes = (
             self._used_bytes,
@@ -173,28 +188,34 @@ class Checks(Observer):
                 return  # The ledger had them at the clear, and they may have been written again since.
         ledger.note_removal(pages, removal.reason, self._loop.now)
 
-    def _check_reason(self, lookup):
-        ledger, page = (
-            self._ledgers[lookup.namespace.encoded],
-            slice_digests(lookup.digests, lookup.hit_pages, lookup.hit_pages + 1),
-        )
-        holders = self._store.trees[lookup.namespace.encoded].holders_of_page(page)
+    def _check_reason(self, namespace, digests, at, reason):
+        ledger, page = self._ledgers[namespace], slice_digests(digests, at, at + 1)
+        holders = self._store.trees[namespace].holders_of_page(page)
         true = ledger.reasons.get(page) or {Reason.NEVER_WRITTEN}
         if not self._store.nodes.unavailable.isdisjoint(holders.values()):
             assert self._fault_at > -math.inf
             true = {Reason.UNREACHABLE, Reason.NODE_LOST}
         elif holders:
             true = {Reason.INCOMPLETE} | (true & {Reason.NODE_LOST, Reason.CORRUPT})
-        assert lookup.reason in {*true, Reason.FORGOTTEN}, f"a miss was put down to {lookup.reason}, and not {true}"
-        self.exercised[f"misses: {lookup.reason.value}"] += 1
+        assert reason in {*true, Reason.FORGOTTEN}, f"a miss was put down to {reason}, and not {true}"
+        self.exercised[f"misses: {reason.value}"] += 1
 
     def _check_placed(self, place, placed):
-        tree = self._store.trees[place.namespace]
+        tree, ledger = self._store.trees[place.namespace], self._ledgers[place.namespace]
+        if placed.holders and not ledger.has_head(tree, place.parent):
+            ledger.headless.update(split_digests(place.writes[0].digests))
         self.exercised["puts that waited for room"] += placed.ask_again_ms > 0
         for write, holders in zip(place.writes, placed.holders):
             for page, number in zip(split_digests(write.digests), array("H", holders)):
                 is_listed = number != ALREADY_STORED or tree.part_number(write.part) in tree.holders_of_page(page)
                 assert is_listed, "a put was told that a page is stored, and evicted it itself"
+
+    def _check_own_pages(self, request, removals):
+        if isinstance(request, pb.Request) and request.report.ticket:
+            for parts, removal in product(request.report.stored, removals):
+                page, ledger = slice_digests(parts.digests, 0, 1), self._ledgers[parts.namespace]
+                if parts.namespace == removal.namespace.encoded and page in removal.digests:
+                    assert page in ledger.headless, "a put was evicted as it arrived"
 
     def _check_work(self, request, removals):
         assert len(removals) <= MOST_REMOVALS_A_STEP, f"{len(removals)} removals in one step"
@@ -208,9 +229,12 @@ class Checks(Observer):
 
     def check_now(self):
         store, verdicts = self._store, Counter()
+        overdue_before = self._evicted_bytes - OVERDUE_SHARE * store.nodes.capacity_bytes
+        if store.quota_bytes or overdue_before < self._evicted_by_fault_bytes:
+            overdue_before = -1  # Evictions for a quota pass over other models' pages.
         for name, ledger in self._ledgers.items():
             if tree := store.trees.get(name):
-                verdicts += ledger.count_reachable(tree, store.nodes.unavailable)
+                verdicts += ledger.count_reachable(tree, store.nodes.unavailable, overdue_before)
         self.exercised["pages cut off"] += verdicts["cut off"] > 0
         if self._loop.now > self._faulty_until and not store.evictor.cleared:
             reachable, stored = verdicts.total() - verdicts["cut off"], verdicts.total()
@@ -239,7 +263,7 @@ class Checks(Observer):
             assert tree.used_bytes <= store.quota_bytes.get(tree.namespace.label, math.inf)
         spans = [span for tree in store.trees.values() for span in tree.spans]
         assert not (store.reservations.by_ticket or store.tasks or any(span.holds for span in spans))
-        assert store.directory.memory_bytes == sum(span.estimate_memory() for span in spans)
+        assert store.directory.memory_bytes == sum(estimate_memory(span.pages, len(span.columns)) for span in spans)
         self._check_counters(len(held))
 
     def _check_counters(self, parts):

@@ -22,6 +22,9 @@ class Observer:
     def note_prompt(self, model, keys):
         """An engine begins a request."""
 
+    def note_end(self, model, keys):
+        """An engine ends a request."""
+
     def note_fetch(self, asked_pages, found_pages, got):
         """A request's lookups and gets have ended. `got` is the first rank's result."""
 

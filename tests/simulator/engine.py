@@ -52,6 +52,7 @@ class Engine(Host):
                 writers = zip(self.clients, self.model.parts)
                 steps = self._gather([self._write(*writer, request.keys, stored) for writer in writers])
                 yield from self._observer.watch_writers(self.model, request.keys[stored:], steps)
+            self._observer.note_end(self.model, request.keys)
 
     def _fetch(self, request):
         model, prefix, keys = self.model, request.keys[: request.start], request.keys[request.start :]

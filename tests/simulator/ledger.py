@@ -19,17 +19,23 @@ class Ledger:
         self.epoch = 0
         self.parents = {}
         self.writing = Counter()
-        self.contended = set()  # Two requests have been writing each at once.
+        self.in_use = Counter()  # by requests under way
+        self.idle_since = {}  # the bytes that had been evicted when a request last named it
+        self.headless = set()  # being written behind a page that is not stored
         self.damaged = set()
         self.removed_at = {}
         self.reasons = defaultdict(set)  # any of which is true of a page that is not there
         self.evicted = set()  # and not written since, nor tried in vain
         self.promised = set()  # the part and page of each True put, until a stated reason removes it
 
-    def note_prompt(self, keys):
-        pages = digests_of(keys)
+    def note_prompt(self, pages):
+        self.in_use.update(pages)
         for page, parent in zip(pages, [None, *pages]):
             self.parents.setdefault(page, parent)
+
+    def note_end(self, pages, evicted_bytes):
+        self.in_use.subtract(pages)
+        self.idle_since.update(dict.fromkeys(pages, evicted_bytes))
 
     def note_removal(self, pages, reason, now):
         for page in pages:
@@ -47,8 +53,8 @@ class Ledger:
         self.promised.clear()
         self.evicted.clear()
 
-    def count_reachable(self, tree, unavailable):
-        """Those that a lookup can reach, and those that it cannot because the store evicted a page before them."""
+    def count_reachable(self, tree, unavailable, overdue_before):
+        """Pages are cut off if the store evicted one before them, or if they have waited too long for that one."""
         listed, shards = holders_in(tree), len(self.model.parts)
         verdicts = {None: "reachable"}
         for page in listed:
@@ -56,15 +62,19 @@ class Ledger:
             while page not in verdicts:
                 holders = listed.get(page, {})
                 if len(holders) < shards or not unavailable.isdisjoint(holders.values()):
-                    # The service cannot tell one request's late rank from the first rank of another.
-                    may_be_coming = self.writing[page] or (holders and page in self.contended)
-                    is_our_doing = page in self.evicted and not may_be_coming and len(holders) < shards
-                    verdicts[page] = "cut off" if is_our_doing else "excused"
+                    is_evicted = page in self.evicted and not holders and not self.writing[page]
+                    is_overdue = not self.in_use[page] and self.idle_since[page] < overdue_before
+                    verdicts[page] = "cut off" if is_evicted or is_overdue else "excused"
                 else:
                     chain.append(page)
                     page = self.parents[page]
             verdicts.update(dict.fromkeys(chain, verdicts[page]))
         return Counter(verdicts[page] for page in listed)
+
+    def has_head(self, tree, page):
+        while page and tree.span_of(page):
+            page = self.parents[page]
+        return not page
 
 
 def holders_in(tree):

@@ -34,7 +34,7 @@ def _store(transfer: Transfer, jobs: Sequence[Job], parent: bytes) -> Steps[None
     for job in jobs:
         at = find_digests(chain, job.digests[:DIGEST_BYTES])
         job.parents = (slice_digests(chain, at - 1, at) if at > 0 else NO_DIGEST) + job.digests[:-DIGEST_BYTES]
-    epoch, waits_until = None, transfer.started_at + _MOST_WAIT_FOR_ROOM_S
+    epoch, last_deadline = None, transfer.deadline + _MOST_WAIT_FOR_ROOM_S
     for end in reversed(range(0, count_digests(chain) - 1, MAX_STEP_PAGES)):
         # A shorter batch holds the last pages of the longest, so the windows are counted from the end.
         window = [
@@ -48,7 +48,7 @@ def _store(transfer: Transfer, jobs: Sequence[Job], parent: bytes) -> Steps[None
             for _ in range(2):
                 if not transfer.has_time:
                     return
-                placed, node_map = yield from _place(transfer, group, before, failed, waits_until)
+                placed, node_map = yield from _place(transfer, group, before, failed, last_deadline)
                 if epoch not in (None, placed.epoch):
                     return  # A put that began before a clear must not outlive it.
                 epoch = placed.epoch
@@ -60,7 +60,7 @@ def _store(transfer: Transfer, jobs: Sequence[Job], parent: bytes) -> Steps[None
 
 
 def _place(
-    transfer: Transfer, group: Sequence[PageRange], parent: bytes, failed: set[Node], waits_until: float
+    transfer: Transfer, group: Sequence[PageRange], parent: bytes, failed: set[Node], last_deadline: float
 ) -> Steps[tuple[pb.Placed, NodeMap]]:
     """Asks again while the service makes room for this put. That time is added to the deadline."""
     state, started_at = transfer.state, transfer.state.clock()
@@ -83,7 +83,7 @@ def _place(
     )
     while True:
         asked_at = state.clock()
-        place.can_wait = asked_at < waits_until
+        place.can_wait = transfer.deadline < last_deadline
         deadline = min(transfer.deadline, asked_at + _PLACE_TIMEOUT_S)
         reply, node_map = yield from state.ask(pb.Request(place=place), deadline=deadline)
         if not (reply.placed.ask_again_ms and place.can_wait):

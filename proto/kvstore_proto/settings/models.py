@@ -6,9 +6,10 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kvstore_proto.errors import SettingsError
+from kvstore_proto.limits import MIN_META_MEMORY_BYTES
 from kvstore_proto.settings import values
 from kvstore_proto.settings.address import Address
-from kvstore_proto.settings.sizes import GIB
+from kvstore_proto.settings.sizes import GIB, size_setting
 
 _MAX_TOKEN_BYTES = 4096
 
@@ -126,6 +127,10 @@ class MetaSettings(Settings):
     def _derive_defaults(self) -> "MetaSettings":
         if self.listen_url is None and len(self.meta_addresses) > 1:
             raise ValueError("meta_service_url lists several services: set listen_url to the one that this is")
+        if self.memory_limit is not None and self.memory_limit < MIN_META_MEMORY_BYTES:
+            raise ValueError(
+                f"memory_limit is too low to run in: make it {size_setting(MIN_META_MEMORY_BYTES)} or more"
+            )
         # The model is frozen, so the derived defaults are written straight into its __dict__.
         derived, given = self.__dict__, self.model_fields_set
         if "state_dir" not in given:

@@ -108,6 +108,7 @@ def test_a_threshold_left_out_follows_the_other(given, thresholds):
     ("model", "settings", "message"),
     [
         (MetaSettings, {"evict_threshold_high": 80, "evict_threshold_low": 90}, "is above evict_threshold_high"),
+        (MetaSettings, {"memory_limit": "100MB"}, "make it 168MB or more"),
         (MetaSettings, {"evict_threshold_high": 0.9}, "write 90"),
         (MetaSettings, {"meta_service_url": "a:1, b:1"}, "set listen_url"),
         (MetaSettings, {"namespace_quotas": "100GB"}, "sizes by label"),

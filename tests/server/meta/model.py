@@ -14,7 +14,7 @@ from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.meta import messages
 from kvstore_server.meta.admin.stats import stats
 from kvstore_server.meta.core import Config, Core
-from kvstore_server.meta.directory.span import MAX_SPAN_PAGES
+from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, estimate_memory
 from kvstore_server.meta.directory.tree import lineage
 from kvstore_server.meta.messages import Signal
 from kvstore_server.meta.stats.collector import Collector
@@ -245,7 +245,7 @@ def listed_in(tree, nodes):
         pages += len(digests)
         assert span.children or span.holds or span.stored_pages(), "an empty leaf was left"
         assert (span.queued is not None) == (span.is_leaf and not span.holds)
-        assert span.memory_bytes == span.estimate_memory()
+        assert span.memory_bytes == estimate_memory(span.pages, len(span.columns))
         assert all(child.parent is span and child.digests for child in span.children or ())
         assert len(list(zip(lineage(span), range(len(tree.spans) + 1)))) <= len(tree.spans), "a cycle"
         if span.parent:

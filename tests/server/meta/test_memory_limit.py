@@ -2,15 +2,19 @@
 
 import gc
 import json
+import tracemalloc
 
 import psutil
 import pytest
 
 from kvstore_proto.errors import KVStoreError
+from kvstore_proto.pages.holders import NOBODY
+from kvstore_proto.pages.names import Namespace
 from kvstore_proto.settings.sizes import GIB, MIB
+from kvstore_server.meta.core import Config
 from kvstore_server.meta.memory_limit import FIXED_BYTES, directory_budget
 from tests.server.memory.snapshots import Node, snapshot
-from tests.server.meta.model import PAGE_BYTES, Model, chain
+from tests.server.meta.model import MODEL, PAGE_BYTES, Model, chain
 from tests.support.pages import chain as keys_of
 
 IN_A_CONTAINER = {"sys/fs/cgroup/memory.max": str(4 * GIB)}
@@ -21,10 +25,51 @@ def test_the_default_follows_the_host_or_the_container(tmp_path, files, limit_by
     assert directory_budget(None, snapshot(tmp_path, [Node()], files=files)) == limit_bytes - FIXED_BYTES
 
 
-@pytest.mark.parametrize(("limit_bytes", "words"), [(MIB, "168 MiB or more"), (5 * GIB, "this container has 4 GiB")])
-def test_a_limit_that_cannot_hold_is_refused(tmp_path, limit_bytes, words):
-    with pytest.raises(KVStoreError, match=words):
-        directory_budget(limit_bytes, snapshot(tmp_path, [Node()], files=IN_A_CONTAINER))
+def test_a_limit_that_the_container_could_not_honour_is_refused(tmp_path):
+    with pytest.raises(KVStoreError, match="this container has 4 GiB"):
+        directory_budget(5 * GIB, snapshot(tmp_path, [Node()], files=IN_A_CONTAINER))
+
+
+def limited(limit_bytes, capacity_pages=100_000):
+    model = Model("hit_density", [capacity_pages * PAGE_BYTES])
+    model.config = Config(memory_limit_bytes=limit_bytes)
+    model.restart_service()
+    return model
+
+
+def test_a_prompt_too_long_for_the_limit_keeps_its_head_and_the_rest_is_refused():
+    model, pages, placed = limited(200_000), chain("long", 2000), []
+    for start in range(0, len(pages), 100):
+        placed += model.put(pages[start : start + 100], pages[start - 1] if start else b"")[0]
+    assert model.lookup(pages) == placed.index(NOBODY) == len(placed) - placed.count(NOBODY) == 700
+    assert model.stats()["directory"]["is_at_limit"]
+
+
+def test_cleared_pages_that_make_way_are_not_counted_as_evicted():
+    model = limited(200_000)
+    model.put(chain("old", 700))
+    model.clear(MODEL)
+    model.place(chain("new", 700))
+    directory = model.stats()["directory"]
+    assert (directory["evicted_pages"], directory["is_at_limit"]) == (0, False)
+
+
+def test_a_namespace_that_is_evicted_gives_its_memory_back():
+    model = limited(4 * MIB)
+
+    def traced_bytes_after(label):
+        for number in range(16):
+            model.put(chain(number, 1000), namespace=Namespace(label).encoded)
+            model.wait(0.25)
+        model.maintain()
+        return sum(stat.size for stat in tracemalloc.take_snapshot().statistics("filename") if "tree.py" in str(stat))
+
+    tracemalloc.start()
+    try:
+        first, *_, last = map(traced_bytes_after, "abcd")
+    finally:
+        tracemalloc.stop()
+    assert last < 1.5 * first
 
 
 def test_a_successor_with_less_memory_evicts_as_the_nodes_report():
@@ -32,7 +77,7 @@ def test_a_successor_with_less_memory_evicts_as_the_nodes_report():
     for page in chain("leaf", 900):
         model.put([page])
     limit_bytes = model.store.directory.memory_bytes // 3
-    model.config = type(model.config)(memory_limit_bytes=limit_bytes)
+    model.config = Config(memory_limit_bytes=limit_bytes)
     model.restart_service()
     assert model.store.directory.memory_bytes <= 1.02 * limit_bytes
     model.maintain()
@@ -54,8 +99,8 @@ def test_no_table_grows_with_the_traffic_even_if_maintenance_never_gets_a_turn()
         gc.collect()
         return len(gc.get_objects())
 
-    before = objects_after(range(40_000))
-    assert objects_after(range(40_000, 60_000)) < before + 5000
+    before = objects_after(range(50_000))
+    assert objects_after(range(50_000, 65_000)) < before + 5000
 
 
 @pytest.mark.slow

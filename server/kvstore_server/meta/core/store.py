@@ -17,7 +17,6 @@ from kvstore_server.meta.core.placement import Placement
 from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory.directory import Directory
 from kvstore_server.meta.directory.gaps import Gaps
-from kvstore_server.meta.directory.late_ranks import LateRanks
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.reasons import MissReasons
 from kvstore_server.meta.directory.span import Span
@@ -75,7 +74,6 @@ class Store:
         self.quota_bytes = config.quota_bytes
         self.memory_limit_bytes = config.memory_limit_bytes
         self._config = config
-        self._late_ranks = LateRanks()
         self._over_quota: dict[Tree, None] = {}
         self._capacity_pages = math.inf
         self._is_draining = False
@@ -109,12 +107,13 @@ class Store:
             return Room.MADE
         return self.evictor.free_in(tree, lambda: tree.used_bytes + incoming_bytes - quota_bytes, now)
 
-    def enforce_memory_limit(self, now: float) -> Room:
-        if self.directory.memory_bytes <= self.memory_limit_bytes:
+    def enforce_memory_limit(self, incoming_bytes: int, now: float) -> Room:
+        if self.directory.memory_bytes + incoming_bytes <= self.memory_limit_bytes:
             return Room.MADE
-        pages_before = self.directory.pages
-        room = self.evictor.free_memory(self.memory_limit_bytes, now)
-        self.events.append(OutOfMemory(pages_before - self.directory.pages))
+        before = self.evictor.evicted_pages
+        room = self.evictor.free_memory(self.memory_limit_bytes - incoming_bytes, now)
+        if self.evictor.evicted_pages > before or room is Room.STUCK:
+            self.events.append(OutOfMemory(self.evictor.evicted_pages - before))
         return room
 
     def raise_epochs(self, epochs: Epochs, now: float) -> None:
@@ -166,7 +165,7 @@ class Store:
         self.evictor.trim_cut_off(now)
         # Puts wait while memory is short, but full reports do not. A long step is better than being killed.
         most_bytes = _MEMORY_OVERSHOOT * self.memory_limit_bytes
-        while self.enforce_memory_limit(now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
+        while self.enforce_memory_limit(0, now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
             self.evictor.begin_step()
         if wanted_bytes := min(report.wanted_bytes, node.capacity_bytes):
             most_used_bytes, is_for_write = node.capacity_bytes - wanted_bytes, node.free_bytes < 0
@@ -199,6 +198,7 @@ class Store:
         for encoded in [name for name in self.versions.retired if not self.trees[name].spans]:
             self._drop_tree(encoded)
         self._over_quota = dict.fromkeys(filter(self._is_over_quota, self.trees.values() if self.quota_bytes else ()))
+        self.tasks.extend(tree.compact() for tree in self.trees.values() if tree.has_shrunk())
         self.reasons.tick(self.directory.pages)
 
     def maintain(self, now: float) -> bool:
@@ -214,7 +214,7 @@ class Store:
             if self.enforce_quota(tree, 0, now) is not Room.UNFINISHED:
                 del self._over_quota[tree]
             return True
-        if self.enforce_memory_limit(now) is Room.UNFINISHED:
+        if self.enforce_memory_limit(0, now) is Room.UNFINISHED:
             return True
         used_bytes, capacity_bytes = self.directory.used_bytes, self.nodes.capacity_bytes
         self._resize()
@@ -243,8 +243,7 @@ class Store:
             listed = self.directory.add(node, tree, parts, report.backlog, now)
             if not report.backlog and (new_pages := tree.pages - pages_before) > 0:
                 self.events.append(Written(tree.namespace, parts.digests, new_pages, self.policy.latest_cohort))
-            if tree.parts[part := tree.part_number(parts.part)].shards > 1:
-                self.gaps.note_spoiled(tree, self._late_ranks.spoiled(tree, part, parts.digests))
+            if tree.parts[tree.part_number(parts.part)].shards > 1:
                 for span, _ in listed:
                     self.gaps.note_shards(span)
             if self._is_over_quota(tree):
@@ -260,8 +259,6 @@ class Store:
         is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
         if reason in (Reason.NODE_LOST, Reason.CORRUPT) and not is_all_of_a_leaf:
             self.gaps.note_loss(span, start)
-        elif reason in (Reason.EVICTED, Reason.INCOMPLETE):
-            self._late_ranks.note_eviction(span, start, stop)
 
     def _note(self, change: NodeChange, node: Node) -> None:
         self.events.append(NodeChanged(change, node.info, node.used_bytes))

@@ -1,4 +1,7 @@
-"""Puts that wait for other writes to end. One that has waited for long goes before all others, or it could starve."""
+"""Puts that wait for other writes to end. One that has waited for long goes before all others, or it could starve.
+
+Those others do not join the queue, which would then keep itself going long after its cause.
+"""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -15,17 +18,18 @@ class Waiters:
         self._asked_at: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()  # first and last, oldest first
 
     def is_behind_another(self, put: Hashable, now: float) -> bool:
+        """It also notes that the put is still asking."""
+        if put in self._asked_at:
+            self.add(put, now)
         while self._asked_at:
             oldest, (first_at, last_at) = next(iter(self._asked_at.items()))
-            if oldest == put or now < last_at + _GONE_AFTER_S:
+            if now < last_at + _GONE_AFTER_S:
                 return oldest != put and now > first_at + _FIRST_AFTER_S
             del self._asked_at[oldest]
         return False
 
     def pause_ms(self, put: Hashable) -> int:
         """Those far back ask seldom, so that a crowd does not keep the service from ending the writes under way."""
-        if put not in self._asked_at:
-            return 1
         return [*islice(self._asked_at, _MOST_PAUSE_MS - 1), put].index(put) + 1
 
     def add(self, put: Hashable, now: float) -> None:

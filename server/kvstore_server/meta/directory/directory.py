@@ -20,7 +20,7 @@ from kvstore_proto.pages.digests import (
 from kvstore_proto.pages.holders import NOBODY, held_by, ranges, slice_holders
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.policy import Policy
-from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Column, Span
+from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Column, Span, estimate_memory
 from kvstore_server.meta.directory.tree import Match, Tree, lineage
 from kvstore_server.meta.events import Reason
 
@@ -248,7 +248,7 @@ class Directory:
             self._policy.withdrawn(span)
 
     def _count_memory(self, span: Span) -> None:
-        before, span.memory_bytes = span.memory_bytes, span.estimate_memory()
+        before, span.memory_bytes = span.memory_bytes, estimate_memory(span.pages, len(span.columns))
         self.memory_bytes += span.memory_bytes - before
 
     def _count_pages(self, span: Span, stored_before: int) -> None:

@@ -37,14 +37,16 @@ class Gaps:
         self._in_grace: OrderedDict[_Gap, _Seen] = OrderedDict()
         self._cut_off: OrderedDict[_Gap, int] = OrderedDict()  # and the pages written behind each
         self._cut_off_pages = 0
-        self._spoiled: OrderedDict[_Gap, int] = OrderedDict()  # partial for good, so they get no share at all
+        self._descents: dict[Span, Span | None] = {}  # the span last evicted under, and how far down that was
 
-    def is_cut_off(self, tree: Tree, parent: bytes) -> bool:
-        """Whether a page after this one would lack its head because of an eviction."""
-        if not tree.has_evicted:
-            return False
+    def pages_allowed_after(self, tree: Tree, parent: bytes) -> int | None:
+        """How many pages may follow this one, if an eviction has taken their head. None if it has not."""
         span = tree.span_of(parent)
-        return self._was_evicted(tree, _missing_head(span) if span else parent)
+        if not tree.has_evicted or not self._was_evicted(tree, _missing_head(span) if span else parent):
+            return None
+        before_pages = sum(member.pages for member in with_ancestors([span])) if span else 0
+        # A chain gets half of the share, so that it pushes out older ones and never itself.
+        return max(int(CUT_OFF_SHARE / 2 * self._directory.pages) - before_pages, 0)
 
     def note_written(self, span: Span, pages: int) -> None:
         """The span has these new pages, and no more of their put is on its way."""
@@ -76,21 +78,13 @@ class Gaps:
                 del self._in_grace[gap]
                 self._note(gap)
 
-    def note_spoiled(self, tree: Tree, digests: list[bytes]) -> None:
-        first_in_each = {tree.span_of(digest): digest for digest in reversed(digests)}
-        self._spoiled.update({(tree, digest): 0 for digest in reversed(first_in_each.values())})
-        while len(self._spoiled) > MAX_GAPS:
-            self._spoiled.popitem(last=False)
-
     def note_loss(self, span: Span, page: int) -> None:
         self._note((span.tree, slice_digests(span.digests, page, page + 1)))
 
     def excess(self) -> Victim | None:
         """What to evict while too many pages are cut off."""
-        if self._spoiled and (victim := self._first_victim(self._spoiled)):
-            return victim
         is_over = self._cut_off_pages > CUT_OFF_SHARE * self._directory.pages
-        return self._first_victim(self._cut_off) if is_over else None
+        return self._cut_off_victim() if is_over else None
 
     def victim(self) -> Victim | None:
         for _ in range(_CHECKS_A_VICTIM if self._in_grace else 0):
@@ -98,7 +92,7 @@ class Gaps:
                 break
             if victim := self._check_oldest():
                 return victim
-        return self._first_victim(self._cut_off) if self._cut_off else None
+        return self._cut_off_victim() if self._cut_off else None
 
     def step(self) -> bool:
         """Forgets a gap that has closed, so that it does not delay the others. False if there was none."""
@@ -136,19 +130,22 @@ class Gaps:
             self._note(gap)
         return None
 
-    def _first_victim(self, gaps: "OrderedDict[_Gap, int]") -> Victim | None:
+    def _cut_off_victim(self) -> Victim | None:
         """The pages of a gap count until they have all gone."""
-        for gap in list(islice(gaps, _CUT_OFF_CHECKS)):
+        for gap in list(islice(self._cut_off, _CUT_OFF_CHECKS)):
             if (behind := _behind(*gap)) is None:
-                self._cut_off_pages -= gaps.pop(gap)
+                self._cut_off_pages -= self._cut_off.pop(gap)
             elif victim := self._victim_behind(gap, *behind):
                 return victim
             else:
-                gaps.move_to_end(gap)
+                self._cut_off.move_to_end(gap)
         return None
 
     def _victim_behind(self, gap: _Gap, span: Span, page: int) -> Victim | None:
-        leaf = leaf_under(span)
+        # A deep chain would otherwise be walked from its top for each victim.
+        below = self._descents.get(span)
+        leaf = leaf_under(below if below and below.digests else span)
+        self._descents = {} if leaf is span else {span: leaf.parent}
         if leaf.holds:
             return None
         if leaf is not span or page + 1 < span.pages:

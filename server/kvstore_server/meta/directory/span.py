@@ -113,11 +113,6 @@ class Span:
                     flags[start:stop] = b"\1" * (stop - start)
         return flags
 
-    def estimate_memory(self) -> int:
-        pages, columns = self.pages, len(self.columns)
-        in_columns = columns * (COLUMN_MEMORY_BYTES + pages * PART_MEMORY_BYTES)
-        return SPAN_MEMORY_BYTES + pages * PAGE_MEMORY_BYTES + in_columns if pages else 0
-
     def stored_flags(self) -> bytes:
         """One byte a page: 1 if it has a part."""
         held = 0
@@ -159,3 +154,9 @@ class Span:
         }
         self.digests = head.digests + self.digests
         self.written_at = min(self.written_at, head.written_at)
+
+
+def estimate_memory(pages: int, columns: int) -> int:
+    """What a chain of this shape takes."""
+    in_spans = -(-pages // MAX_SPAN_PAGES) * (SPAN_MEMORY_BYTES + columns * COLUMN_MEMORY_BYTES)
+    return in_spans + pages * (PAGE_MEMORY_BYTES + columns * PART_MEMORY_BYTES)

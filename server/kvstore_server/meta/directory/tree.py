@@ -23,6 +23,7 @@ from kvstore_server.meta.directory.span import Span
 
 # One dict of ten million keys would stop the service for most of a second whenever it grew.
 _SHARDS = 64
+_SMALL = 256  # keys
 
 
 class Match(NamedTuple):
@@ -44,6 +45,7 @@ class Tree:
         self.has_evicted = self.is_cleared = False
         self.parts: list[Part] = []  # a part's number is its place here
         self.part_numbers: dict[bytes, int] = {}
+        self._most_pages = 0
         self._groups: dict[tuple[str, int], list[int]] = {}
         self._index: list[dict[bytes, Span]] = [{} for _ in range(_SHARDS)]
         self._orphans: dict[bytes, dict[Span, None]] = {}
@@ -150,6 +152,20 @@ class Tree:
             leaf.narrow(0, pages)
         else:
             self._leave(leaf)
+
+    def has_shrunk(self) -> bool:
+        """Whether it has lost a quarter of its pages since the last time that this was true."""
+        has_shrunk = self.pages < 0.75 * self._most_pages - _SMALL
+        self._most_pages = self.pages if has_shrunk else max(self._most_pages, self.pages)
+        return has_shrunk
+
+    def compact(self) -> Iterator[None]:
+        """A dict keeps its size as keys leave, so this copies them, one at each step."""
+        for number in range(_SHARDS):
+            self._index[number] = dict(self._index[number])
+            yield
+        if len(self.spans) < _SMALL:
+            self.spans = OrderedDict(self.spans)
 
     def _enter(self, span: Span) -> None:
         self.spans[span] = None

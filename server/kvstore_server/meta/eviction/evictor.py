@@ -38,6 +38,7 @@ class Evictor:
         self, directory: Directory, policy: Policy, versions: Versions, gaps: Gaps, low_watermark: float
     ) -> None:
         self.evicted_at: float | None = None
+        self.evicted_pages = 0
         self.cleared: deque[Tree] = deque()
         self._directory = directory
         self._policy = policy
@@ -102,9 +103,11 @@ class Evictor:
     def _evict(self, victim: Victim, now: float) -> None:
         leaf, self._has_progressed = victim.leaf, True
         self._work += max(len(leaf.columns), 1) + (leaf.pages - victim.keep_pages) // _PAGES_A_UNIT
+        pages_before = self._directory.pages
+        self._directory.cut_tail(victim, now)
         if not leaf.tree.is_cleared:
             self.evicted_at = now
-        self._directory.cut_tail(victim, now)
+            self.evicted_pages += pages_before - self._directory.pages
 
     def _victim(self) -> Victim | None:
         if victim := self._gaps.victim() or self._retired_victim():

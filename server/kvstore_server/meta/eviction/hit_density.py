@@ -179,7 +179,8 @@ class HitDensity:
     def _keep_up(self) -> None:
         """Requests pay for this as they come, so it cannot fall behind them."""
         clock, capacity_pages = self._reuse.clock, self._young.capacity_pages
-        most_cohorts = int(max(_MIN_WATCHED_COHORTS, min(capacity_pages, 1e9) / _PAGES_A_WATCHED_COHORT))
+        known_pages = capacity_pages if math.isfinite(capacity_pages) else 0  # An empty store has no page size yet.
+        most_cohorts = int(max(_MIN_WATCHED_COHORTS, known_pages / _PAGES_A_WATCHED_COHORT))
         self._reuse.age_cohorts(most_cohorts)
         self._history.trim(_MARKERS_A_COHORT * most_cohorts)
         if (requests := clock - self._refit_at) >= min(_REFIT_EVERY + clock // 64, 16 * _REFIT_EVERY):

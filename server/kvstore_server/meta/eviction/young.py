@@ -9,19 +9,22 @@ from kvstore_server.meta.eviction.reuse_model import Cohort
 # Shares are of the capacity. A lookup whose engine never writes stays unfinished until these push it out.
 _UNFINISHED_SHARE, MAX_UNFINISHED = 0.5, 1024
 _FINISHED_SHARE, MAX_FINISHED = 0.05, 4096
+_PATIENCE = 0.5
 _MOST_AT_ONCE = 64
 
 
 class Young:
     def __init__(self) -> None:
         self.capacity_pages = math.inf
-        self._unfinished: OrderedDict[Cohort, None] = OrderedDict()  # the longest without a write first
+        # The longest without a write first, each with `_passed_pages` as of that write.
+        self._unfinished: OrderedDict[Cohort, int] = OrderedDict()
         self._finished: deque[Cohort] = deque()
         self._unfinished_pages = self._finished_pages = 0
+        self._passed_pages = 0  # all that have ever finished
 
     def add(self, cohort: Cohort, stored_pages: int) -> None:
         if cohort.unwritten:
-            self._unfinished[cohort] = None
+            self._unfinished[cohort] = self._passed_pages
         else:
             self._finished.append(cohort)
         self.grow(cohort, stored_pages)
@@ -31,6 +34,7 @@ class Young:
         cohort.young_pages += pages
         if cohort in self._unfinished:
             self._unfinished_pages += pages
+            self._unfinished[cohort] = self._passed_pages
             self._unfinished.move_to_end(cohort)
             if not cohort.unwritten:
                 self._finish(cohort)
@@ -40,9 +44,7 @@ class Young:
     def pop_due(self) -> Iterator[Cohort]:
         """Takes out those that are past the bounds, or some of them if there are many."""
         for _ in range(_MOST_AT_ONCE):
-            if len(self._unfinished) > MAX_UNFINISHED or (
-                len(self._unfinished) > 1 and self._unfinished_pages > _UNFINISHED_SHARE * self.capacity_pages
-            ):
+            if self._is_oldest_abandoned():
                 self._finish(next(iter(self._unfinished)))
             elif len(self._finished) > MAX_FINISHED or (
                 len(self._finished) > 1 and self._finished_pages > _FINISHED_SHARE * self.capacity_pages
@@ -57,6 +59,14 @@ class Young:
             self._finish(next(iter(self._unfinished)))
         return self._pop_finished() if self._finished else None
 
+    def _is_oldest_abandoned(self) -> bool:
+        count, most_pages = len(self._unfinished), _UNFINISHED_SHARE * self.capacity_pages
+        if count > MAX_UNFINISHED or (count > 1 and self._unfinished_pages > most_pages):
+            return True
+        return (
+            count > 0 and self._passed_pages - next(iter(self._unfinished.values())) > _PATIENCE * self.capacity_pages
+        )
+
     def _finish(self, cohort: Cohort) -> None:
         del self._unfinished[cohort]
         self._unfinished_pages -= cohort.young_pages
@@ -67,4 +77,5 @@ class Young:
         cohort = self._finished.popleft()
         cohort.is_young = False
         self._finished_pages -= cohort.young_pages
+        self._passed_pages += cohort.young_pages
         return cohort

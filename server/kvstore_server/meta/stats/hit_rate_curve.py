@@ -21,6 +21,7 @@ from kvstore_server.meta.events import Cohort, LookedUp, Ranking, Written
 FACTORS = (0.5, 1.0, 2.0, 4.0, math.inf)
 _SAMPLED_PAGES = 2048  # in a cache of the real size
 _REMEMBERED_PAGES = 32 * _SAMPLED_PAGES  # "unlimited" is this
+_YOUNG_SHARE = 0.1  # of the capacity
 _MIN_ASKED_PAGES = 200
 _HALF_LIFE_PAGES = 1 << 19
 
@@ -107,7 +108,8 @@ class HitRateCurve:
         self._share = share
         self._below = numpy.uint64(int(share * (2**64 - 4096)))
         self._groups: OrderedDict[int, _Group] = OrderedDict()  # by page, least recent first
-        self._young: deque[_Group] = deque()  # those that the policy still protects
+        self._young: deque[tuple[_Group, int]] = deque()  # those that the policy protects, and the pages used before
+        self._used_pages = 0
         self._caches = [_ShadowCache(number) for number in range(len(FACTORS))]
         self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
 
@@ -127,15 +129,23 @@ class HitRateCurve:
             if group:
                 for cache in self._caches:
                     self._take(cache, group, pages)
-        self._young.append(new)
-        while self._young and math.isfinite(self._ranking.worth(self._young[0].cohort)[0]):
+        self._young.append((new, self._used_pages))
+        self._used_pages += len(keys)
+        while self._young and self._is_first_due():
             self._graduate()
         for cache in self._caches[:-1]:
             cache.used_pages += len(keys)
             self._shrink(cache)
 
+    def _is_first_due(self) -> bool:
+        """A request that never writes stays young for long, and must not hold up those behind it."""
+        group, used_before = self._young[0]
+        most_pages = _YOUNG_SHARE * min(self._capacity_pages * self._share, _REMEMBERED_PAGES)
+        is_overtaken = len(self._young) > 2 and self._used_pages - used_before > most_pages
+        return is_overtaken or math.isfinite(self._ranking.worth(group.cohort)[0])
+
     def _graduate(self) -> None:
-        group = self._young.popleft()
+        group, _ = self._young.popleft()
         for cache in self._caches[:-1]:
             cache.by_kind[self._ranking.kind_of(group.cohort)].append(group)
             cache.queued += 1

@@ -100,6 +100,22 @@ def test_pages_written_after_their_head_was_evicted_take_a_small_share():
     assert sum(page in model.stored() for pages in tails for page in pages) <= 20
 
 
+def test_a_long_put_behind_an_evicted_head_is_cut_short_before_it_evicts_anything():
+    model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("tail", 256)
+    fill(model, 200)
+    before = model.stored()
+    (first,), (second,) = model.put(pages[:128], chain("filler 0", 10)[-1]), model.put(pages[128:], pages[127])
+    assert model.lookup(pages, locate_only=True) == 256 - (first + second).count(NOBODY) == 9
+    assert len(before - model.stored()) <= 20
+
+
+def test_after_a_clear_the_rest_of_a_prompt_that_was_too_long_is_taken(policy):
+    model, pages = Model(policy, [100 * PAGE_BYTES]), chain("long", 138)
+    model.put(pages[:128])
+    model.clear(MODEL)
+    assert NOBODY not in model.put(pages[128:], pages[127])[0]
+
+
 def test_pages_that_waited_for_a_head_are_cut_off_with_it():
     model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("tail", 60)
     fill(model, 200)
@@ -143,13 +159,11 @@ def test_a_partial_page_gets_a_new_grace_when_a_rank_is_told_that_its_part_is_st
     assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
 
 
-def test_a_rank_that_comes_after_its_sibling_was_evicted_leaves_nothing_and_the_next_try_holds():
+def test_a_rank_that_comes_after_its_sibling_was_evicted_loses_nothing_at_the_next_try():
     model, pages = Model("lru", [100 * PAGE_BYTES]), chain("chat", 10)
     model.put(pages, parts=RANKS[:1])
     fill(model, 20)
-    model.put(pages, parts=RANKS[1:])
-    assert model.stored().isdisjoint(pages)
-    for part in RANKS:
+    for part in reversed(RANKS):
         model.put(pages, parts=[part])
     assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
 
@@ -172,3 +186,15 @@ def test_a_put_waits_for_writes_under_way_but_not_for_abandoned_ones(policy):
     assert model.place(chain("second", 80), can_wait=True) == []
     model.wait(0.6)
     assert model.place(chain("second", 80), can_wait=True) == [[model.nodes[0].number] * 80]
+
+
+def test_puts_that_only_made_way_for_a_waiting_one_do_not_hold_up_others(policy):
+    model = Model(policy, [100 * PAGE_BYTES])
+    model.place(chain("first", 80))
+    assert model.place(chain("second", 80), can_wait=True) == []
+    model.wait(0.06)
+    assert model.place(chain("small", 1), can_wait=True) == []
+    model.arrive(model.nodes[0])
+    model.wait(0.06)
+    assert model.place(chain("second", 80), can_wait=True)
+    assert model.place(chain("another", 1), can_wait=True)
