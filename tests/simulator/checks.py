@@ -211,7 +211,7 @@ class Checks(Observer):
                 assert is_listed, "a put was told that a page is stored, and evicted it itself"
 
     def _check_own_pages(self, request, removals):
-        if isinstance(request, pb.Request) and request.report.ticket:
+        if isinstance(request, pb.Request) and request.report.ticket and self._loop.now > self._faulty_until:
             for parts, removal in product(request.report.stored, removals):
                 page, ledger = slice_digests(parts.digests, 0, 1), self._ledgers[parts.namespace]
                 if parts.namespace == removal.namespace.encoded and page in removal.digests:
@@ -262,7 +262,12 @@ class Checks(Observer):
         for tree in store.trees.values():
             assert tree.used_bytes <= store.quota_bytes.get(tree.namespace.label, math.inf)
         spans = [span for tree in store.trees.values() for span in tree.spans]
-        assert not (store.reservations.by_ticket or store.tasks or any(span.holds for span in spans))
+        assert not (
+            store.reservations.by_ticket
+            or store.reservations.memory_bytes
+            or store.tasks
+            or any(span.holds for span in spans)
+        )
         assert store.directory.memory_bytes == sum(estimate_memory(span.pages, len(span.columns)) for span in spans)
         self._check_counters(len(held))
 

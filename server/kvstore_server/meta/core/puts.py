@@ -96,7 +96,8 @@ class Puts:
             self._cut_short[salt, tree.epoch, last_page] = limit_bytes
             if len(self._cut_short) > _MAX_CUT_SHORT:
                 self._cut_short.popitem(last=False)
-        ticket = store.reservations.open(reservation, sum(map(len, missing)), now)
+        memory_bytes = estimate_memory(max(map(len, chosen)) // HOLDER_BYTES, len(chosen))
+        ticket = store.reservations.open(reservation, sum(map(len, missing)), memory_bytes, now)
         return pb.Placed(epoch=tree.epoch, holders=list(map(_merged, found, chosen)), ticket=ticket)
 
     def _find(self, chain: Holders, write: pb.Write) -> _Ranges:
@@ -107,11 +108,12 @@ class Puts:
 
     def _choose(self, put: _Put, missing: _Sizes, now: float) -> list[bytes] | None:
         """For each write, the holders of as many of its missing parts as fit. None if the writer is to ask again."""
-        store, can_wait = self._store, put.request.can_wait
-        if can_wait and any(missing) and self._waiters.is_behind_another(put.name, now):
+        store = self._store
+        if put.request.can_wait and any(missing) and self._waiters.is_behind_another(put.name, now):
             return None
-        room = store.enforce_memory_limit(estimate_memory(max(map(len, missing)), len(missing)), now)
-        if room is Room.UNFINISHED and can_wait:
+        memory_bytes = estimate_memory(max(map(len, missing)), len(missing))
+        room = store.enforce_memory_limit(store.reservations.memory_bytes + memory_bytes, now)
+        if any(missing) and self._must_wait(put, room, now):
             return None
         fitting = put.leading(missing, 0 if self._is_hopeless(room) else put.limit_bytes)
 
@@ -127,10 +129,7 @@ class Puts:
             if beside_its_head != fitting:
                 fitting = beside_its_head
                 room, holders = place()
-        if room is Room.UNFINISHED and can_wait:
-            return None
-        if room is Room.STUCK and can_wait and store.reservations.will_end_soon(now):
-            self._waiters.add(put.name, now)
+        if self._must_wait(put, room, now):
             return None
         self._waiters.remove(put.name)
         if self._is_hopeless(room):
@@ -140,6 +139,12 @@ class Puts:
             _, holders = place(WhenFull.OVERBOOK)
         ends = list(accumulate(map(len, fitting)))
         return [slice_holders(holders, end - len(some), end) for some, end in zip(fitting, ends)]
+
+    def _must_wait(self, put: _Put, room: Room, now: float) -> bool:
+        if put.request.can_wait and room is Room.STUCK and self._store.reservations.will_end_soon(now):
+            self._waiters.add(put.name, now)
+            return True
+        return put.request.can_wait and room is Room.UNFINISHED
 
     def _is_hopeless(self, room: Room) -> bool:
         """Whether all that is stored is the put's own head, so that no later eviction could help."""

@@ -21,6 +21,7 @@ class Reservation:
     is_cut_off: bool  # Its head was evicted, so its pages are held only while it is being placed.
     held: list[Span] = field(default_factory=list)
     size_bytes: dict[Node, int] = field(default_factory=dict)
+    memory_bytes: int = 0  # that its pages will take in the directory
     arrived: list[Listed] = field(default_factory=list)
     opened_at: float = 0.0
     expires_at: float = 0.0
@@ -38,6 +39,7 @@ class Reservation:
 class Reservations:
     def __init__(self, directory: Directory, gaps: Gaps, first_ticket: int) -> None:
         self.by_ticket: OrderedDict[int, Reservation] = OrderedDict()
+        self.memory_bytes = 0
         self._directory = directory
         self._gaps = gaps
         self._tickets = count(first_ticket)
@@ -47,9 +49,10 @@ class Reservations:
             self._directory.hold(span)
             reservation.held.append(span)
 
-    def open(self, reservation: Reservation, pages: int, now: float) -> int:
+    def open(self, reservation: Reservation, pages: int, memory_bytes: int, now: float) -> int:
         """Returns the ticket."""
-        ticket = next(self._tickets)
+        ticket, reservation.memory_bytes = next(self._tickets), memory_bytes
+        self.memory_bytes += memory_bytes
         reservation.expires_at = now + transfer_timeout_s(sum(reservation.size_bytes.values()), pages) + _GRACE_S
         self.by_ticket[ticket], reservation.opened_at = reservation, now
         if reservation.is_cut_off:
@@ -75,6 +78,7 @@ class Reservations:
 
     def close(self, reservation: Reservation) -> None:
         reservation.return_space()
+        self.memory_bytes -= reservation.memory_bytes
         self._note(reservation.arrived)
         self._release(reservation)
 

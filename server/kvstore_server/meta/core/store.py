@@ -14,8 +14,8 @@ from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.placement import Placement
-from kvstore_server.meta.core.reservations import Reservations
-from kvstore_server.meta.directory.directory import Directory
+from kvstore_server.meta.core.reservations import Reservation, Reservations
+from kvstore_server.meta.directory.directory import Directory, Listed
 from kvstore_server.meta.directory.gaps import Gaps
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.reasons import MissReasons
@@ -160,13 +160,10 @@ class Store:
         for parts in report.damaged:
             if tree := self._current_tree(parts, now):
                 self.directory.discard(node, tree, tree.part_number(parts.part), parts.digests, Reason.CORRUPT, now)
-        for parts in report.stored:
-            self._list(node, parts, report, now)
+        listed = [span for parts in report.stored for span, _ in self._list(node, parts, report, now)]
         self.evictor.trim_cut_off(now)
-        # Puts wait while memory is short, but full reports do not. A long step is better than being killed.
-        most_bytes = _MEMORY_OVERSHOOT * self.memory_limit_bytes
-        while self.enforce_memory_limit(0, now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
-            self.evictor.begin_step()
+        if self.directory.memory_bytes > self.memory_limit_bytes:
+            self._return_to_memory_limit([] if report.backlog else listed, now)
         if wanted_bytes := min(report.wanted_bytes, node.capacity_bytes):
             most_used_bytes, is_for_write = node.capacity_bytes - wanted_bytes, node.free_bytes < 0
             self.evictor.free_on([node], lambda: node.used_bytes - most_used_bytes, now, is_for_write)
@@ -236,7 +233,15 @@ class Store:
     def _is_over_quota(self, tree: Tree) -> bool:
         return tree.used_bytes > self.quota_bytes.get(tree.namespace.label, math.inf)
 
-    def _list(self, node: Node, parts: pb.Parts, report: pb.Report, now: float) -> None:
+    def _return_to_memory_limit(self, spared: list[Span], now: float) -> None:
+        """Puts wait while memory is short, but full reports do not. A long step is better than being killed."""
+        self.reservations.hold(holder := Reservation(is_cut_off=False), [span for span in spared if span.digests])
+        most_bytes = _MEMORY_OVERSHOOT * self.memory_limit_bytes
+        while self.enforce_memory_limit(0, now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
+            self.evictor.begin_step()
+        self.reservations.close(holder)
+
+    def _list(self, node: Node, parts: pb.Parts, report: pb.Report, now: float) -> list[Listed]:
         listed = []
         if tree := self._current_tree(parts, now):
             pages_before = tree.pages
@@ -251,6 +256,7 @@ class Store:
         else:
             self.nodes.queue_drop(node, parts)
         self.reservations.commit(report.ticket, node, sum(array("I", parts.sizes)), listed)
+        return listed
 
     def _on_loss(self, span: Span, start: int, stop: int, reason: Reason, now: float) -> None:
         namespace, digests = span.tree.namespace, slice_digests(span.digests, start, stop)
