@@ -15,10 +15,10 @@ from kvstore_server.meta.events import Reason
 from kvstore_server.node.core.records import Partition
 from tests.server.meta.model import listed_in
 from tests.simulator.cluster import Observer
-from tests.simulator.ledger import Ledger, digests_of, holders_in
+from tests.simulator.ledger import Ledger, digests_of, has_head, holders_in
 
 REACHABLE_SHARE = 0.97
-OVERDUE_SHARE = 0.5  # of the capacity, evicted while no request named a missing head
+OVERDUE_SHARE = 0.5  # of the capacity, evicted from pages with a head while no request named a missing head
 EVICTED_FOR_EACH_BYTE = 1.1
 CONFINED_WRITER_FACTOR = 5  # One that cannot reach every node may have to evict tails on the others.
 MOST_REMOVALS_A_STEP, MOST_REMOVED_PAGES_A_STEP = 192, 8448
@@ -35,7 +35,7 @@ class Checks(Observer):
         self._ledgers, self._trees = {}, {}  # by encoded namespace
         self._faulty_until = self._fault_at = self._cleared_at = -math.inf
         self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._used_bytes = self._steps = 0
-        self._evicted_bytes = self._evicted_by_fault_bytes = 0
+        self._useful_bytes = self._useful_by_fault_bytes = 0  # evicted from pages that had a head
 
     @property
     def _store(self):
@@ -67,7 +67,7 @@ class Checks(Observer):
         self._ledgers.setdefault(model.namespace.encoded, Ledger(model)).note_prompt(digests_of(keys))
 
     def note_end(self, model, keys):
-        self._ledgers[model.namespace.encoded].note_end(digests_of(keys), self._evicted_bytes)
+        self._ledgers[model.namespace.encoded].note_end(digests_of(keys), self._useful_bytes)
 
     def note_fetch(self, asked_pages, found_pages, got):
         self.counts.update(lookup_pages=asked_pages, hit_pages=found_pages - got.count(0), fetched_pages=got.count(1))
@@ -116,7 +116,6 @@ class Checks(Observer):
     def _check_evicted(self, size_bytes):
         """Eviction runs ahead of the writes under way, the free space kept ahead, and a page on each node."""
         self._unpaid_bytes += size_bytes
-        self._evicted_bytes += size_bytes
         config, nodes = self._cluster.config, self._cluster.nodes.values()
         assert config.quota_bytes or not self._store.evictor.cleared, "a page went while cleared ones took up space"
         if config.memory_limit_bytes == math.inf:
@@ -156,7 +155,7 @@ class Checks(Observer):
         self._check_work(request, removals)
         self._check_own_pages(request, removals)
         if self._loop.now <= self._faulty_until:
-            self._evicted_by_fault_bytes = self._evicted_bytes
+            self._useful_by_fault_bytes = self._useful_bytes
         # What a lost node held is gone already, so evicting it costs nothing.
         before, self._used_bytes = (
             self._used_bytes,
@@ -165,6 +164,7 @@ class Checks(Observer):
         if any(removal.reason is Reason.EVICTED for removal in removals) and self._makes_room(request):
             is_confined = isinstance(request, pb.Request) and request.place.avoided_nodes
             self._check_evicted((before - self._used_bytes) / (CONFINED_WRITER_FACTOR if is_confined else 1))
+            self._useful_bytes += (before - self._used_bytes) * self._had_a_head(removals[-1])
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_CHECKS == 0:
             self.check_now()
@@ -174,6 +174,10 @@ class Checks(Observer):
         if isinstance(request, pb.Request):
             return request.HasField("place") or request.report.wanted_bytes
         return self._store._is_draining or self._store.quota_bytes
+
+    def _had_a_head(self, removal):
+        name = removal.namespace.encoded
+        return has_head(self._store.trees[name], self._ledgers[name].parents[slice_digests(removal.digests, 0, 1)])
 
     def _check_removal(self, removal):
         ledger, pages = self._ledgers[removal.namespace.encoded], split_digests(removal.digests)
@@ -202,8 +206,10 @@ class Checks(Observer):
 
     def _check_placed(self, place, placed):
         tree, ledger = self._store.trees[place.namespace], self._ledgers[place.namespace]
-        if placed.holders and not ledger.has_head(tree, place.parent):
-            ledger.headless.update(split_digests(place.writes[0].digests))
+        pages = split_digests(place.writes[0].digests)
+        hangs_from = [place.parent, *filter(tree.span_of, pages[:1])]
+        if placed.holders and not all(has_head(tree, page) for page in hangs_from):
+            ledger.headless.update(pages)
         self.exercised["puts that waited for room"] += placed.ask_again_ms > 0
         for write, holders in zip(place.writes, placed.holders):
             for page, number in zip(split_digests(write.digests), array("H", holders)):
@@ -229,8 +235,8 @@ class Checks(Observer):
 
     def check_now(self):
         store, verdicts = self._store, Counter()
-        overdue_before = self._evicted_bytes - OVERDUE_SHARE * store.nodes.capacity_bytes
-        if store.quota_bytes or overdue_before < self._evicted_by_fault_bytes:
+        overdue_before = self._useful_bytes - OVERDUE_SHARE * store.nodes.capacity_bytes
+        if store.quota_bytes or overdue_before < self._useful_by_fault_bytes:
             overdue_before = -1  # Evictions for a quota pass over other models' pages.
         for name, ledger in self._ledgers.items():
             if tree := store.trees.get(name):

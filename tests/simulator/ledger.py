@@ -3,7 +3,8 @@
 from array import array
 from collections import Counter, defaultdict
 
-from kvstore_proto.pages.digests import digest_keys, split_digests
+from kvstore_proto.pages.digests import NO_DIGEST, digest_keys, split_digests
+from kvstore_server.meta.directory.tree import lineage
 from kvstore_server.meta.events import Reason
 
 
@@ -20,7 +21,7 @@ class Ledger:
         self.parents = {}
         self.writing = Counter()
         self.in_use = Counter()  # by requests under way
-        self.idle_since = {}  # the bytes that had been evicted when a request last named it
+        self.idle_since = {}  # the useful bytes that had been evicted when a request last named it
         self.headless = set()  # being written behind a page that is not stored
         self.damaged = set()
         self.removed_at = {}
@@ -71,10 +72,11 @@ class Ledger:
             verdicts.update(dict.fromkeys(chain, verdicts[page]))
         return Counter(verdicts[page] for page in listed)
 
-    def has_head(self, tree, page):
-        while page and tree.span_of(page):
-            page = self.parents[page]
-        return not page
+
+def has_head(tree, page):
+    """Whether the page is stored with all those before it. That is so of no page at all."""
+    spans = list(lineage(tree.span_of(page))) if page else None
+    return not page or (bool(spans) and spans[-1].parent_digest == NO_DIGEST)
 
 
 def holders_in(tree):

@@ -6,7 +6,7 @@ import pytest
 
 from kvstore_client.core import get
 from kvstore_server.meta.core.reservations import Reservations
-from kvstore_server.meta.directory.gaps import Gaps
+from kvstore_server.meta.directory import gaps
 from kvstore_server.meta.eviction import evictor
 from kvstore_server.meta.eviction.evictor import Evictor
 from tests.simulator.scenario import Scenario
@@ -37,7 +37,8 @@ def believe_the_checksum(_transfer, _request, faults):
 # What to patch, the complaint to expect, and the first seed that is known to make it.
 FAULTS = {
     "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
-    "pages with no head are kept": (Gaps, "excess", lambda _: None, "a lookup can reach", 4),
+    "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 4),
+    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 0),
     "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 4),
     "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 101),
     "a slot reused during a read is corrupt": (get, "_check", believe_the_checksum, "was called corrupt", 16),

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from kvstore_server.meta.eviction.reuse_model import Cohort
 
-# Shares are of the capacity. A lookup whose engine never writes stays unfinished until these push it out.
+# Shares are of the capacity. A lookup whose engine never writes stays unfinished until these push it out, or until
+# others have finished that share.
 _UNFINISHED_SHARE, MAX_UNFINISHED = 0.5, 1024
 _FINISHED_SHARE, MAX_FINISHED = 0.05, 4096
-_PATIENCE = 0.5
 _MOST_AT_ONCE = 64
 
 
@@ -61,10 +61,9 @@ class Young:
 
     def _is_oldest_abandoned(self) -> bool:
         count, most_pages = len(self._unfinished), _UNFINISHED_SHARE * self.capacity_pages
-        if count > MAX_UNFINISHED or (count > 1 and self._unfinished_pages > most_pages):
-            return True
+        overtaken_by = self._passed_pages - next(iter(self._unfinished.values()), self._passed_pages)
         return (
-            count > 0 and self._passed_pages - next(iter(self._unfinished.values())) > _PATIENCE * self.capacity_pages
+            count > MAX_UNFINISHED or overtaken_by > most_pages or (count > 1 and self._unfinished_pages > most_pages)
         )
 
     def _finish(self, cohort: Cohort) -> None:
