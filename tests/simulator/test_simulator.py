@@ -38,9 +38,9 @@ def believe_the_checksum(_transfer, _request, faults):
 FAULTS = {
     "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
     "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 4),
-    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 0),
-    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 4),
-    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 101),
+    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 27),
+    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 1),
+    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 83),
     "a slot reused during a read is corrupt": (get, "_check", believe_the_checksum, "was called corrupt", 16),
 }
 

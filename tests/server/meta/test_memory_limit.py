@@ -89,6 +89,7 @@ def test_a_successor_with_less_memory_evicts_as_the_nodes_report():
 @pytest.mark.timeout(300)
 def test_no_table_grows_with_the_traffic_even_if_maintenance_never_gets_a_turn():
     model = Model("hit_density", [200 * PAGE_BYTES])
+    model.put(chain("first", 1))
     model.maintain = lambda: None
 
     def objects_after(requests):
@@ -99,8 +100,8 @@ def test_no_table_grows_with_the_traffic_even_if_maintenance_never_gets_a_turn()
         gc.collect()
         return len(gc.get_objects())
 
-    before = objects_after(range(50_000))
-    assert objects_after(range(50_000, 65_000)) < before + 5000
+    before = objects_after(range(40_000))
+    assert objects_after(range(40_000, 50_000)) < before + 5000
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
 """What goes when room is needed, how much, and how much in one step."""
 
+import random
+from collections import deque
+
 import pytest
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -79,15 +82,17 @@ def test_a_page_is_refused_at_once_if_its_own_head_leaves_only_scraps_of_space(p
 
 
 def test_prompts_that_are_written_at_once_stay_whole(policy):
-    model = Model(policy, [4096 * PAGE_BYTES])
-    for turn in range(12):
-        prompts = [chain(f"{turn}/{writer}", 256) for writer in range(8)]
-        for pages in prompts:
-            model.lookup(pages)
-        for start in range(0, 256, 64):
-            for pages in prompts:
-                assert model.lookup(pages, locate_only=True) == start
-                model.put(pages[start : start + 64], pages[start - 1] if start else b"")
+    model, pick = Model(policy, [1024 * PAGE_BYTES]), random.Random(0)
+    prompts, under_way = [chain(number, 64) for number in range(64)], deque()
+    for _ in range(1500):
+        while len(under_way) < 8:
+            pages = pick.choice([pages for pages in prompts if all(pages is not other for other, _ in under_way)])
+            under_way.append((pages, model.lookup(pages)))
+        pages, start = under_way.popleft()
+        if start < len(pages):
+            assert model.stored().issuperset(pages[:start])
+            model.put(pages[start : start + 16], pages[start - 1] if start else b"")
+            under_way.append((pages, start + 16))
 
 
 def test_pages_written_after_their_head_was_evicted_take_a_small_share():
