@@ -23,8 +23,8 @@ class Client:
     """Safe to call from several threads. Once it is built, a fault is a miss or a failed put, never an exception.
 
     `keys` are consecutive pages of one chain, and `prefix` the keys before them, which eviction keeps longer. A long
-    put whose prefix has been evicted is cut short. A key names its bytes for good: a second put of it changes nothing.
-    `settings` are those of docs/settings.md.
+    put whose prefix has been evicted is cut short, so begin a chain's batches in order. A key names its bytes for good:
+    a second put of it changes nothing. `settings` are those of docs/settings.md.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ import pytest
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.pages.holders import NOBODY
-from kvstore_proto.pages.names import Namespace
+from kvstore_proto.pages.names import Namespace, Part
 from kvstore_proto.settings.sizes import GIB, MIB
 from kvstore_server.meta.core import Config
 from kvstore_server.meta.memory_limit import FIXED_BYTES, directory_budget
@@ -43,6 +43,14 @@ def test_a_prompt_too_long_for_the_limit_keeps_its_head_and_the_rest_is_refused(
         placed += model.put(pages[start : start + 100], pages[start - 1] if start else b"")[0]
     assert model.lookup(pages) == placed.index(NOBODY) == len(placed) - placed.count(NOBODY) == 700
     assert model.stats()["directory"]["is_at_limit"]
+
+
+def test_ranks_share_the_cost_of_their_pages():
+    model, pages = limited(200_000), chain("chat", 500)
+    parts = [Part("kv", shard, 2).encoded for shard in range(2)]
+    for part in parts:
+        model.put(pages, parts=[part])
+    assert [model.lookup(pages, part=part) for part in parts] == [500, 500]
 
 
 def test_cleared_pages_that_make_way_are_not_counted_as_evicted():

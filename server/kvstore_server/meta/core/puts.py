@@ -34,18 +34,21 @@ class _Put(NamedTuple):
     reservation: Reservation
     limit_bytes: int  # for its whole prompt
     largest_bytes: int  # for one part
+    ranks: int  # how many such puts make its pages whole
+    new_pages: int  # that no rank has written yet
 
     @property
     def name(self) -> Hashable:
         """It is the same each time that its writer asks."""
         return self.tree.namespace.salt, self.last_page, self.request.writes[0].part
 
+    def estimate_memory(self, pages: int) -> int:
+        """Its share of what that many of its pages would add to the directory."""
+        return estimate_memory(min(pages, self.new_pages), len(self.request.writes) * self.ranks) // self.ranks
+
     def leading(self, missing: _Sizes, room_bytes: int) -> _Sizes:
         """The parts that fit, in equal shares so that pages stay whole. One that no node can hold is free."""
-        # Other ranks need room for their shards of the same pages.
-        parts = [self.tree.parts[self.tree.part_number(write.part)] for write in self.request.writes]
-        shards = min(part.shards for part in parts)
-        room_bytes = room_bytes * min(len({part.shard for part in parts}), shards) // shards
+        room_bytes //= self.ranks
         if sum(map(sum, missing)) <= room_bytes:
             return missing
         ends = [[0, *accumulate(size if size <= self.largest_bytes else 0 for size in sizes)] for sizes in missing]
@@ -68,7 +71,6 @@ class Puts:
         longest = max((write.digests for write in request.writes), key=len)
         chain = Holders(tree, request.parent + longest, store.nodes.unavailable)
         found = [self._find(chain, write) for write in request.writes]
-        missing = [_missing_sizes(write, listed) for write, listed in zip(request.writes, found)]
         if any(number != NOBODY for listed in found for number, _, _ in listed):
             store.gaps.renew([match.span for match in chain.matches if match.span])
 
@@ -87,16 +89,23 @@ class Puts:
         salt, last_page = tree.namespace.salt, longest[-DIGEST_BYTES:]
         if self._cut_short.get((salt, tree.epoch, request.parent)) == limit_bytes and not tree.span_of(request.parent):
             most_pages = 0
-        put = _Put(request, tree, last_page, writer, reservation, limit_bytes, largest_bytes)
-        chosen = self._choose(put, [sizes[:most_pages] for sizes in missing], now)
+        ranks, new_pages = _ranks(tree, request), sum(match.pages for match in chain.matches if not match.span)
+        put = _Put(request, tree, last_page, writer, reservation, limit_bytes, largest_bytes, ranks, new_pages)
+        cut_pages = 0 if most_pages is None else max(count_digests(longest) - most_pages, 0)
+        missing = [_missing_sizes(write, listed, cut_pages) for write, listed in zip(request.writes, found)]
+        chosen = self._choose(put, missing, now)
         if chosen is None:
             store.reservations.close(reservation)
             return pb.Placed(epoch=tree.epoch, ask_again_ms=self._waiters.pause_ms(put.name))
-        if sum(map(len, chosen)) < HOLDER_BYTES * sum(map(len, missing)):
+
+        self._cut_short.pop((salt, tree.epoch, last_page), None)
+        if cut_pages or sum(map(len, chosen)) < HOLDER_BYTES * sum(map(len, missing)):
             self._cut_short[salt, tree.epoch, last_page] = limit_bytes
             if len(self._cut_short) > _MAX_CUT_SHORT:
                 self._cut_short.popitem(last=False)
-        memory_bytes = estimate_memory(max(map(len, chosen)) // HOLDER_BYTES, len(chosen))
+        elif not reservation.is_cut_off:
+            reservation.last_page = tree, last_page
+        memory_bytes = put.estimate_memory(max(map(len, chosen)) // HOLDER_BYTES)
         ticket = store.reservations.open(reservation, sum(map(len, missing)), memory_bytes, now)
         return pb.Placed(epoch=tree.epoch, holders=list(map(_merged, found, chosen)), ticket=ticket)
 
@@ -111,11 +120,13 @@ class Puts:
         store = self._store
         if put.request.can_wait and any(missing) and self._waiters.is_behind_another(put.name, now):
             return None
-        memory_bytes = estimate_memory(max(map(len, missing)), len(missing))
-        room = store.enforce_memory_limit(store.reservations.memory_bytes + memory_bytes, now)
-        if any(missing) and self._must_wait(put, room, now):
-            return None
-        fitting = put.leading(missing, 0 if self._is_hopeless(room) else put.limit_bytes)
+        fitting = put.leading(missing, put.limit_bytes)
+        if memory_bytes := put.estimate_memory(max(map(len, fitting))):
+            room = store.enforce_memory_limit(store.reservations.memory_bytes + memory_bytes, now)
+            if self._must_wait(put, room, now):
+                return None
+            if self._is_hopeless(room):
+                fitting = put.leading(fitting, 0)
 
         def place(when_full: WhenFull = WhenFull.RESERVE_NOTHING) -> tuple[Room, bytes]:
             sizes = sum(fitting, array("I"))
@@ -152,12 +163,19 @@ class Puts:
         return room is Room.STUCK and not store.reservations.by_ticket and store.policy.victim() is None
 
 
-def _missing_sizes(write: pb.Write, found: _Ranges) -> "array[int]":
+def _missing_sizes(write: pb.Write, found: _Ranges, cut_pages: int) -> "array[int]":
+    """It leaves out that many pages at the end, which is the same page for all of a put's writes."""
     sizes, missing = footprints(array("I", write.sizes)), array("I")
+    sizes = sizes[: max(len(sizes) - cut_pages, 0)]
     for number, start, stop in found:
         if number == NOBODY:
             missing += sizes[start:stop]
     return missing
+
+
+def _ranks(tree: Tree, request: pb.Place) -> int:
+    parts = [tree.parts[tree.part_number(write.part)] for write in request.writes]
+    return -(-min(part.shards for part in parts) // len({part.shard for part in parts}))
 
 
 def _bytes_up_to(spans: list[Span]) -> int:

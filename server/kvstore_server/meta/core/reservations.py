@@ -7,7 +7,7 @@ from itertools import count
 
 from kvstore_proto.net.wire import transfer_timeout_s
 from kvstore_server.meta.directory.directory import Directory, Listed
-from kvstore_server.meta.directory.gaps import Gaps
+from kvstore_server.meta.directory.gaps import Gap, Gaps
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.span import Span
 
@@ -22,6 +22,7 @@ class Reservation:
     held: list[Span] = field(default_factory=list)
     size_bytes: dict[Node, int] = field(default_factory=dict)
     memory_bytes: int = 0  # that its pages will take in the directory
+    last_page: Gap | None = None  # once it is open, if it is to be stored with its head
     arrived: list[Listed] = field(default_factory=list)
     opened_at: float = 0.0
     expires_at: float = 0.0
@@ -55,6 +56,8 @@ class Reservations:
         self.memory_bytes += memory_bytes
         reservation.expires_at = now + transfer_timeout_s(sum(reservation.size_bytes.values()), pages) + _GRACE_S
         self.by_ticket[ticket], reservation.opened_at = reservation, now
+        if reservation.last_page:
+            self._gaps.expect(reservation.last_page)
         if reservation.is_cut_off:
             self._release(reservation)
         if not reservation.size_bytes:
@@ -79,6 +82,8 @@ class Reservations:
     def close(self, reservation: Reservation) -> None:
         reservation.return_space()
         self.memory_bytes -= reservation.memory_bytes
+        if reservation.last_page:
+            self._gaps.stop_expecting(reservation.last_page)
         self._note(reservation.arrived)
         self._release(reservation)
 

@@ -5,7 +5,7 @@ evicted. The grace is counted in bytes written, so a slow rank loses nothing in 
 is not coming, so the pages that it cuts off get no grace, and only a small share of the store.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ GRACE_SHARE = 0.1  # of the capacity, written since the gap was seen
 CUT_OFF_SHARE = 0.02  # of the stored pages
 _CHECKS_A_VICTIM, _CUT_OFF_CHECKS, _COUNTED_SPANS = 4, 16, 64
 
-_Gap = tuple[Tree, bytes]
+Gap = tuple[Tree, bytes]
 
 
 class _Seen(NamedTuple):
@@ -34,9 +34,10 @@ class Gaps:
     def __init__(self, directory: Directory, ghosts: Ghosts) -> None:
         self._directory = directory
         self._ghosts = ghosts
-        self._in_grace: OrderedDict[_Gap, _Seen] = OrderedDict()
-        self._cut_off: OrderedDict[_Gap, int] = OrderedDict()  # and the pages written behind each
+        self._in_grace: OrderedDict[Gap, _Seen] = OrderedDict()
+        self._cut_off: OrderedDict[Gap, int] = OrderedDict()  # and the pages written behind each
         self._cut_off_pages = 0
+        self._coming: Counter[Gap] = Counter()  # the last pages of writes under way
         self._descents: dict[Span, Span | None] = {}  # the span last evicted under, and how far down that was
 
     def pages_allowed_after(self, tree: Tree, parent: bytes) -> int | None:
@@ -44,9 +45,22 @@ class Gaps:
         span = tree.span_of(parent)
         if not tree.has_evicted or not self._was_evicted(tree, _missing_head(span) if span else parent):
             return None
-        before_pages = sum(member.pages for member in with_ancestors([span])) if span else 0
+        before_pages = 0
+        if span:
+            before_pages = (
+                sum(above.pages for above in with_ancestors([span])[:-1]) + find_digests(span.digests, parent) + 1
+            )
         # A chain gets half of the share, so that it pushes out older ones and never itself.
         return max(int(CUT_OFF_SHARE / 2 * self._directory.pages) - before_pages, 0)
+
+    def expect(self, page: Gap) -> None:
+        """A put that follows this page has a head, even if the page was once evicted."""
+        self._coming[page] += 1
+
+    def stop_expecting(self, page: Gap) -> None:
+        self._coming[page] -= 1
+        if not self._coming[page]:
+            del self._coming[page]
 
     def note_written(self, span: Span, pages: int) -> None:
         """The span has these new pages, and no more of their put is on its way."""
@@ -101,7 +115,7 @@ class Gaps:
             return True
         return False
 
-    def _note(self, gap: _Gap) -> None:
+    def _note(self, gap: Gap) -> None:
         if gap not in self._in_grace:
             tree, digest = gap
             span = tree.span_of(digest) or tree.orphan_of(digest)
@@ -110,8 +124,10 @@ class Gaps:
                 self._in_grace.popitem(last=False)
 
     def _was_evicted(self, tree: Tree, digest: bytes) -> bool:
-        removal = self._ghosts.find(digest, tree.namespace.salt) if tree.has_evicted and digest != NO_DIGEST else None
-        return removal is not None and removal.reason in (Reason.EVICTED, Reason.INCOMPLETE, Reason.FORGOTTEN)
+        if not tree.has_evicted or digest == NO_DIGEST or (tree, digest) in self._coming:
+            return False
+        removal = self._ghosts.find(digest, tree.namespace.salt)
+        return removal is not None and removal.reason in (Reason.EVICTED, Reason.INCOMPLETE)
 
     def _is_due(self) -> bool:
         oldest, directory = next(iter(self._in_grace.values()), None), self._directory
@@ -141,7 +157,7 @@ class Gaps:
                 self._cut_off.move_to_end(gap)
         return None
 
-    def _victim_behind(self, gap: _Gap, span: Span, page: int) -> Victim | None:
+    def _victim_behind(self, gap: Gap, span: Span, page: int) -> Victim | None:
         # A deep chain would otherwise be walked from its top for each victim.
         below = self._descents.get(span)
         leaf = leaf_under(below if below and below.digests else span)

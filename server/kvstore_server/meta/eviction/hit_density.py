@@ -112,7 +112,7 @@ class HitDensity:
         cohort.unwritten = max(cohort.unwritten - span.pages, 0)
         self.latest_cohort = cohort
         self._move(span, cohort)
-        self._young.grow(cohort, span.pages)
+        self._young.write(cohort, span.pages)
         self._graduate_due()
 
     def adopted(self, span: Span) -> None:

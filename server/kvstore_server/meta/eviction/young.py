@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kvstore_server.meta.eviction.reuse_model import Cohort
 
 # Shares are of the capacity. A lookup whose engine never writes stays unfinished until these push it out, or until
-# others have finished that share.
+# others have written that share.
 _UNFINISHED_SHARE, MAX_UNFINISHED = 0.5, 1024
 _FINISHED_SHARE, MAX_FINISHED = 0.05, 4096
 _MOST_AT_ONCE = 64
@@ -16,25 +16,29 @@ _MOST_AT_ONCE = 64
 class Young:
     def __init__(self) -> None:
         self.capacity_pages = math.inf
-        # The longest without a write first, each with `_passed_pages` as of that write.
+        # The longest without a write first, each with `_written_pages` as of that write.
         self._unfinished: OrderedDict[Cohort, int] = OrderedDict()
         self._finished: deque[Cohort] = deque()
         self._unfinished_pages = self._finished_pages = 0
-        self._passed_pages = 0  # all that have ever finished
+        self._written_pages = 0  # ever
 
     def add(self, cohort: Cohort, stored_pages: int) -> None:
         if cohort.unwritten:
-            self._unfinished[cohort] = self._passed_pages
+            self._unfinished[cohort] = self._written_pages
         else:
             self._finished.append(cohort)
         self.grow(cohort, stored_pages)
+
+    def write(self, cohort: Cohort, pages: int) -> None:
+        self._written_pages += pages
+        self.grow(cohort, pages)
 
     def grow(self, cohort: Cohort, pages: int) -> None:
         """That many more of its pages are stored."""
         cohort.young_pages += pages
         if cohort in self._unfinished:
             self._unfinished_pages += pages
-            self._unfinished[cohort] = self._passed_pages
+            self._unfinished[cohort] = self._written_pages
             self._unfinished.move_to_end(cohort)
             if not cohort.unwritten:
                 self._finish(cohort)
@@ -61,7 +65,7 @@ class Young:
 
     def _is_oldest_abandoned(self) -> bool:
         count, most_pages = len(self._unfinished), _UNFINISHED_SHARE * self.capacity_pages
-        overtaken_by = self._passed_pages - next(iter(self._unfinished.values()), self._passed_pages)
+        overtaken_by = self._written_pages - next(iter(self._unfinished.values()), self._written_pages)
         return (
             count > MAX_UNFINISHED or overtaken_by > most_pages or (count > 1 and self._unfinished_pages > most_pages)
         )
@@ -76,5 +80,4 @@ class Young:
         cohort = self._finished.popleft()
         cohort.is_young = False
         self._finished_pages -= cohort.young_pages
-        self._passed_pages += cohort.young_pages
         return cohort

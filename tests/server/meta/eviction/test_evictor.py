@@ -6,7 +6,7 @@ from collections import deque
 import pytest
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY
+from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, presence
 from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.meta import events
 from kvstore_server.meta.eviction.evictor import MAX_STEP_WORK
@@ -112,6 +112,30 @@ def test_a_long_put_behind_an_evicted_head_is_cut_short_before_it_evicts_anythin
     (first,), (second,) = model.put(pages[:128], chain("filler 0", 10)[-1]), model.put(pages[128:], pages[127])
     assert model.lookup(pages, locate_only=True) == 256 - (first + second).count(NOBODY) == 9
     assert len(before - model.stored()) <= 20
+
+
+def test_the_cut_is_at_one_page_for_every_write_and_every_try():
+    model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("tail", 128)
+    fill(model, 200)
+    writes = [
+        pb.Write(part=part, digests=b"".join(some), sizes=PAGE_BYTES.to_bytes(4, "little") * len(some))
+        for part, some in ((PAGE, pages), (Part("state").encoded, pages[-1:]))
+    ]
+    for _ in range(3):
+        model.put(pages, head := chain("filler 0", 10)[-1])
+    placed = model.call(place=pb.Place(namespace=MODEL, writes=writes, parent=head)).placed
+    assert [presence(holders).count(1) for holders in placed.holders] == [9, 0]
+
+
+def test_the_batches_of_a_prompt_that_returns_may_overlap_and_arrive_in_any_order():
+    model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("chat", 192)
+    model.serve(pages)
+    fill(model, 120)
+    for start in range(0, 192, 64):
+        model.place(pages[start : start + 64], pages[start - 1] if start else b"")
+    model.nodes[0].writes.reverse()
+    model.put([])
+    assert model.lookup(pages) == 192
 
 
 def test_after_a_clear_the_rest_of_a_prompt_that_was_too_long_is_taken(policy):
