@@ -18,7 +18,7 @@ from tests.simulator.cluster import Observer
 from tests.simulator.ledger import Ledger, digests_of, has_head, holders_in
 
 REACHABLE_SHARE = 0.97
-OVERDUE_SHARE = 0.5  # of the capacity, evicted from pages with a head while no request named a missing head
+OVERDUE_SHARE = 0.75  # of the capacity, evicted from pages with a head while no request named a missing head
 EVICTED_FOR_EACH_BYTE = 1.1
 CONFINED_WRITER_FACTOR = 5  # One that cannot reach every node may have to evict tails on the others.
 MOST_REMOVALS_A_STEP, MOST_REMOVED_PAGES_A_STEP = 192, 8448

@@ -152,7 +152,7 @@ class Puts:
         return [slice_holders(holders, end - len(some), end) for some, end in zip(fitting, ends)]
 
     def _must_wait(self, put: _Put, room: Room, now: float) -> bool:
-        if put.request.can_wait and room is Room.STUCK and self._store.reservations.will_end_soon(now):
+        if put.request.can_wait and room is Room.STUCK and self._store.reservations.are_worth_waiting_for(now):
             self._waiters.add(put.name, now)
             return True
         return put.request.can_wait and room is Room.UNFINISHED

@@ -87,10 +87,15 @@ class Reservations:
         self._note(reservation.arrived)
         self._release(reservation)
 
-    def will_end_soon(self, now: float) -> bool:
-        """Whether some write is under way that there is no reason yet to take for abandoned."""
-        latest = next(reversed(self.by_ticket.values()), None)
-        return latest is not None and now < latest.opened_at + _GRACE_S
+    def are_worth_waiting_for(self, now: float) -> bool:
+        """False if they all seem abandoned, so that their space may be promised again.
+
+        That is done once. An overbooked write that fails is abandoned in its turn, and a crowd of them would never end.
+        """
+        if (latest := next(reversed(self.by_ticket.values()), None)) is None:
+            return False
+        nodes = self._directory.nodes.connected.values()
+        return now < latest.opened_at + _GRACE_S or any(node.free_bytes < 0 for node in nodes)
 
     def expired(self, now: float) -> list[int]:
         return [ticket for ticket, reservation in self.by_ticket.items() if reservation.expires_at < now]

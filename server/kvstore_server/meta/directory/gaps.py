@@ -149,7 +149,8 @@ class Gaps:
     def _cut_off_victim(self) -> Victim | None:
         """The pages of a gap count until they have all gone."""
         for gap in list(islice(self._cut_off, _CUT_OFF_CHECKS)):
-            if (behind := _behind(*gap)) is None:
+            # A head that some rank has written again is no longer an evicted one.
+            if gap[0].span_of(gap[1]) or (behind := _behind(*gap)) is None:
                 self._cut_off_pages -= self._cut_off.pop(gap)
             elif victim := self._victim_behind(gap, *behind):
                 return victim

@@ -227,3 +227,11 @@ def test_puts_that_only_made_way_for_a_waiting_one_do_not_hold_up_others(policy)
     model.wait(0.06)
     assert model.place(chain("second", 80), can_wait=True)
     assert model.place(chain("another", 1), can_wait=True)
+
+
+def test_the_space_of_an_abandoned_write_is_promised_again_only_once(policy):
+    model = Model(policy, [100 * PAGE_BYTES])
+    for name in ("first", "second"):
+        assert model.place(chain(name, 80), can_wait=True)
+        model.wait(0.6)
+    assert model.place(chain("third", 80), can_wait=True) == []
