@@ -156,6 +156,9 @@ class Checks(Observer):
         self._check_own_pages(request, removals)
         if self._loop.now <= self._faulty_until:
             self._useful_by_fault_bytes = self._useful_bytes
+            if any(node.free_bytes < 0 for node in self._store.nodes.connected.values()):
+                # A write that was promised an abandoned one's space may be abandoned too.
+                self._faulty_until = max(self._faulty_until, self._fault_at + 2 * _RECOVERY_S)
         # What a lost node held is gone already, so evicting it costs nothing.
         before, self._used_bytes = (
             self._used_bytes,

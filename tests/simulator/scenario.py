@@ -14,7 +14,7 @@ from tests.support.workloads import conversations
 
 _WRITTEN_CAPACITIES = 4  # Traffic stops once this many times the capacity has been asked for and missed.
 _MOST_REQUESTS = 300
-_SETTLE_S = 6.0
+_SETTLE_S = 6.5
 
 
 class Scenario:

@@ -61,6 +61,8 @@ class Gaps:
         self._coming[page] -= 1
         if not self._coming[page]:
             del self._coming[page]
+            if orphan := page[0].orphan_of(page[1]):  # The write failed, and others had followed it.
+                self.note_written(orphan, orphan.pages)
 
     def note_written(self, span: Span, pages: int) -> None:
         """The span has these new pages, and no more of their put is on its way."""
