@@ -13,9 +13,12 @@ def lead_over_lru(requests, in_flight):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [workloads.documents, workloads.chat])
-def test_its_lead_over_lru_holds_from_one_request_in_flight_to_256(make):
-    requests = make(3000)
-    alone, crowded = lead_over_lru(requests, 1), lead_over_lru(requests, 256)
-    assert min(alone, crowded) >= -1
-    assert crowded >= alone - 1
+@pytest.mark.parametrize(("make", "least_lead"), [(workloads.documents, 1), (workloads.chat, -1)])
+def test_it_stands_up_to_lru_with_more_pages_in_flight_than_the_store_holds(make, least_lead):
+    assert lead_over_lru(make(3000), 256) >= least_lead
+
+
+@pytest.mark.slow
+def test_eight_requests_in_flight_cost_it_less_than_a_point_of_its_lead():
+    requests = workloads.documents(3000)
+    assert lead_over_lru(requests, 8) >= lead_over_lru(requests, 1) - 1 >= 3

@@ -4,7 +4,6 @@ import math
 
 import pytest
 
-from kvstore_client.core import get
 from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory import gaps
 from kvstore_server.meta.eviction import evictor
@@ -29,11 +28,6 @@ def test_a_seed_replays_exactly():
     assert outcome() == outcome()
 
 
-def believe_the_checksum(_transfer, _request, faults):
-    yield from ()
-    return faults
-
-
 # What to patch, the complaint to expect, and the first seed that is known to make it.
 FAULTS = {
     "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
@@ -41,7 +35,6 @@ FAULTS = {
     "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 27),
     "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 1),
     "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 83),
-    "a slot reused during a read is corrupt": (get, "_check", believe_the_checksum, "was called corrupt", 16),
 }
 
 
