@@ -51,6 +51,8 @@ def curve(requests, share, _):
 def live(requests, share, writers):
     node_bytes = int(distinct_pages(requests) * share / 200) * PAGE_BYTES
 
+    failed = []
+
     def hit_pages(url, waiting):
         buffers, hits = [bytearray(PAGE_BYTES) for _ in range(max(map(len, requests)))], 0
         with Client(url) as client:
@@ -61,7 +63,9 @@ def live(requests, share, writers):
                 hits += stored
                 for start in range(stored, len(keys), BATCH_PAGES):
                     batch = keys[start : start + BATCH_PAGES]
-                    assert all(client.put(batch, buffers[: len(batch)], prefix=keys[:start]))
+                    if not all(client.put(batch, buffers[: len(batch)], prefix=keys[:start])):
+                        failed.append(keys[start])
+                        break
         return hits
 
     def percent_of(policy):
@@ -69,7 +73,7 @@ def live(requests, share, writers):
             url, waiting = cluster.start(node_bytes, node_bytes, eviction_policy=policy).url, iter(requests)
             return 100 * sum(threads.map(hit_pages, [url] * writers, [waiting] * writers)) / sum(map(len, requests))
 
-    return beside_lru(percent_of)
+    return beside_lru(percent_of) + (f" (failed puts: {len(failed)})" if failed else "")
 
 
 # For each way to measure, the rows that it gives for one kind of traffic: the last argument, and the end of the label.

@@ -5,6 +5,7 @@ import pytest
 from kvstore_client.core import effects
 from kvstore_proto.errors import UnavailableError
 from kvstore_proto.limits import MAX_STEP_PAGES
+from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.digests import count_digests, digest_keys
 from tests.client.core.world import NAMESPACE, World
 
@@ -117,3 +118,12 @@ def test_a_put_stops_waiting_for_room_after_ten_seconds(world):
     world.is_making_room = True
     assert world.put(KEYS) == [1, 1]
     assert world.now == pytest.approx(10, abs=0.1)
+
+
+def test_a_bad_checksum_is_corruption_only_if_the_node_still_has_the_page(world):
+    world.put(KEYS)
+    world.lookup(KEYS)
+    world.read_status, world.node_answer = Status.CORRUPT, {"held": b"\1\0"}
+    assert world.get(KEYS) == [0, 0]
+    counts = {(count.name, count.reason): count.value for count in world.state.telemetry.take().counts}
+    assert counts["corrupt_pages", ""] == counts["checksum_failures", ""] == counts["unread_pages", "evicted"] == 1

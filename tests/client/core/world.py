@@ -35,6 +35,7 @@ class World:
         self.terms = {"a": 1}  # of the services that accept connections
         self.frozen, self.is_making_room = set(), False
         self.holders = {}  # by digest
+        self.read_status, self.node_answer = Status.OK, {}
         self.open, self.effects = set(), []
         self.on_effect = lambda _: None
         settings = ClientSettings(meta_service_url="tcp://a:1,tcp://b:1")
@@ -86,7 +87,7 @@ class World:
                 return self._reach(Connection(node.incarnation), deadline)
             case effects.AskNode(connection, _, deadline):
                 self._reach(connection, deadline)
-                return {}
+                return self.node_answer
             case effects.RunRound(op, _, requests, _, deadline):
                 return [self._move(op, request, connection, deadline) for request, connection in requests]
             case effects.Close(connections):
@@ -125,5 +126,6 @@ class World:
         digests = split_digests(request.digests)
         if op == "write":
             self.holders |= dict.fromkeys(digests, connection.to)
-        statuses = [Status.OK if self.holders.get(digest) == connection.to else Status.MISSING for digest in digests]
+        status = self.read_status if op == "read" else Status.OK
+        statuses = [status if self.holders.get(digest) == connection.to else Status.MISSING for digest in digests]
         return effects.Outcome(bytes(statuses), None)
