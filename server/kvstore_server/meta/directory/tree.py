@@ -102,11 +102,11 @@ class Tree:
         self._enter(span)
         return span
 
-    def orphans_of(self, span: Span) -> list[tuple[bytes, list[Span]]]:
-        """The span's pages that orphans name as their parent, each with those orphans."""
-        if not self._orphans:
-            return []
-        return [(page, list(self._orphans[page])) for page in split_digests(span.digests) if page in self._orphans]
+    def orphans_of(self, span: Span) -> Iterator[tuple[bytes, list[Span]]]:
+        """The span's pages that orphans name as their parent, each with those orphans, which the caller must link."""
+        for page in split_digests(span.digests) if self._orphans else ():
+            while page in self._orphans:  # Linking may split an orphan, and its head then waits in its place.
+                yield page, list(self._orphans[page])
 
     def orphan_of(self, digest: bytes) -> Span | None:
         """One of the spans that wait for this page."""
