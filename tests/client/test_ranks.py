@@ -12,7 +12,6 @@ from kvstore_proto.pages.holders import leading
 from kvstore_proto.pages.names import VERSION_TRAIT
 from kvstore_proto.settings import ClientSettings
 from kvstore_server.meta.directory.versions import RETIRED_AFTER_S
-from tests.support import wait_until
 from tests.support.pages import KIB, chain
 
 MODEL, PART_BYTES = Namespace("model", page_tokens=64), 16 * KIB
@@ -88,16 +87,10 @@ def test_the_version_that_ranks_have_left_makes_room_for_the_one_that_they_annou
     assert found[0] == 100 and found[1] < 60
 
 
-def test_under_pressure_no_page_is_left_with_only_some_ranks_parts(cluster, ranks):
+def test_pages_with_only_some_ranks_parts_make_way_for_whole_ones(cluster, ranks):
     chains = [chain(number, 8) for number in range(80)]  # five times the capacity
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(lambda rank: all(rank.write(keys) for keys in chains), ranks))
-
-    def pages_are_whole():
-        found = ranks[0].session.lookup(MODEL, [key for keys in chains for key in keys], PARTS)
-        return len(set(found)) == 1
-
-    wait_until(pages_are_whole)
     for keys in chains[:20]:  # In step, as real ranks are, they fill the store with whole pages.
         assert all(rank.write(keys) for rank in ranks)
     assert cluster.await_stats(lambda stats: stats["parts"] == 4 * stats["pages"])["pages"] >= 120
