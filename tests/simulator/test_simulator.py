@@ -11,7 +11,7 @@ from kvstore_server.meta.eviction.evictor import Evictor
 from tests.simulator.scenario import Scenario
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 40))])
 def test_the_cluster_keeps_its_promises(seed):
     print(f"Replay it with: python -m tests.simulator --first {seed}")
     scenario = Scenario(seed)
@@ -19,6 +19,7 @@ def test_the_cluster_keeps_its_promises(seed):
     assert scenario.checks.taken_bytes
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly():
     def outcome():
         scenario = Scenario(1)

@@ -62,6 +62,7 @@ def test_cleared_pages_that_make_way_are_not_counted_as_evicted():
     assert (directory["evicted_pages"], directory["is_at_limit"]) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_namespace_that_is_evicted_gives_its_memory_back():
     model = limited(4 * MIB)
 

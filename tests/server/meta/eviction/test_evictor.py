@@ -81,6 +81,7 @@ def test_a_page_is_refused_at_once_if_its_own_head_leaves_only_scraps_of_space(p
     assert model.place(pages[20:], pages[19], can_wait=True) == [[NOBODY]]
 
 
+@pytest.mark.slow
 def test_prompts_that_are_written_at_once_stay_whole(policy):
     model, pick = Model(policy, [1024 * PAGE_BYTES]), random.Random(0)
     prompts, under_way = [chain(number, 64) for number in range(64)], deque()
