@@ -155,7 +155,7 @@ class ListNodes(_message.Message):
     def __init__(self) -> None: ...
 
 class Lookup(_message.Message):
-    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor")
+    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor", "local_nodes", "avoided_nodes", "slow_nodes")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +163,9 @@ class Lookup(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     LOCATE_ONLY_FIELD_NUMBER: _ClassVar[int]
     ANCESTOR_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_NODES_FIELD_NUMBER: _ClassVar[int]
+    AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    SLOW_NODES_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     digests: bytes
     parts: _containers.RepeatedScalarFieldContainer[bytes]
@@ -170,7 +173,10 @@ class Lookup(_message.Message):
     request_id: str
     locate_only: bool
     ancestor: bytes
-    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ...) -> None: ...
+    local_nodes: _containers.RepeatedScalarFieldContainer[int]
+    avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
+    slow_nodes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Found(_message.Message):
     __slots__ = ("epoch", "holders", "why_missing")
@@ -193,32 +199,36 @@ class Write(_message.Message):
     def __init__(self, part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
 
 class Place(_message.Message):
-    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes", "can_wait")
+    __slots__ = ("namespace", "writes", "parent", "local_nodes", "avoided_nodes", "can_wait", "slow_nodes")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     WRITES_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     LOCAL_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
     CAN_WAIT_FIELD_NUMBER: _ClassVar[int]
+    SLOW_NODES_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     writes: _containers.RepeatedCompositeFieldContainer[Write]
     parent: bytes
     local_nodes: _containers.RepeatedScalarFieldContainer[int]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
     can_wait: bool
-    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., can_wait: bool = ...) -> None: ...
+    slow_nodes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, namespace: _Optional[bytes] = ..., writes: _Optional[_Iterable[_Union[Write, _Mapping]]] = ..., parent: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., can_wait: bool = ..., slow_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Placed(_message.Message):
-    __slots__ = ("epoch", "holders", "ticket", "ask_again_ms")
+    __slots__ = ("epoch", "holders", "ticket", "ask_again_ms", "stored_on")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     ASK_AGAIN_MS_FIELD_NUMBER: _ClassVar[int]
+    STORED_ON_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     holders: _containers.RepeatedScalarFieldContainer[bytes]
     ticket: int
     ask_again_ms: int
-    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ..., ask_again_ms: _Optional[int] = ...) -> None: ...
+    stored_on: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, epoch: _Optional[int] = ..., holders: _Optional[_Iterable[bytes]] = ..., ticket: _Optional[int] = ..., ask_again_ms: _Optional[int] = ..., stored_on: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Clear(_message.Message):
     __slots__ = ("namespace", "who")
@@ -229,20 +239,28 @@ class Clear(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., who: _Optional[str] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("engine", "rank", "world_size", "counts", "latencies", "served_version")
+    __slots__ = ("engine", "rank", "world_size", "counts", "latencies", "served_version", "boot_id", "avoided_nodes", "unreachable_nodes", "slow_nodes")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     LATENCIES_FIELD_NUMBER: _ClassVar[int]
     SERVED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    UNREACHABLE_NODES_FIELD_NUMBER: _ClassVar[int]
+    SLOW_NODES_FIELD_NUMBER: _ClassVar[int]
     engine: str
     rank: int
     world_size: int
     counts: _containers.RepeatedCompositeFieldContainer[Count]
     latencies: _containers.RepeatedCompositeFieldContainer[Latency]
     served_version: bytes
-    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ...) -> None: ...
+    boot_id: str
+    avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
+    unreachable_nodes: _containers.RepeatedScalarFieldContainer[int]
+    slow_nodes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ..., boot_id: _Optional[str] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., unreachable_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Count(_message.Message):
     __slots__ = ("name", "namespace", "node", "value", "reason")
@@ -324,7 +342,7 @@ class Parts(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., epoch: _Optional[int] = ..., part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parents: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch")
+    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
@@ -333,6 +351,7 @@ class Report(_message.Message):
     SYNCED_FIELD_NUMBER: _ClassVar[int]
     WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
     LATEST_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    PULL_FAILURE_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     stored: _containers.RepeatedCompositeFieldContainer[Parts]
     damaged: _containers.RepeatedCompositeFieldContainer[Parts]
@@ -341,7 +360,8 @@ class Report(_message.Message):
     synced: bool
     wanted_bytes: int
     latest_epoch: int
-    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ...) -> None: ...
+    pull_failure: str
+    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ("copy_bytes",)
@@ -357,12 +377,24 @@ class Drop(_message.Message):
     seen_sequence: int
     def __init__(self, parts: _Optional[_Union[Parts, _Mapping]] = ..., seen_sequence: _Optional[int] = ...) -> None: ...
 
+class Pull(_message.Message):
+    __slots__ = ("source", "parts", "ticket")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    source: NodeInfo
+    parts: Parts
+    ticket: int
+    def __init__(self, source: _Optional[_Union[NodeInfo, _Mapping]] = ..., parts: _Optional[_Union[Parts, _Mapping]] = ..., ticket: _Optional[int] = ...) -> None: ...
+
 class Orders(_message.Message):
-    __slots__ = ("acked_sequence", "drops", "epochs")
+    __slots__ = ("acked_sequence", "drops", "epochs", "pulls")
     ACKED_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     DROPS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    PULLS_FIELD_NUMBER: _ClassVar[int]
     acked_sequence: int
     drops: _containers.RepeatedCompositeFieldContainer[Drop]
     epochs: Epochs
-    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ...) -> None: ...
+    pulls: _containers.RepeatedCompositeFieldContainer[Pull]
+    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ...) -> None: ...

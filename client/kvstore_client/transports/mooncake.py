@@ -101,7 +101,7 @@ class MooncakeTransport(TcpTransport):
             return Outcome(b"", TimeoutError() if isinstance(error, futures.TimeoutError) else error)
         # The copy has no deadline, because a slow node in the same round may have used up the time.
         segment = SEGMENT.pack(buffer.address, len(buffer.memory))
-        ((_, statuses, _),) = native.read([(-1, b"", *request.packed(), segment, entries)], math.inf, of.threads)
+        ((_, statuses, _, _),) = native.read([(-1, b"", *request.packed(), segment, entries)], math.inf, of.threads)
         self._failures.pop(request.node, None)
         with self._lock:
             self._idle.append(buffer)

@@ -19,7 +19,7 @@ def run_round(this: RunRound) -> list[Outcome]:
         if callable(share):
             outcomes.append(share())
             continue
-        error_number, statuses, message = next(results)
+        error_number, statuses, message, _ = next(results)
         if error_number:
             connection.close()
         outcomes.append(Outcome(statuses, _failure(error_number, message) if error_number else None))

@@ -5,6 +5,8 @@ from typing import TypeAlias
 _Request: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]
 # The same, followed by the node's entries if the caller has them already. The socket is then not used.
 _Answered: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes, bytes]
+# (errno or 0, a status byte for each part, the payload of a message that came in place of the entries, seconds taken)
+_Result: TypeAlias = tuple[int, bytes, bytes, float]
 
 def crc32c(data: bytes, seed: int = 0) -> int:
     """CRC32C of `data`, continuing from `seed` as `zlib.crc32` does."""
@@ -21,24 +23,28 @@ def parse_entries(request: _Answered, /) -> tuple[bytes, bytes, bytes]:
 def addresses_of(views: list[memoryview], writable: bool) -> bytes:
     """The address of each C-contiguous view, as packed u64. It is valid for as long as the caller keeps the view."""
 
-def exchange(fd: int, request: bytes, deadline: float, /) -> tuple[int, int, bytes]:
+def exchange(fd: int, request: bytes, deadline: float, stall_s: float = 0, /) -> tuple[int, int, bytes]:
     """Send `request` as it is, receive exactly one frame, and return its version, kind and payload.
 
-    Raises TimeoutError at the deadline, ConnectionError if the stream ends, and OSError(EPROTO) for a bad prefix.
+    Raises TimeoutError at the deadline, or once no byte has moved for `stall_s` if that is given. Raises
+    ConnectionError if the stream ends, and OSError(EPROTO) for a bad prefix.
     """
 
-def read(requests: Sequence[_Request | _Answered], deadline: float, threads: int, /) -> list[tuple[int, bytes, bytes]]:
+def read(
+    requests: Sequence[_Request | _Answered], deadline: float, threads: int, stall_s: float = 0, /
+) -> list[_Result]:
     """Fill the parts of all node requests at once, with `threads` copy threads in all but at least one a request.
 
-    A request's result is (errno or 0, a status byte for each part, the payload of a message that came in place of the
-    entries). Parts finished before an error keep their status and the rest are FAILED. After an error the connection
-    must be closed.
+    Parts finished before an error keep their status and the rest are FAILED. After an error the connection must be
+    closed.
     """
 
-def write(requests: Sequence[_Request], deadline: float, threads: int, /) -> list[tuple[int, bytes, bytes]]:
+def write(requests: Sequence[_Request], deadline: float, threads: int, stall_s: float = 0, /) -> list[_Result]:
     """Store the parts of all node requests at once, as `read` fills them. After an error no part is OK or PRESENT."""
 
-def send(fd: int, head: bytes, extents: bytes, segments: bytes, segment_fds: bytes, deadline: float, /) -> None:
+def send(
+    fd: int, head: bytes, extents: bytes, segments: bytes, segment_fds: bytes, deadline: float, stall_s: float = 0, /
+) -> None:
     """Send `head`, then the bytes of `extents`. Raises as `exchange` does.
 
     `segment_fds` (packed i32) has the file that each segment maps from offset 0, or -1. Bytes are not snapshotted: an
@@ -54,6 +60,7 @@ def receive(
     segments: bytes,
     trailer_size: int,
     deadline: float,
+    stall_s: float = 0,
     /,
 ) -> tuple[bytes, bytes]:
     """Receive parts into their extents, then a trailer. Returns their checksums and it. Raises as `exchange` does."""

@@ -1,26 +1,29 @@
 #include "connection.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <time.h>
 
 #include "packed.h"
 
-#define MAX_POLL_MS 3600000
+#define MAX_POLL_S 3600.0
+#define PROGRESS_POLL_S 0.05
 
-static double seconds_left(const struct connection *connection)
+double monotonic_s(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return connection->deadline_s - (now.tv_sec + now.tv_nsec * 1e-9);
+    return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
 bool is_overdue(const struct connection *connection)
 {
-    return seconds_left(connection) <= 0;
+    return monotonic_s() >= connection->deadline_s;
 }
 
 void set_cork(const struct connection *connection, bool corked)
@@ -28,16 +31,33 @@ void set_cork(const struct connection *connection, bool corked)
     setsockopt(connection->fd, IPPROTO_TCP, TCP_CORK, &(int){corked}, sizeof(int));
 }
 
+static int unacknowledged_bytes(const struct connection *connection)
+{
+    int size = 0;
+    ioctl(connection->fd, SIOCOUTQ, &size);
+    return size;
+}
+
+/* Megabytes can drain from the send buffer over a slow link before poll has anything to say, so that is watched too. */
 int wait_to_retry(const struct connection *connection, enum direction direction)
 {
     if (errno != EAGAIN)
         return errno == EINTR ? 0 : errno;
-    double left_ms = seconds_left(connection) * 1000;
-    if (left_ms <= 0)
-        return ETIMEDOUT;
     struct pollfd watched = {.fd = connection->fd, .events = direction == SENDING ? POLLOUT : POLLIN};
-    int ready = poll(&watched, 1, left_ms < MAX_POLL_MS ? (int)left_ms + 1 : MAX_POLL_MS);
-    return ready < 0 && errno != EINTR ? errno : 0;
+    double now_s = monotonic_s(), moved_s = now_s, most_s = connection->stall_s ? PROGRESS_POLL_S : MAX_POLL_S;
+    for (int queued = -1; now_s < connection->deadline_s;) {
+        double left_s = connection->deadline_s - now_s;
+        int ready = poll(&watched, 1, (int)((left_s < most_s ? left_s : most_s) * 1000) + 1);
+        if (ready > 0 || (ready < 0 && errno != EINTR))
+            return ready < 0 ? errno : 0;
+        now_s = monotonic_s();
+        int before = queued;
+        if ((queued = unacknowledged_bytes(connection)) < before)
+            moved_s = now_s;
+        else if (!ready && connection->stall_s && now_s - moved_s > connection->stall_s)
+            break;
+    }
+    return ETIMEDOUT;
 }
 
 int move_some(const struct connection *connection, enum direction direction, struct iovec *pieces, size_t count,

@@ -1,4 +1,4 @@
-/* I/O on a non-blocking socket, up to a deadline.
+/* I/O on a non-blocking socket, up to a deadline, and for as long as bytes keep moving.
  *
  * Here and in the files built on this one, an int result is 0 or an errno. The end of the stream is ECONNRESET. */
 #pragma once
@@ -12,10 +12,12 @@
 struct connection {
     int fd;
     double deadline_s; /* on CLOCK_MONOTONIC; may be infinite */
+    double stall_s;    /* the longest wait in which no byte moves; 0 for no limit */
 };
 
 enum direction { SENDING, RECEIVING };
 
+double monotonic_s(void);
 bool is_overdue(const struct connection *connection);
 
 /* While corked, TCP sends only full packets rather than a small one after each system call. Unix sockets ignore it. */

@@ -113,10 +113,10 @@ static PyObject *py_addresses_of(PyObject *Py_UNUSED(module), PyObject *args, Py
 
 static PyObject *py_exchange(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct connection connection;
+    struct connection connection = {0};
     struct bytes request;
-    if (!PyArg_ParseTuple(args, "iO&O&:exchange", &connection.fd, as_bytes, &request, as_deadline,
-                          &connection.deadline_s))
+    if (!PyArg_ParseTuple(args, "iO&O&|d:exchange", &connection.fd, as_bytes, &request, as_deadline,
+                          &connection.deadline_s, &connection.stall_s))
         return NULL;
     struct frame reply = {0};
     int error;
@@ -135,8 +135,8 @@ static PyObject *request_results(const struct node_request *requests, Py_ssize_t
     for (Py_ssize_t i = 0; results && i < count; i++) {
         const struct node_request *request = &requests[i];
         const char *message = request->refusal.payload ? (const char *)request->refusal.payload : "";
-        PyObject *result = Py_BuildValue("iy#y#", request->error, request->statuses, (Py_ssize_t)request->parts.count,
-                                         message, (Py_ssize_t)request->refusal.size);
+        PyObject *result = Py_BuildValue("iy#y#d", request->error, request->statuses, (Py_ssize_t)request->parts.count,
+                                         message, (Py_ssize_t)request->refusal.size, request->elapsed_s);
         if (!result || PyList_SetItem(results, i, result) < 0)
             Py_CLEAR(results);
     }
@@ -146,9 +146,9 @@ static PyObject *request_results(const struct node_request *requests, Py_ssize_t
 static PyObject *run_requests(PyObject *args, const char *format, enum direction direction)
 {
     PyObject *sequence;
-    double deadline_s;
+    double deadline_s, stall_s = 0;
     size_t threads;
-    if (!PyArg_ParseTuple(args, format, &sequence, as_deadline, &deadline_s, as_threads, &threads))
+    if (!PyArg_ParseTuple(args, format, &sequence, as_deadline, &deadline_s, as_threads, &threads, &stall_s))
         return NULL;
     /* Keeps the requests' bytes alive even if another thread empties the caller's list. */
     PyObject *tuples = PySequence_Tuple(sequence);
@@ -157,8 +157,10 @@ static PyObject *run_requests(PyObject *args, const char *format, enum direction
     Py_ssize_t count = PyTuple_Size(tuples);
     struct node_request *requests = calloc(count + 1, sizeof *requests);
     bool valid = requests || PyErr_NoMemory();
-    for (Py_ssize_t i = 0; valid && i < count; i++)
+    for (Py_ssize_t i = 0; valid && i < count; i++) {
         valid = node_request_from_tuple(&requests[i], PyTuple_GetItem(tuples, i), deadline_s);
+        requests[i].connection.stall_s = stall_s;
+    }
     PyObject *results = NULL;
     if (valid) {
         Py_BEGIN_ALLOW_THREADS
@@ -175,20 +177,21 @@ static PyObject *run_requests(PyObject *args, const char *format, enum direction
 
 static PyObject *py_read(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return run_requests(args, "OO&O&:read", RECEIVING);
+    return run_requests(args, "OO&O&|d:read", RECEIVING);
 }
 
 static PyObject *py_write(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return run_requests(args, "OO&O&:write", SENDING);
+    return run_requests(args, "OO&O&|d:write", SENDING);
 }
 
 static PyObject *py_send(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct connection connection;
+    struct connection connection = {0};
     struct bytes head, extents, segments, segment_fds;
-    if (!PyArg_ParseTuple(args, "iO&O&O&O&O&:send", &connection.fd, as_bytes, &head, as_bytes, &extents, as_segments,
-                          &segments, as_bytes, &segment_fds, as_deadline, &connection.deadline_s) ||
+    if (!PyArg_ParseTuple(args, "iO&O&O&O&O&|d:send", &connection.fd, as_bytes, &head, as_bytes, &extents, as_segments,
+                          &segments, as_bytes, &segment_fds, as_deadline, &connection.deadline_s,
+                          &connection.stall_s) ||
         !require_size("segment_fds", segment_fds, segments.size / SEGMENT_BYTES, sizeof(int32_t)) ||
         !require_extents_inside(extents, segments))
         return NULL;
@@ -201,16 +204,16 @@ static PyObject *py_send(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *py_receive(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct connection connection;
+    struct connection connection = {0};
     struct identities identities;
     struct bytes extents, counts, segments;
     size_t trailer_size;
     struct parts parts = {0};
     PyObject *checksums = NULL, *trailer = NULL, *result = NULL;
     void *checksums_data, *trailer_data;
-    if (PyArg_ParseTuple(args, "iO&O&O&O&O&O&O&:receive", &connection.fd, as_seed, &identities.seed, as_bytes,
+    if (PyArg_ParseTuple(args, "iO&O&O&O&O&O&O&|d:receive", &connection.fd, as_seed, &identities.seed, as_bytes,
                          &identities.digests, as_bytes, &extents, as_bytes, &counts, as_segments, &segments,
-                         as_trailer_size, &trailer_size, as_deadline, &connection.deadline_s) &&
+                         as_trailer_size, &trailer_size, as_deadline, &connection.deadline_s, &connection.stall_s) &&
         parts_from_extents(&parts, extents, counts, segments, &identities) &&
         (checksums = new_bytes(counts.size, &checksums_data)) && (trailer = new_bytes(trailer_size, &trailer_data))) {
         struct stream stream = {RECEIVING, &parts, &identities, .checksums = checksums_data};

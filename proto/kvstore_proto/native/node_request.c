@@ -33,7 +33,7 @@ static int exchange_entries(struct node_request *request, struct bytes sent, con
         request->refusal = reply;
         return EPROTO;
     }
-    if (!error && (reply.kind != FRAME_ENTRIES || reply.version != WIRE_VERSION))
+    if (!error && (reply.kind != FRAME_ENTRIES || reply.version != FRAME_VERSION))
         error = EPROTO;
     if (!error)
         error = entries_parse(entries, (struct bytes){reply.payload, reply.size}, &request->parts, segments);
@@ -142,6 +142,7 @@ static void run_request(void *context, size_t index)
     struct transfer transfer = {round, request, .checksums = calloc(request->parts.count + 1, sizeof(uint32_t))};
     const struct bytes *segments = request->segments.data ? &request->segments : NULL;
 
+    double started_s = monotonic_s();
     memset(request->statuses, STATUS_FAILED, request->parts.count);
     request->error =
         transfer.checksums ? exchange_entries(request, request->message, segments, &transfer.entries) : ENOMEM;
@@ -149,6 +150,7 @@ static void run_request(void *context, size_t index)
         request->error = round->direction == SENDING ? write_parts(&transfer) : read_parts(&transfer);
     entries_free(&transfer.entries);
     free(transfer.checksums);
+    request->elapsed_s = monotonic_s() - started_s;
 }
 
 void run_round(struct node_request *requests, size_t count, enum direction direction, size_t copy_threads)

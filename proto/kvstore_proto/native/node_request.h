@@ -12,6 +12,7 @@ struct node_request {
     struct bytes reply;    /* With data, these are the node's entries, and the socket is not used. */
 
     int error;
+    double elapsed_s;
     uint8_t *statuses;
     struct frame refusal; /* The message, if the node sent one in place of its entries. */
 };

@@ -4,7 +4,7 @@
 #include "connection.h"
 #include "parts.h"
 
-#define WIRE_VERSION 1
+#define FRAME_VERSION 1
 #define MAX_PAYLOAD_BYTES (64 * 1024 * 1024)
 
 enum frame_kind { FRAME_MESSAGE = 1, FRAME_ENTRIES = 2 };

@@ -11,8 +11,10 @@ import msgpack
 from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
 
-VERSION = 1
+VERSION = 2
 OLDEST_VERSION = 1
+PULLS_SINCE = VIEWS_SINCE = 2  # Nodes take orders to pull, and clients say in each lookup how they find the nodes.
+FRAME_VERSION = 1  # That of the frames' layout. Released clients refuse any other, whatever version was agreed.
 MAGIC = b"KV"
 PREFIX = struct.Struct("<2sBBI")  # magic, version, kind, bytes of payload
 ENTRY = struct.Struct("<III")  # status, checksum, count of the extents that follow
@@ -20,6 +22,8 @@ EXTENT = struct.Struct("<QQ")  # segment << SEGMENT_SHIFT | offset, length
 SEGMENT = struct.Struct("<QQ")  # address in this process, size
 SEGMENT_SHIFT = 48
 GRANULE_BYTES = 64  # Parts start on a cache line, which suits non-temporal stores.
+STALL_S = 1.8  # A transfer in which no byte moves for this long has failed.
+MOST_TRANSFER_S = 600.0  # for which a node keeps up one request, however slowly it moves
 TRANSFER_BASE_S = 2.0
 TRANSFER_BYTES_PER_S = 100e6
 TRANSFER_PAGES_PER_S = 40e3
@@ -44,7 +48,7 @@ class Status(IntEnum):
 
 
 def frame(kind: Kind, payload: bytes) -> bytes:
-    return PREFIX.pack(MAGIC, VERSION, kind, len(payload)) + payload
+    return PREFIX.pack(MAGIC, FRAME_VERSION, kind, len(payload)) + payload
 
 
 def message(fields: Mapping[str, object]) -> bytes:

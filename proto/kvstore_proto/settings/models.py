@@ -9,7 +9,7 @@ from kvstore_proto.errors import SettingsError
 from kvstore_proto.limits import MIN_META_MEMORY_BYTES
 from kvstore_proto.settings import values
 from kvstore_proto.settings.address import Address
-from kvstore_proto.settings.sizes import GIB, size_setting
+from kvstore_proto.settings.sizes import GIB, MIB, size_setting
 
 _MAX_TOKEN_BYTES = 4096
 
@@ -119,6 +119,9 @@ class MetaSettings(Settings):
     memory_limit: values.Size | None = Field(
         default=None,
         description="The most that the service itself takes. By default, 3/4 of its container or 1/4 of its host.",
+    )
+    move_bandwidth: values.Size = Field(
+        default=256 * MIB, description="The most that nodes copy from each other in a second, over the whole cluster."
     )
     trace_file: values.FilePath | None = Field(default=None, description="Record traffic here, for kvstore replay.")
     trace_max_size: values.Size = Field(default=GIB, description="The most that the trace may take on disk.")
@@ -257,6 +260,11 @@ class ClientSettings(_TransportSettings):
     )
     attach_timeout_s: values.Seconds = Field(default=5.0, description="How long to wait for the cluster at start.")
     lookup_timeout_s: values.Seconds = Field(default=0.5, description="How long a lookup may take before it misses.")
+    transfer_timeout_s: values.Seconds | None = Field(
+        default=None,
+        description="How long a get or put may take while its bytes keep moving."
+        " Default: 30 s, plus 10 s for each GB and 1 s for each 40,000 pages.",
+    )
     local_copies: values.LocalCopies = Field(
         default="auto", description="Whether pages read from another host are copied to this one: auto, always, never."
     )

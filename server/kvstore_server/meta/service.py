@@ -33,7 +33,12 @@ class Service:
         watermarks = settings.evict_threshold_high / 100, settings.evict_threshold_low / 100
         first_number = secrets.randbits(62) + 1
         config = Config(
-            settings.eviction_policy, *watermarks, settings.namespace_quotas, first_number, self._directory_bytes
+            settings.eviction_policy,
+            *watermarks,
+            settings.namespace_quotas,
+            first_number,
+            self._directory_bytes,
+            settings.move_bandwidth,
         )
         core = Core(config, epochs, now)
         collector = Collector(core.ranking, now, settings.world_size or 0)

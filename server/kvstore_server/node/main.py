@@ -24,6 +24,7 @@ from kvstore_server.daemon.listening import affordable_connections, listen
 from kvstore_server.memory import Donation, donate
 from kvstore_server.node.meta_session import MetaSessions
 from kvstore_server.node.node import Node
+from kvstore_server.node.puller import Puller
 from kvstore_server.node.rpc.connection import Identity
 from kvstore_server.node.rpc.listener import Listener, unix_listener
 
@@ -67,6 +68,7 @@ def _serve(settings: NodeSettings) -> None:
             lambda: listener.accept_from(tcp),
             lambda: listener.accept_from(unix),
             lambda: sessions.run(node, info),
+            Puller(node, settings.secret()).run,
             announce,
         )
 

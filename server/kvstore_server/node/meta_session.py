@@ -59,7 +59,8 @@ class _Session:
         try:
             while True:
                 commands = control.accepted(control.exchange(self._connection, b"", math.inf)).orders
-                self._node.update(partial(self.reporter.apply, commands), wakes_idle=commands.HasField("epochs"))
+                wakes_idle = commands.HasField("epochs") or bool(commands.pulls)
+                self._node.update(partial(self.reporter.apply, commands), wakes_idle)
                 if commands.HasField("epochs"):
                     self._flush()
         except (OSError, KVStoreError) as error:

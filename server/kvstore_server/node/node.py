@@ -1,5 +1,6 @@
 """Shares the core among a node's threads: one lock, and the waiting that the core asks for."""
 
+import socket
 import threading
 import time
 from array import array
@@ -51,6 +52,20 @@ class Node:
             if wakes_idle:
                 self._idle.notify_all()
             return change()
+
+    def receive(
+        self,
+        source: socket.socket,
+        partition: records.Partition,
+        digests: bytes,
+        space: list[bytes],
+        trailer_bytes: int,
+    ) -> tuple[bytes, bytes]:
+        """Fills reserved extents from a socket. Returns the checksums of what came, and the bytes that followed."""
+        counts = array("I", [len(extents) // wire.EXTENT.size for extents in space]).tobytes()
+        parts = wire.checksum_seed(*partition), digests, b"".join(space), counts
+        deadline = time.monotonic() + wire.MOST_TRANSFER_S
+        return native.receive(source.fileno(), *parts, self.packed_segments, trailer_bytes, deadline, wire.STALL_S)
 
     def check(self, pages: Pages) -> bytes:
         """Computes the checksums of pages that a reader could not get, without the lock. Returns which were here."""

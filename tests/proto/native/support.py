@@ -139,7 +139,7 @@ def copy(source, target, threads=1):
     with connected(socket.AF_UNIX) as (ours, theirs):
         reserved = reply_of(entry(wire.Status.OK, 0, extents) for extents in target.parts)
         theirs.sendall(reserved + status_reply(*[wire.Status.OK] * len(target.parts)))
-        ((error, _, _),) = native.write([source.request(ours, target.segments)], later(), threads)
+        ((error, _, _),) = write([source.request(ours, target.segments)], later(), threads)
         assert not error
         return receive_exactly(theirs, 4 * len(target.parts))
 
@@ -182,3 +182,12 @@ def run_in_new_process(function):
     module = "tests.proto.native." + Path(function.__code__.co_filename).stem
     command = [sys.executable, "-c", f"import {module}; {module}.{function.__name__}()"]
     subprocess.run(command, cwd=CHECKOUT, check=True, timeout=TIMEOUT_S)
+
+
+def read(*arguments):
+    """Each request's result, without the time that it took."""
+    return [result[:3] for result in native.read(*arguments)]
+
+
+def write(*arguments):
+    return [result[:3] for result in native.write(*arguments)]

@@ -48,7 +48,7 @@ def test_exchange_moves_more_than_a_socket_holds_and_takes_only_one_frame(ends):
         theirs.sendall(wire.PREFIX.pack(wire.MAGIC, 9, 200, 0))
 
     with meanwhile(echo):
-        assert native.exchange(ours.fileno(), request, later()) == (wire.VERSION, wire.Kind.CONTROL, request)
+        assert native.exchange(ours.fileno(), request, later()) == (wire.FRAME_VERSION, wire.Kind.CONTROL, request)
         assert native.exchange(ours.fileno(), b"", math.inf) == (9, 200, b"")
 
 

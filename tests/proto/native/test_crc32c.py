@@ -16,6 +16,7 @@ from tests.proto.native.support import (
     later,
     pack,
     random_bodies,
+    read,
     reference_crc32c,
 )
 
@@ -78,9 +79,7 @@ def test_parts_without_bytes_need_no_memory():
     expected = pack("I", checksums_of([b"", b""], reference_crc32c))
     assert native.checksums(SEED, digests, *no_piece_then_a_null_one) == expected
     entries = b"".join(entry(Status.OK, crc) for crc in checksums_of([b"", b""]))
-    assert native.read([(-1, b"", SEED, digests, *no_piece_then_a_null_one, b"", entries)], later(), 2) == [
-        (0, bytes(2), b"")
-    ]
+    assert read([(-1, b"", SEED, digests, *no_piece_then_a_null_one, b"", entries)], later(), 2) == [(0, bytes(2), b"")]
     assert native.checksums(SEED, b"", b"", b"", b"") == b""
 
 

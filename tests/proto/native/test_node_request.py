@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from kvstore_proto import native
 from kvstore_proto.net import wire
 from tests.proto.native.support import (
     TIMEOUT_S,
@@ -19,10 +18,12 @@ from tests.proto.native.support import (
     meanwhile,
     pack,
     random_bodies,
+    read,
     read_reply,
     receive_exactly,
     reply_of,
     status_reply,
+    write,
 )
 
 OK, MISSING, PRESENT, FULL, STALE, CORRUPT, FAILED = wire.Status
@@ -61,7 +62,7 @@ def test_read_delivers_ok_parts_checks_them_and_passes_other_statuses_through(en
         theirs.sendall(offer(statuses, checksums, segment) + b"".join([] if shared else only(BODIES, statuses)))
 
     with meanwhile(node):
-        results = native.read([pages.request(ours, segment and segment.segments, b"get")], later(), 2)
+        results = read([pages.request(ours, segment and segment.segments, b"get")], later(), 2)
     assert results == [result(OK, OK, MISSING, CORRUPT, 255, OK)]
     assert pages.holds(only(BODIES, statuses))
 
@@ -85,7 +86,7 @@ def test_write_moves_reserved_parts_and_returns_the_second_reply(ends, shared):
         theirs.sendall(status_reply(*final))
 
     with meanwhile(node):
-        assert native.write([pages.request(ours, segment and segment.segments, b"put")], later(), 2) == [result(*final)]
+        assert write([pages.request(ours, segment and segment.segments, b"put")], later(), 2) == [result(*final)]
     assert pages.holds(BODIES)
 
 
@@ -94,7 +95,7 @@ def test_write_with_nothing_to_move_goes_on_only_for_a_present_part(ends, first,
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
     theirs.sendall(status_reply(first, STALE, FULL) + status_reply(OK, STALE, FULL))
-    assert native.write([pages.request(ours)], later(), 1) == [result(OK if sent else FULL, STALE, FULL)]
+    assert write([pages.request(ours)], later(), 1) == [result(OK if sent else FULL, STALE, FULL)]
     ours.shutdown(socket.SHUT_WR)
     assert theirs.makefile("rb").read() == sent
 
@@ -104,7 +105,7 @@ def test_a_write_that_is_never_confirmed_has_failed(ends):
     pages = Memory(SMALL, filled=True)
     theirs.sendall(status_reply(OK, PRESENT, FULL))
     theirs.shutdown(socket.SHUT_WR)
-    assert native.write([pages.request(ours)], later(), 1) == [result(FAILED, FAILED, FULL, error=errno.ECONNRESET)]
+    assert write([pages.request(ours)], later(), 1) == [result(FAILED, FAILED, FULL, error=errno.ECONNRESET)]
 
 
 @pytest.mark.parametrize("sent_bytes", [0, 999, 1000, 1001, 2999])
@@ -115,11 +116,11 @@ def test_a_cut_read_keeps_the_parts_that_were_whole(ends, sent_bytes):
     theirs.close()
     whole = sent_bytes // 1000
     expected = result(*[OK] * whole, *[FAILED] * (3 - whole), error=errno.ECONNRESET)
-    assert native.read([pages.request(ours)], later(), 1) == [expected]
+    assert read([pages.request(ours)], later(), 1) == [expected]
     assert pages.holds([*SMALL[:whole], SMALL[whole][: sent_bytes % 1000]])
 
 
-@pytest.mark.parametrize(("call", "before"), [(native.read, b""), (native.write, status_reply(OK, OK, OK))])
+@pytest.mark.parametrize(("call", "before"), [(read, b""), (write, status_reply(OK, OK, OK))])
 def test_a_message_in_place_of_entries_is_handed_back(ends, call, before):
     ours, theirs = ends
     pages = Memory(SMALL, filled=True)
@@ -134,7 +135,7 @@ def test_no_byte_arrives_after_a_read_has_timed_out():
         pages = [Memory(SMALL, filled=False) for _ in range(2)]
         for node in (first_node, second_node):
             node.sendall(read_reply(SMALL) + SMALL[0][:500])
-        results = native.read([pages[0].request(first), pages[1].request(second)], later(0.1), 2)
+        results = read([pages[0].request(first), pages[1].request(second)], later(0.1), 2)
         assert results == [result(FAILED, FAILED, FAILED, error=errno.ETIMEDOUT)] * 2
 
         for ours, node, memory in zip((first, second), (first_node, second_node), pages):
@@ -161,7 +162,7 @@ def test_requests_do_not_wait_for_each_other():
             pairs[0][1].close()
 
         with meanwhile(nodes):
-            results = native.write([memory.request(ours) for memory, (ours, _) in zip(pages, pairs)], later(), 1)
+            results = write([memory.request(ours) for memory, (ours, _) in zip(pages, pairs)], later(), 1)
     assert results == [result(FAILED, FAILED, FAILED, error=errno.ECONNRESET)] + [result(OK, OK, OK)] * (count - 1)
 
 
@@ -173,7 +174,7 @@ def test_large_shared_requests_on_several_threads(threads):
         for node in (first_node, second_node):
             node.sendall(read_reply(bodies, segment))
         requests = [pages[0].request(first, segment.segments), pages[1].request(second, segment.segments)]
-        assert native.read(requests, later(), threads) == [result(*[OK] * 14)] * 2
+        assert read(requests, later(), threads) == [result(*[OK] * 14)] * 2
     assert all(memory.holds(bodies) for memory in pages)
 
 
@@ -185,7 +186,7 @@ def test_a_long_shared_copy_stops_at_the_deadline():
     with connected() as (ours, theirs), meanwhile(theirs.sendall, reply):
         fd, message, seed, *repeated, segments = page.request(ours, segment.segments)
         request = fd, message, seed, *(packed * count for packed in repeated), segments
-        ((error, statuses, _),) = native.read([request], later(0.5), 1)
+        ((error, statuses, _),) = read([request], later(0.5), 1)
         while select.select([ours], [], [], 0.1)[0]:  # On a stalled machine the reply may be unread.
             ours.recv(len(reply))
     assert error == errno.ETIMEDOUT
@@ -195,5 +196,5 @@ def test_a_long_shared_copy_stops_at_the_deadline():
 def test_empty_batches(ends):
     ours, theirs = ends
     theirs.sendall(reply_of([]))
-    assert native.read([Memory([], filled=False).request(ours)], later(), 1) == [result()]
-    assert native.read([], later(), 1) == native.write([], later(), 1) == []
+    assert read([Memory([], filled=False).request(ours)], later(), 1) == [result()]
+    assert read([], later(), 1) == write([], later(), 1) == []

@@ -21,6 +21,7 @@ from tests.proto.native.support import (
     meanwhile,
     pack,
     random_bodies,
+    read,
     read_reply,
     receive_exactly,
     reply_of,
@@ -70,7 +71,7 @@ def work_while_threads_are_refused():
         copy_on_four_threads()
         for node in (first_node, second_node):
             node.sendall(read_reply(bodies) + bodies[0])
-        assert native.read([pages[0].request(first), pages[1].request(second)], later(), 2) == [(0, b"\0", b"")] * 2
+        assert read([pages[0].request(first), pages[1].request(second)], later(), 2) == [(0, b"\0", b"")] * 2
     assert all(memory.holds(bodies) for memory in pages)
     os._exit(0)  # A leak checker would need a thread.
 
@@ -95,7 +96,7 @@ def test_a_requests_thread_blocks_signals_and_may_use_every_cpu():
             return int(status.split("SigBlk:")[1].split()[0], 16), cpus
 
         with meanwhile(inspect) as seen:
-            native.read([nothing.request(first, message=b"?"), nothing.request(second, message=b"?")], later(), 1)
+            read([nothing.request(first, message=b"?"), nothing.request(second, message=b"?")], later(), 1)
     blocked, cpus = seen.result()
     assert all(blocked >> (number - 1) & 1 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD))
     assert cpus == os.sched_getaffinity(0)

@@ -18,8 +18,10 @@ from tests.proto.native.support import (
     later,
     pack,
     random_bodies,
+    read,
     reply_of,
     status_reply,
+    write,
 )
 
 OK, CORRUPT, FAILED = wire.Status.OK, wire.Status.CORRUPT, wire.Status.FAILED
@@ -66,7 +68,7 @@ BAD_REPLIES = {
 }
 
 
-@pytest.mark.parametrize("call", [native.read, native.write])
+@pytest.mark.parametrize("call", [read, write])
 @pytest.mark.parametrize("fault", BAD_REPLIES)
 def test_a_bad_reply_moves_no_byte(call, fault):
     pages = Memory(BODIES, filled=False)
@@ -77,8 +79,8 @@ def test_a_bad_reply_moves_no_byte(call, fault):
 
 def test_extents_are_refused_where_none_are_due():
     pages = Memory(BODIES, filled=True)
-    assert run_request(native.read, reply_of(ENTRIES), pages, None) == REFUSED
-    assert run_request(native.write, status_reply(OK, OK, OK) + reply_of(ENTRIES), pages, None) == REFUSED
+    assert run_request(read, reply_of(ENTRIES), pages, None) == REFUSED
+    assert run_request(write, status_reply(OK, OK, OK) + reply_of(ENTRIES), pages, None) == REFUSED
 
 
 @st.composite
@@ -139,7 +141,7 @@ def model_reply(payload):
 @given(damaged(b"".join(ENTRIES)))
 def test_fuzzed_replies(payload):
     pages = Memory(BODIES, filled=False)
-    outcome = run_request(native.read, reply_of([payload]), pages, SEGMENT.segments)
+    outcome = run_request(read, reply_of([payload]), pages, SEGMENT.segments)
     parts = model_reply(payload)
     if parts is None:
         assert outcome == REFUSED
@@ -168,12 +170,12 @@ def test_fuzzed_entries_that_the_caller_already_has(payload):
 
 
 @fuzz
-@given(damaged(status_reply(OK, OK, OK) * 2), st.sampled_from([native.read, native.write]))
+@given(damaged(status_reply(OK, OK, OK) * 2), st.sampled_from([read, write]))
 def test_fuzzed_streams_never_pass_for_a_page(reply, call):
     pages = Memory(BODIES, filled=True)
     error, statuses, _ = run_request(call, reply + bytes(400), pages, None)
     assert error in (0, errno.EPROTO, errno.ECONNRESET)
-    if call is native.read or error:
+    if call is read or error:
         assert OK not in statuses
-    if call is native.write:
+    if call is write:
         assert pages.holds(BODIES)

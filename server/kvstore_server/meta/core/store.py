@@ -54,6 +54,7 @@ class Config:
     # Node maps and tickets are numbered from here. It must be far from the numbers of the service before this one.
     first_number: int = 1
     memory_limit_bytes: float = math.inf  # for the directory
+    move_bytes_per_s: float = math.inf  # from node to node
 
 
 class Store:

@@ -12,7 +12,7 @@ class Wait(NamedTuple):
     """Resume at that time, or once the core has changed. It does no harm to resume sooner."""
 
     until: float
-    is_idle: bool = False  # The only changes that matter are a clear and the end of the session.
+    is_idle: bool = False  # The only changes that matter are a clear, an order to pull, and the end of the session.
 
 
 Result = TypeVar("Result")

@@ -27,6 +27,7 @@ class Reporter:
 
     def __init__(self, table: Table) -> None:
         self.outbox: deque[pb.Request] = deque()
+        self.pulls: deque[pb.Pull] = deque()  # ordered, and not yet begun
         self.is_open = False
         self.sequence = self.acked_sequence = self.drops_applied = 0
         self._table = table
@@ -50,6 +51,9 @@ class Reporter:
 
     def damaged(self, partition: Partition, digests: Sequence[bytes]) -> int:
         return self._report(damaged=[pb.Parts(**partition._asdict(), digests=b"".join(digests))])
+
+    def pull_failed(self, ticket: int, why: str) -> int:
+        return self._report(ticket=ticket, pull_failure=why)
 
     def ask_for_space(self, size_bytes: int) -> int:
         return self._report(wanted_bytes=self._table.reserved_bytes + size_bytes)
@@ -98,6 +102,7 @@ class Reporter:
                     digests = [digest for digest in digests if digest not in spared]
             self._table.drop(partition, digests)
             self.drops_applied += 1
+        self.pulls += commands.pulls
         self.acked_sequence = max(self.acked_sequence, commands.acked_sequence)
         while self._unacked and self._unacked[0][0] <= self.acked_sequence:
             self._unacked.popleft()

@@ -77,13 +77,11 @@ class Connection:
         node = self._node
         found = node.run(node.core.find(pages, bool(request.get("await_copies")), time.monotonic()))
         found = records.of_sizes(found, pages.sizes.tobytes())
-        deadline = time.monotonic() + wire.transfer_timeout_s(sum(pages.sizes), len(pages.sizes))
         if self._shares_memory or (request.get("extents_only") and self._identity.offers):
-            sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.entries_with_extents(found)), deadline)
+            self._send(wire.frame(Kind.ENTRIES, records.entries_with_extents(found)))
         else:
             head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
-            extents = b"".join([record[records.EXTENTS] for record in found])
-            native.send(self._socket.fileno(), head, extents, node.packed_segments, node.packed_fds, deadline)
+            self._send(head, b"".join([record[records.EXTENTS] for record in found]))
 
     def _write(self, request: dict[str, Any], pages: Pages) -> None:
         node, parents, as_copy = self._node, parents_of(request, pages), bool(request.get("as_copy"))
@@ -97,7 +95,7 @@ class Connection:
         else:
             outcome, checksums = Status.CORRUPT, None
             try:
-                checksums = self._fill(pages, space, footprint_bytes)
+                checksums = self._fill(pages, space)
             finally:
                 if checksums is None:
                     node.update(partial(node.core.release, space, footprint_bytes))
@@ -108,25 +106,16 @@ class Connection:
             node.update(partial(node.core.end_copies, pages))
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))
 
-    def _fill(self, pages: Pages, space: list[bytes], footprint_bytes: int) -> bytes | None:
+    def _fill(self, pages: Pages, space: list[bytes]) -> bytes | None:
         """Has the writer fill the space, and returns its checksums. None if bytes changed on the wire."""
-        count, counts = len(space), [len(extents) // EXTENT.size for extents in space]
+        count = len(space)
         if self._shares_memory:
-            entries = b"".join([ENTRY.pack(Status.OK, 0, n) + extents for n, extents in zip(counts, space)])
+            entries = b"".join([ENTRY.pack(Status.OK, 0, len(extents) // EXTENT.size) + extents for extents in space])
             # No deadline, not even to send: a paused writer may wake and write at any time until it disconnects.
             sockets.send(self._socket, wire.frame(Kind.ENTRIES, entries), math.inf)
             return sockets.receive(self._socket, 4 * count, math.inf)
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(Status.OK, 0, 0) * count))
-        received, stated = native.receive(
-            self._socket.fileno(),
-            wire.checksum_seed(*pages.partition),
-            pages.packed_digests,
-            b"".join(space),
-            array("I", counts).tobytes(),
-            self._node.packed_segments,
-            4 * count,
-            time.monotonic() + wire.transfer_timeout_s(footprint_bytes, count),
-        )
+        received, stated = self._node.receive(self._socket, pages.partition, pages.packed_digests, space, 4 * count)
         return stated if received == stated else None
 
     def _receive(self, most_bytes: int, deadline: float) -> dict[str, Any]:
@@ -135,5 +124,8 @@ class Connection:
     def _reply(self, **fields: object) -> None:
         self._send(wire.message(fields))
 
-    def _send(self, frame: bytes) -> None:
-        sockets.send(self._socket, frame, time.monotonic() + wire.TRANSFER_BASE_S)
+    def _send(self, frame: bytes, extents: bytes = b"") -> None:
+        node, deadline = self._node, time.monotonic() + wire.MOST_TRANSFER_S
+        native.send(
+            self._socket.fileno(), frame, extents, node.packed_segments, node.packed_fds, deadline, wire.STALL_S
+        )

@@ -1,0 +1,75 @@
+"""Carries out the service's orders to pull. It reads as any client does, so the source may be of any release."""
+
+import socket
+import time
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto import native
+from kvstore_proto.errors import KVStoreError, cause
+from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S
+from kvstore_proto.net import auth, sockets, wire
+from kvstore_proto.net.wire import ENTRY, GRANULE_BYTES, Kind, Status
+from kvstore_proto.settings import Address
+from kvstore_server.node.core.pulls import Arrival, Pull, begin_pull, end_pull
+from kvstore_server.node.node import Node
+
+
+class Puller:
+    def __init__(self, node: Node, token: bytes | None) -> None:
+        self._node = node
+        self._token = token
+
+    def run(self) -> None:
+        node = self._node
+        while True:
+            pull, failure = node.run(begin_pull(node.core, time.monotonic())), ""
+            arrived: dict[int, Arrival] = {}
+            try:
+                self._fetch(pull, arrived)
+            except (OSError, KVStoreError) as error:
+                failure = cause(error)
+            node.run(end_pull(node.core, pull, arrived, failure, time.monotonic()))
+
+    def _fetch(self, pull: Pull, arrived: dict[int, Arrival]) -> None:
+        """A read must name a part's exact size. For one that misses at its rounded size, it names all that fit."""
+        source, deadline = pull.order.source, time.monotonic() + HANDSHAKE_TIMEOUT_S
+        with sockets.dial(Address(source.host, source.port), deadline) as connection:
+            self._shake_hands(connection, source, deadline)
+            for shortfalls in (range(1), range(1, GRANULE_BYTES)):
+                lacking = [(page, size) for page, size in enumerate(pull.pages.sizes) if page not in arrived]
+                if guesses := [(page, size - shortfall) for page, size in lacking for shortfall in shortfalls]:
+                    arrived.update(self._read(connection, pull, guesses))
+
+    def _shake_hands(self, connection: socket.socket, source: pb.NodeInfo, deadline: float) -> None:
+        def exchange(fields: auth.Fields) -> dict[str, Any]:
+            return wire.parse_message(native.exchange(connection.fileno(), wire.message(fields), deadline)[2])
+
+        auth.authenticate(exchange, self._token, auth.node_name(source.incarnation), incarnation=source.incarnation)
+
+    def _read(
+        self, connection: socket.socket, pull: Pull, guesses: list[tuple[int, int]]
+    ) -> Iterator[tuple[int, Arrival]]:
+        partition, digests = pull.pages.partition, pull.pages.digests
+        request = {
+            "op": "read",
+            **partition._asdict(),
+            "digests": b"".join([digests[page] for page, _ in guesses]),
+            "sizes": array("I", [size_bytes for _, size_bytes in guesses]).tobytes(),
+        }
+        deadline = time.monotonic() + wire.MOST_TRANSFER_S
+        _, kind, entries = native.exchange(connection.fileno(), wire.message(request), deadline, wire.STALL_S)
+        if kind == Kind.MESSAGE:
+            wire.parse_message(entries)  # This raises the source's refusal.
+        if kind != Kind.ENTRIES or len(entries) != len(guesses) * ENTRY.size:
+            raise ConnectionError("its reply is malformed")
+        coming = [
+            (page, Arrival(size_bytes, checksum))
+            for (page, size_bytes), (status, checksum, _) in zip(guesses, ENTRY.iter_unpack(entries))
+            if status == Status.OK
+        ]
+        space = [pull.extents(page, arrival.size_bytes) for page, arrival in coming]
+        checksums, _ = self._node.receive(connection, partition, b"".join([digests[at] for at, _ in coming]), space, 0)
+        return (part for part, checksum in zip(coming, array("I", checksums)) if checksum == part[1].checksum)
