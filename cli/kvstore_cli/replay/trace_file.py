@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +16,16 @@ _GZIP_MAGIC = b"\x1f\x8b"
 def read_trace(path: Path, block_tokens: int) -> list[list[int]]:
     """Each request's full pages, numbered from 0 in order of first use. SGLang never stores a partial page."""
     numbers: dict[int | str, int] = {}
-    requests = []
+    requests: list[list[int]] = []
     for line_number, line in _lines(path):
-        if line := line.strip().lstrip("\ufeff"):  # Files that were joined have a BOM in the middle.
+        if text := line.strip().lstrip("\ufeff"):  # Files that were joined have a BOM in the middle.
             try:
-                ids = _full_pages(line, block_tokens)
+                ids = _full_pages(text, block_tokens)
             except ValueError as error:
+                # A full disk or a crash cuts the last line, and so does reading a trace while it is recorded.
+                if requests and not line.endswith("\n") and text.startswith("{") and not text.endswith("}"):
+                    print(f"{path}, line {line_number}: left out, because it is cut short", file=sys.stderr)
+                    break
                 raise SettingsError(f"{path}, line {line_number}: {error}") from None
             requests.append(list(dict.fromkeys(numbers.setdefault(page, len(numbers)) for page in ids)))
     if not numbers:

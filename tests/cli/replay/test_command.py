@@ -1,10 +1,12 @@
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from kvstore_cli.replay.trace_file import read_trace
 from kvstore_proto.errors import SettingsError
+from kvstore_server.meta.admin.trace_recorder import TraceRecorder
 from tests.support import wait_until
 from tests.support.cluster import kvstore
 from tests.support.pages import chain
@@ -29,9 +31,10 @@ def test_a_trace_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (TEXT.encode() + b"\n{oops", "line 4: not JSON"),
+        (TEXT.encode() + b"\n{oops\n", "line 4: not JSON"),
         (TEXT.encode() + b'{"hash_ids": 3}', 'line 3: a request needs "hash_ids"'),
         (SAVED["gzip"][:-12], "cut short"),
+        (TEXT[:20].encode(), "line 1: not JSON"),
         (b"", "has no request"),
     ],
 )
@@ -39,6 +42,24 @@ def test_a_bad_trace_is_named_with_its_line(tmp_path, content, cause):
     (tmp_path / "trace").write_bytes(content)
     with pytest.raises(SettingsError, match=cause):
         read_trace(tmp_path / "trace", 512)
+
+
+def test_a_last_line_that_was_cut_at_any_byte_is_left_out_and_named(tmp_path, capsys):
+    line = json.dumps(LINES[0])
+    for length in range(1, len(line)):
+        (tmp_path / "trace").write_text(TEXT + line[:length])
+        assert read_trace(tmp_path / "trace", 512) == [[0, 1], [0, 1, 2]]
+        assert "line 3: left out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("before", "kept_lines"), [(TEXT + '{"timestamp": 1, "inp', 2), (TEXT + '{"ti', 2), (TEXT.rstrip(), 2), ("", 0)]
+)
+def test_a_recording_goes_on_from_a_line_of_its_own(tmp_path, before, kept_lines):
+    (trace := tmp_path / "trace").write_text(before)
+    TraceRecorder(trace, 1 << 20).record(SimpleNamespace(digests=bytes(16), namespace=SimpleNamespace(salt=5)))
+    wait_until(lambda: trace.read_text().endswith("[5]}\n"))
+    assert len([json.loads(line) for line in trace.read_text().splitlines()]) == kept_lines + 1
 
 
 def test_recorded_traffic_replays(cluster):

@@ -1,11 +1,16 @@
 """The stored form of the epochs, and the file that holds it when there is no etcd."""
 
+import contextlib
+import errno
 import json
+import logging
 import os
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.pages.epochs import Epochs
+
+log = logging.getLogger("kvstore")
 
 FORMAT_VERSION = 1
 _EPOCHS = range(2**63)
@@ -31,6 +36,10 @@ def decode_epochs(stored: bytes, source: str) -> Epochs:
     raise KVStoreError(f"{source} is damaged. Move it away: nodes that are running will tell of past clears again.")
 
 
+class _DiskFullError(KVStoreError):
+    pass
+
+
 class EpochFile:
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "epochs.json"
@@ -43,7 +52,10 @@ class EpochFile:
             epochs = Epochs()
         except OSError as error:
             raise KVStoreError(f"cannot read {self._path}: {error.strerror}. Check state_dir.") from None
-        self.save(epochs)
+        try:
+            self.save(epochs)
+        except _DiskFullError as error:  # Only a clear needs the disk, so lookups need not wait for an operator.
+            log.warning("%s", error)
         return epochs
 
     def save(self, epochs: Epochs) -> None:
@@ -61,6 +73,12 @@ class EpochFile:
             finally:
                 os.close(folder)
         except OSError as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise _DiskFullError(
+                    f"cannot write {self._path}: {error.strerror}. Clears fail until that disk has space."
+                ) from None
             raise KVStoreError(
                 f"cannot write {self._path}: {error.strerror}. Set state_dir to a folder that this user can write."
             ) from None
