@@ -2,6 +2,7 @@
 
 import os
 import socket
+from array import array
 from pathlib import Path
 
 from kvstore_client.core.effects import RunRound
@@ -11,7 +12,7 @@ from kvstore_client.transports.interface import Connection, NativeRequest, NoRou
 from kvstore_client.transports.mapping import Mapping
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import cause
-from kvstore_proto.host import identity
+from kvstore_proto.host import identity, socket_folder
 from kvstore_proto.net import sockets, wire
 from kvstore_proto.settings import ClientSettings
 
@@ -26,8 +27,16 @@ class ShmTransport(Transport):
     def connect(self, node: pb.NodeInfo, deadline: float, watch: Connection | None) -> Connection:
         path = (self._settings.socket_dir or Path(node.socket_dir)) / wire.socket_name(node.incarnation)
         try:
+            dialled = sockets.dial_unix(path, deadline)
+            # A folder that was set here is the operator's own choice.
+            if not self._settings.socket_dir and (user := socket_folder.stranger_behind(dialled, path.parent)):
+                dialled.close()
+                raise NoRouteError(
+                    f"its socket {path} is served by user {user}, who may be posing as the node."
+                    f" If that user does run the node, set socket_dir to {path.parent} here."
+                )
             # No token is needed, because the socket's permissions guard it.
-            connection = Connection(self, sockets.dial_unix(path, deadline), node, None, deadline)
+            connection = Connection(self, dialled, node, None, deadline)
             connection.mapping = (watch and watch.mapping) or _map_segments(connection.socket, deadline)
         except TimeoutError:
             raise
@@ -54,12 +63,17 @@ def _explain(node: pb.NodeInfo, path: Path, error: OSError) -> str:
 
 
 def _map_segments(connection: socket.socket, deadline: float) -> Mapping:
-    fds: list[int] = []
+    fds = array("i")
     try:
         sockets.send(connection, wire.message({"op": "segments"}), deadline)
         connection.settimeout(max(sockets.seconds_left(deadline), 0.001))
-        _, fds, _, _ = socket.recv_fds(connection, 1, _MAX_SEGMENTS)
+        # A program that another thread starts now must not keep the node's memory. `recv_fds` ignores its flags.
+        space_bytes = socket.CMSG_SPACE(_MAX_SEGMENTS * fds.itemsize)
+        _, ancillary, flags, _ = connection.recvmsg(1, space_bytes, socket.MSG_CMSG_CLOEXEC)
+        fds.frombytes(b"".join([data for _, kind, data in ancillary if kind == socket.SCM_RIGHTS]))
         connection.setblocking(False)
+        if flags & socket.MSG_CTRUNC:
+            raise ConnectionError("this process has no free file descriptors for its segments")
         if not fds:
             raise ConnectionError("it sent no segment")
         return Mapping(fds)
