@@ -77,7 +77,8 @@ def test_empty_namespaces_give_way_and_full_ones_do_not(cluster):
 
 
 def test_a_version_that_we_cannot_speak_is_told_so(shared_cluster):
-    versions, told = {"oldest_version": 98, "newest_version": 99}, "versions 98 to 99, and this daemon 1 to 1. Upgrade"
+    versions = {"oldest_version": 98, "newest_version": 99}
+    told = f"versions 98 to 99, and this daemon 1 to {wire.VERSION}. Upgrade"
     with sockets.dial(Address.parse(shared_cluster.url), raw.deadline()) as peer:
         assert told in raw.ask_meta(peer, pb.Request(hello=pb.Hello(**versions))).refusal.message
     with raw.dial(shared_cluster.nodes[0].url) as peer:

@@ -83,7 +83,7 @@ class _EmbeddedNode:
             try:
                 self._start(siblings)
                 why_ended = self._daemon.wait_until_ended()
-            except OSError as error:
+            except Exception as error:  # The host may lack a process, a descriptor or a thread for a while.
                 why_ended = str(error)
             has_lasted = time.monotonic() - started_at > _LONGEST_RESTART_DELAY_S
             delay_s = _FIRST_RESTART_DELAY_S if has_lasted else min(2 * delay_s, _LONGEST_RESTART_DELAY_S)

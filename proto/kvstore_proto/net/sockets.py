@@ -1,7 +1,9 @@
 """Connecting, sending and receiving by a deadline on `time.monotonic()`'s clock. Failures are OSErrors."""
 
 import contextlib
+import errno
 import os
+import select
 import socket
 import threading
 import time
@@ -12,45 +14,34 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kvstore_proto import native
-from kvstore_proto.net import wire
+from kvstore_proto.net import resolver, wire
+from kvstore_proto.net.resolver import Target
 from kvstore_proto.settings.address import Address
 
 _MAX_UNIX_PATH_BYTES = 107
+_HEAD_START_S = 0.1
+# These say only that this host lacks one of the two IP versions, so another address's failure says more.
+_NO_SUCH_NETWORK = (errno.ENETUNREACH, errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 30, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 3}
 
 Value = TypeVar("Value")
 
 _dialled: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
-_resolving: "dict[Address, futures.Future[list[Any]]]" = {}
 
 
 def dial(address: Address, deadline: float) -> socket.socket:
-    """A non-blocking connection. The name is resolved each time, and no proxy is asked."""
-    choices = resolve(address, deadline)
-    for family, _, _, _, target in choices[:-1]:
-        with contextlib.suppress(OSError):
-            return connect(family, target, time.monotonic() + seconds_left(deadline) / len(choices))
-    return connect(choices[-1][0], choices[-1][4], deadline)
+    """A non-blocking connection to whichever of the host's addresses answers first. No proxy is asked."""
+    targets = resolver.resolve(address, deadline)
+    if len(targets) == 1:
+        return connect(*targets[0], deadline)
+    connection, target = _race(targets, deadline)
+    resolver.prefer(address, target)
+    return connection
 
 
 def dial_unix(path: Path, deadline: float) -> socket.socket:
     with unix_address(path) as target:
         return connect(socket.AF_UNIX, target, deadline)
-
-
-def resolve(address: Address, deadline: float) -> list[Any]:
-    with contextlib.suppress(socket.gaierror):
-        return socket.getaddrinfo(*address, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    # The resolver takes no deadline, so it gets a thread: one for each name, however many callers wait.
-    mine: futures.Future[list[Any]] = futures.Future()
-    answer = _resolving.setdefault(address, mine)
-    if answer is mine:
-        answer.add_done_callback(lambda _: _resolving.pop(address))
-        call_on_thread(lambda: socket.getaddrinfo(*address, type=socket.SOCK_STREAM), answer)
-    try:
-        return answer.result(seconds_left(deadline))
-    except futures.TimeoutError:
-        raise TimeoutError(f"{address.host} did not resolve in time") from None
 
 
 @contextlib.contextmanager
@@ -118,11 +109,56 @@ def connect(family: int, target: Any, deadline: float) -> socket.socket:
     return connection
 
 
+def _race(targets: list[Target], deadline: float) -> tuple[socket.socket, Target]:
+    """Happy Eyeballs (RFC 8305): each address gets a short head start, and keeps trying while the next ones begin."""
+    head_start_s = min(_HEAD_START_S, seconds_left(deadline) / (2 * len(targets)))
+    untried, errors = targets[::-1], []
+    attempts: dict[int, tuple[socket.socket, Target]] = {}
+    poller = select.poll()
+    try:
+        while untried or attempts:
+            if untried:
+                try:
+                    attempt = _begin_connecting(target := untried.pop())
+                except OSError as error:
+                    errors.append(error.errno or errno.EIO)
+                    continue
+                attempts[attempt.fileno()] = attempt, target
+                poller.register(attempt, select.POLLOUT)
+            ready = poller.poll(1000 * (head_start_s if untried else min(seconds_left(deadline) + 0.001, 3600)))
+            if not ready and not untried:
+                raise TimeoutError("timed out")
+            for fd, _ in ready:
+                if not (code := attempts[fd][0].getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+                    return attempts.pop(fd)
+                errors.append(code)
+                poller.unregister(fd)
+                attempts.pop(fd)[0].close()
+    finally:
+        for attempt, _ in attempts.values():
+            attempt.close()
+    code = min(errors, key=_NO_SUCH_NETWORK.__contains__)
+    raise OSError(code, os.strerror(code))
+
+
+def _begin_connecting(target: Target) -> socket.socket:
+    connection = socket.socket(target.family)
+    _dialled.add(connection)
+    try:
+        connection.setblocking(False)
+        tune(connection)
+        with contextlib.suppress(BlockingIOError):
+            connection.connect(target.sockaddr)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
 def _close_inherited() -> None:
     """A node frees a writer's reservation when the connection closes, so a forked child must not hold it open."""
     for connection in list(_dialled):
         connection.close()
-    _resolving.clear()
 
 
 os.register_at_fork(after_in_child=_close_inherited)

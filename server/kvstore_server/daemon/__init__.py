@@ -1,1 +1,1 @@
-"""What both daemons need to be a process: a command line, listening sockets, connection limits and HTTP routes."""
+"""What both daemons need to be a process: a command line, output, health, sockets, limits and HTTP routes."""

@@ -3,8 +3,10 @@
 import argparse
 import json
 import logging
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -12,6 +14,7 @@ from typing import NoReturn, TypeVar
 from kvstore_proto.errors import KVStoreError, SettingsError
 from kvstore_proto.settings import Settings, load
 from kvstore_proto.settings.values import did_you_mean
+from kvstore_server.daemon import output
 
 Model = TypeVar("Model", bound=Settings)
 
@@ -25,7 +28,9 @@ class _Parser(argparse.ArgumentParser):
 
 def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) -> None:
     """Reads the settings and calls `serve`. A KVStoreError ends the process with its message and no traceback."""
+    output.never_block(name)
     log = _log_to_stderr(name)
+    threading.excepthook = _end_with_thread
     # Until `serve` sets its own. A container's first process ignores a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
@@ -47,6 +52,16 @@ def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) ->
         sys.exit(_EXIT_BAD_SETTINGS if isinstance(error, SettingsError) else _EXIT_REFUSED)
     except KeyboardInterrupt:
         sys.exit(_EXIT_INTERRUPTED)
+
+
+def _end_with_thread(failure: threading.ExceptHookArgs) -> None:
+    """A daemon that has lost a thread would look alive and do only part of its job, so it ends, to be restarted."""
+    try:
+        name = failure.thread.name if failure.thread else "unknown"
+        logging.getLogger("kvstore").critical("ending, because the thread %r failed", name, exc_info=failure.exc_value)
+        output.drain()
+    finally:
+        os._exit(_EXIT_REFUSED)
 
 
 def _log_to_stderr(name: str) -> logging.Logger:

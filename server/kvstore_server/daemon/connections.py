@@ -1,14 +1,17 @@
 """The limit on a daemon's connections, and a thread for each."""
 
 import contextlib
-import logging
+import select
 import socket
 import threading
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-log = logging.getLogger("kvstore")
+from kvstore_server.daemon import health
+from kvstore_server.daemon.acceptor import RETRY_S, Acceptor
+
+_WAKE_EVERY_MS = 1000
 
 Connection = TypeVar("Connection")
 
@@ -57,27 +60,34 @@ def serve_on_threads(
     limit: ConnectionLimit[socket.socket],
     serve: Callable[[socket.socket], None],
     refuse: Callable[[socket.socket], None] = shut_down,
+    *,
+    turn_away: Callable[[socket.socket], None] = shut_down,
+    until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Accepts connections until the listener is closed."""
+    """Accepts connections until the listener is closed or `until`, which is asked at least once a second, holds.
+
+    `refuse` answers a caller who is past the limit, and `turn_away` one for whom there is no descriptor.
+    """
 
     def run(handle: Callable[[socket.socket], None], connection: socket.socket) -> None:
-        with connection, contextlib.suppress(OSError):
+        with health.logged("serving a connection"), connection, contextlib.suppress(OSError):
             try:
                 handle(connection)
             finally:
                 limit.remove(connection)
 
-    while listener.fileno() >= 0:
-        try:
-            connection, _ = listener.accept()
-        except OSError:
-            time.sleep(0.05)
-            continue
+    def admit(connection: socket.socket) -> None:
         if not limit.admit(connection):
-            run(refuse, connection)
-            continue
+            return run(refuse, connection)
         try:
             threading.Thread(target=run, args=(serve, connection), daemon=True).start()
         except RuntimeError as error:  # The host has no thread to give.
-            log.debug("a connection was dropped: %s", error)
+            health.note_failure("accepting connections", error)
             run(shut_down, connection)
+
+    poller = select.poll()
+    poller.register(listener, select.POLLIN)
+    with contextlib.closing(Acceptor(listener, turn_away)) as acceptor:
+        while listener.fileno() >= 0 and not until():
+            if poller.poll(_WAKE_EVERY_MS) and not acceptor.accept_waiting(admit):
+                time.sleep(RETRY_S)

@@ -6,7 +6,7 @@ import socket
 import time
 
 from kvstore_proto.errors import KVStoreError, cause
-from kvstore_proto.net import sockets
+from kvstore_proto.net.resolver import Target, resolve
 from kvstore_proto.settings import Address
 
 BACKLOG = 4096
@@ -20,15 +20,28 @@ _REMEDIES = {
 
 
 def listen(address: Address, setting: str) -> socket.socket:
+    """Takes the first of the host's addresses that is this machine's, and tries IPv4 first."""
     try:
-        choices = sockets.resolve(address, time.monotonic() + _RESOLVE_TIMEOUT_S)
-        family, _, _, _, target = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
-        dual_stack = family == socket.AF_INET6 and address.is_wildcard
-        return socket.create_server(target, family=family, backlog=BACKLOG, dualstack_ipv6=dual_stack)
+        *others, last = resolve_ipv4_first(address, _RESOLVE_TIMEOUT_S)
+        for target in others:
+            try:
+                return _bind(target)
+            except OSError as error:
+                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+        return _bind(last)
     except OSError as error:
         why = cause(error).partition(" (while")[0]
         remedy = _REMEDIES.get(error.errno or 0, "Check {}.").format(setting)
         raise KVStoreError(f"cannot listen on {address}: {why}. {remedy}") from None
+
+
+def bound_address(listener: socket.socket) -> Address:
+    return Address(*listener.getsockname()[:2])
+
+
+def resolve_ipv4_first(address: Address, timeout_s: float) -> list[Target]:
+    return sorted(resolve(address, time.monotonic() + timeout_s), key=lambda target: target.family != socket.AF_INET)
 
 
 def affordable_connections(wanted: int) -> int:
@@ -36,3 +49,8 @@ def affordable_connections(wanted: int) -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     return min(wanted, max(most - _SPARE_FILES, most // 2))
+
+
+def _bind(target: Target) -> socket.socket:
+    dual_stack = target.family == socket.AF_INET6 and target.address.is_wildcard
+    return socket.create_server(target.sockaddr, family=target.family, backlog=BACKLOG, dualstack_ipv6=dual_stack)

@@ -6,6 +6,7 @@ import resource
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host.siblings import Siblings
@@ -43,7 +44,16 @@ def donate(settings: NodeSettings) -> Donation:
             pools_to_come_bytes=siblings.pools_to_come_bytes,
             engine_reserve=request.engine_reserve or 0,  # The engine is running, so auto need not guess its size.
         )
+    _offer_to_oom_killer()
     return _take(request, settings.pin)
+
+
+def _offer_to_oom_killer() -> None:
+    """An engine maps the whole node, so the kernel would count it as the larger of the two, and kill it first."""
+    try:
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    except OSError as error:
+        log.warning("cannot raise oom_score_adj (%s), so the kernel may kill an engine first", error.strerror)
 
 
 def _take(request: Request, pin: str) -> Donation:

@@ -11,6 +11,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings.sizes import format_size
+from kvstore_server.daemon import health
 from kvstore_server.meta import events, messages
 from kvstore_server.meta.admin.stats import stats
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
@@ -96,28 +97,32 @@ class Leader:
             while self._is_maintenance_due and time.monotonic() < until:
                 self._is_maintenance_due = False
                 self.handle(None, Signal.MAINTAIN)
-        finally:
-            self._is_maintenance_scheduled = self._is_maintenance_due
-            if self._is_maintenance_due:
-                self._loop.call_soon(self._maintain)
+        except Exception as error:
+            health.note_failure("maintenance", error)
+            self._is_maintenance_due = False  # The next tick asks again. Trying at once could spin.
+        self._is_maintenance_scheduled = self._is_maintenance_due
+        if self._is_maintenance_due:
+            self._loop.call_soon(self._maintain)
 
     async def _tick(self) -> None:
         while True:
             due_at = time.monotonic() + TICK_S
             await asyncio.sleep(TICK_S)
             late_s = time.monotonic() - due_at
-            self.handle(None, messages.Tick(time.time(), late_s if late_s > TICK_S else 0.0))
-            self.collector.counters.tick(time.monotonic())
+            with health.watched("the tick"):
+                self.handle(None, messages.Tick(time.time(), late_s if late_s > TICK_S else 0.0))
+                self.collector.counters.tick(time.monotonic())
 
     async def _save(self, epochs: Epochs) -> None:
         try:
             await asyncio.to_thread(self._save_epochs, epochs)
+            outcome = messages.EpochsSaved()
         except KVStoreError as error:
-            self.handle(None, messages.EpochsSaved(error))
+            outcome = messages.EpochsSaved(type(error)(str(error)))  # Its traceback would form a cycle with this frame.
         except Exception as error:  # The host may have no thread to give. Later clears wait for an answer to this one.
-            self.handle(None, messages.EpochsSaved(KVStoreError(f"cannot save the epochs: {error!r}. Try again.")))
-        else:
-            self.handle(None, messages.EpochsSaved())
+            outcome = messages.EpochsSaved(KVStoreError(f"cannot save the epochs: {error!r}. Try again."))
+        with health.watched("finishing a clear"):
+            self.handle(None, outcome)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(work)

@@ -2,32 +2,34 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
 
 import uvloop
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.limits import MAX_META_CONNECTIONS
-from kvstore_proto.settings import Address, MetaSettings
+from kvstore_proto.settings import MetaSettings
+from kvstore_server.daemon import health, output
 from kvstore_server.daemon.command import run_daemon
-from kvstore_server.daemon.http import Route, serve_routes
-from kvstore_server.daemon.listening import affordable_connections, listen
+from kvstore_server.daemon.http import ROUTE_TIMEOUT_S, Route, serve_routes
+from kvstore_server.daemon.listening import affordable_connections, bound_address, listen
+from kvstore_server.memory.host import read_host
 from kvstore_server.meta.admin.prometheus import exposition
+from kvstore_server.meta.garbage import collect_only_leaks
 from kvstore_server.meta.ha.election import Election
 from kvstore_server.meta.ha.epoch_store import EpochFile
+from kvstore_server.meta.memory_limit import FIXED_BYTES, directory_budget
 from kvstore_server.meta.rpc.grpc import GrpcServer
 from kvstore_server.meta.rpc.listener import serve
 from kvstore_server.meta.service import Service
 
 log = logging.getLogger("kvstore")
-
-_ROUTE_TIMEOUT_S = 3.0
-_FULL_COLLECTION_EVERY_S = 600
 
 
 def main() -> None:
@@ -35,10 +37,11 @@ def main() -> None:
 
 
 async def _run(settings: MetaSettings) -> None:
-    listener = listen(settings.listen_address, "listen_url" if settings.listen_url else "meta_service_url")
+    listener = _listen(settings)
     http_listener = _listen_for_http(settings)
     service = Service(settings)
-    jobs = [_collect_garbage_rarely]
+    limit_bytes = FIXED_BYTES + directory_budget(settings.memory_limit, read_host())
+    jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [partial(collect_only_leaks, limit_bytes)]
     if settings.ha_enable:
         jobs.append(Election(settings, service).run)
     else:
@@ -48,15 +51,15 @@ async def _run(settings: MetaSettings) -> None:
     grpc = GrpcServer(service)
     await grpc.start()
     server = await serve(listener, service, grpc, affordable_connections(MAX_META_CONNECTIONS))
-    ready = f"ready on tcp://{_bound(listener)}"
+    ready = f"ready on tcp://{bound_address(listener)}"
     if http_listener:
         serve_routes(http_listener, _routes(service))
-        ready += f", metrics on http://{_bound(http_listener)}/metrics"
+        ready += f", metrics on http://{bound_address(http_listener)}/metrics"
 
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
-    print(ready, flush=True)
+    output.print_line(ready)
     tasks = [asyncio.create_task(job()) for job in jobs]
     await asyncio.wait([*tasks, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED)
     server.close()
@@ -66,6 +69,19 @@ async def _run(settings: MetaSettings) -> None:
         task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await task
+
+
+def _listen(settings: MetaSettings) -> socket.socket:
+    address = settings.listen_address
+    listener = listen(address, "listen_url" if settings.listen_url else "meta_service_url")
+    if (bound := bound_address(listener)).is_loopback and not address.is_loopback:
+        log.warning(
+            "%s is the loopback address %s here, so other hosts cannot reach this service."
+            " Set listen_url to an address that they can, or to tcp://0.0.0.0:%d.",
+            address.host,
+            *bound,
+        )
+    return listener
 
 
 def _listen_for_http(settings: MetaSettings) -> socket.socket | None:
@@ -78,10 +94,6 @@ def _listen_for_http(settings: MetaSettings) -> socket.socket | None:
         return None
 
 
-def _bound(listener: socket.socket) -> Address:
-    return Address(*listener.getsockname()[:2])
-
-
 def _routes(service: Service) -> dict[str, Route]:
     loop = asyncio.get_running_loop()
 
@@ -89,27 +101,17 @@ def _routes(service: Service) -> dict[str, Route]:
         async def run() -> tuple[bool, str]:
             return route()
 
-        return lambda: asyncio.run_coroutine_threadsafe(run(), loop).result(_ROUTE_TIMEOUT_S)
+        return lambda: asyncio.run_coroutine_threadsafe(run(), loop).result(ROUTE_TIMEOUT_S)
 
     def metrics() -> tuple[bool, str]:
         leader = service.leader_now()
         return True, exposition((leader.collector, leader.snapshot()) if leader else None, time.monotonic())
 
     return {
-        "/health": on_loop(lambda: (True, "ok\n")),
+        "/health": on_loop(health.verdict),
         "/ready": on_loop(lambda: (True, "leader\n") if service.leader_now() else (False, "standby\n")),
         "/metrics": on_loop(metrics),
     }
-
-
-async def _collect_garbage_rarely() -> None:
-    """A full collection walks the whole directory, which frees its objects by counting and leaves no cycles."""
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 1 << 30)
-    gc.freeze()
-    while True:
-        await asyncio.sleep(_FULL_COLLECTION_EVERY_S)
-        gc.collect()
 
 
 if __name__ == "__main__":

@@ -2,35 +2,32 @@
 
 import contextlib
 import gc
-import logging
 import os
 import queue
 import random
 import socket
 import threading
-import time
 from collections.abc import Callable
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import cause
 from kvstore_proto.host import identity
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
-from kvstore_proto.net import mooncake, sockets
+from kvstore_proto.net import mooncake
 from kvstore_proto.settings import Address, NodeSettings
 from kvstore_proto.settings.sizes import format_size
+from kvstore_server.daemon import health, output
 from kvstore_server.daemon.command import run_daemon
 from kvstore_server.daemon.http import serve_routes
-from kvstore_server.daemon.listening import affordable_connections, listen
+from kvstore_server.daemon.listening import affordable_connections, bound_address, listen
 from kvstore_server.memory import Donation, donate
+from kvstore_server.node import addresses
 from kvstore_server.node.meta_session import MetaSessions
 from kvstore_server.node.node import Node
+from kvstore_server.node.probes import Probes
 from kvstore_server.node.puller import Puller
 from kvstore_server.node.rpc.connection import Identity
-from kvstore_server.node.rpc.listener import Listener, unix_listener
-
-log = logging.getLogger("kvstore")
-
-_ROUTE_RETRY_S = 1.0
+from kvstore_server.node.rpc.listener import Listener
+from kvstore_server.node.unix_socket import UnixSocket
 
 
 def main() -> None:
@@ -41,17 +38,20 @@ def _serve(settings: NodeSettings) -> None:
     incarnation = random.SystemRandom().getrandbits(64)
     with contextlib.ExitStack() as stack:
         # Ports first: a clash should not come to light after minutes of taking memory.
-        tcp = stack.enter_context(listen(_data_address(settings), "data_url"))
-        unix = stack.enter_context(unix_listener(settings.socket_dir, incarnation, settings.socket_mode))
-        sessions, has_memory = MetaSessions(settings), threading.Event()
+        tcp = stack.enter_context(listen(addresses.data_address(settings), "data_url"))
+        unix = stack.enter_context(
+            contextlib.closing(UnixSocket(settings.socket_dir, incarnation, settings.socket_mode))
+        )
+        sessions = MetaSessions(settings)
+        probes = Probes(sessions.is_synced)
         if settings.metrics_address:
-            routes = {"/health": lambda: (True, "ok\n"), "/ready": lambda: _readiness(has_memory, sessions)}
-            serve_routes(listen(settings.metrics_address, "metrics_url"), routes)
-        advertised = _advertised_address(settings, Address(*tcp.getsockname()[:2]))
+            serve_routes(listen(settings.metrics_address, "metrics_url"), probes.routes)
+        bound = bound_address(tcp)
+        advertised = addresses.advertised_address(settings, bound)
+        has_warned = addresses.warn_if_unusable(settings, bound, advertised)
 
         donation = donate(settings)
-        node = Node(donation.segments)
-        has_memory.set()
+        node = probes.node = Node(donation.segments)
         regions = [(made.address, made.size_bytes) for made in donation.segments]
         offers = mooncake.offer(settings, advertised.host, regions)
         listener = Listener(
@@ -62,13 +62,17 @@ def _serve(settings: NodeSettings) -> None:
 
         def announce() -> None:
             sessions.has_tried.wait()
-            print(f"ready on tcp://{advertised} with {format_size(node.core.capacity_bytes)}", flush=True)
+            output.print_line(f"ready on tcp://{advertised} with {format_size(node.core.capacity_bytes)}")
+            sessions.is_synced.wait()
+            if not has_warned:
+                addresses.warn_if_service_is_public(settings, advertised)
 
         _run_until_one_fails(
-            lambda: listener.accept_from(tcp),
-            lambda: listener.accept_from(unix),
+            lambda: health.keep_running("serving the TCP port", lambda: listener.accept_from(tcp)),
+            lambda: health.keep_running("serving the Unix socket", lambda: listener.accept_from_unix(unix)),
+            lambda: health.keep_running("pulling pages", Puller(node, settings.secret()).run),
+            # This one retries what it can. Started again half way, it could leave the node alive and never registered.
             lambda: sessions.run(node, info),
-            Puller(node, settings.secret()).run,
             announce,
         )
 
@@ -89,43 +93,6 @@ def _run_until_one_fails(*jobs: Callable[[], None]) -> None:
         # A signal that lands on another thread does not wake this one.
         with contextlib.suppress(queue.Empty):
             raise failures.get(timeout=0.5)
-
-
-def _readiness(has_memory: threading.Event, sessions: MetaSessions) -> tuple[bool, str]:
-    if not has_memory.is_set():
-        return False, "taking memory\n"
-    return (True, "registered\n") if sessions.is_synced.is_set() else (False, "no metadata service\n")
-
-
-def _data_address(settings: NodeSettings) -> Address:
-    advertised = settings.advertise_address
-    address = settings.data_address or Address(_own_host_towards(settings), advertised.port if advertised else 0)
-    settings.require_auth(address)
-    return address
-
-
-def _advertised_address(settings: NodeSettings, bound: Address) -> Address:
-    if given := settings.advertise_address:
-        return Address(given.host, given.port or bound.port)
-    return Address(_own_host_towards(settings), bound.port) if bound.is_wildcard else bound
-
-
-def _own_host_towards(settings: NodeSettings) -> str:
-    """This host's address on the route to the metadata service. It waits for a name to resolve, and sends nothing."""
-    has_warned = False
-    while True:
-        for address in settings.meta_addresses:
-            try:
-                choices = sockets.resolve(address, time.monotonic() + 5 * _ROUTE_RETRY_S)
-                family, _, _, _, target = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
-                with socket.socket(family, socket.SOCK_DGRAM) as probe:
-                    probe.connect(target)
-                    return str(probe.getsockname()[0])
-            except OSError as error:
-                if not has_warned:
-                    log.warning("no route to %s: %s; trying again until there is one", address, cause(error))
-                has_warned = True
-        time.sleep(_ROUTE_RETRY_S)
 
 
 def _describe(
