@@ -3,15 +3,14 @@
 import asyncio
 import os
 import socket
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import grpc
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_FRAME_BYTES
-from kvstore_proto.net import sockets
+from kvstore_server.daemon import health
 from kvstore_server.meta.rpc.session import Session
 from kvstore_server.meta.service import Service
 
@@ -19,6 +18,8 @@ _MAX_STREAMS = 256
 _IDLE_MS = int(HANDSHAKE_TIMEOUT_S * 1000)
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
+    # No compression, or the few bytes that a stranger may send could unpack to a whole message.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
     ("grpc.max_connection_idle_ms", _IDLE_MS),
     ("grpc.server_handshake_timeout_ms", _IDLE_MS),
 ]
@@ -27,7 +28,8 @@ _OPTIONS = [
 class GrpcServer:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._name = f"kvstore-meta-{os.urandom(8).hex()}"
+        self._name = _new_name()
+        self._on_proof: dict[str, Callable[[], None]] = {}  # by gRPC's name for each relay
 
     async def start(self) -> None:
         self._server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_STREAMS)
@@ -36,14 +38,29 @@ class GrpcServer:
         self._server.add_insecure_port(f"unix-abstract:{self._name}")
         await self._server.start()
 
-    def connect(self) -> socket.socket:
-        """uvloop cannot connect to an abstract address itself."""
-        return sockets.connect(socket.AF_UNIX, "\0" + self._name, time.monotonic())
+    def connect(self, on_proof: Callable[[], None]) -> tuple[socket.socket, str]:
+        """A relay's socket, and the name to `forget` it by. `on_proof` is called when a stream proves the token."""
+        relay, name = socket.socket(socket.AF_UNIX), _new_name()
+        try:
+            relay.setblocking(False)
+            relay.bind("\0" + name)
+            relay.connect("\0" + self._name)
+        except OSError:
+            relay.close()
+            raise
+        self._on_proof[peer := f"unix-abstract:{name}"] = on_proof
+        return relay, peer
+
+    def forget(self, peer: str) -> None:
+        self._on_proof.pop(peer, None)
 
     async def stop(self) -> None:
         await self._server.stop(grace=None)
 
-    async def _converse(self, requests: AsyncIterator[bytes], _context: Any) -> AsyncIterator[bytes]:
+    async def _converse(self, requests: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
+        # Any local process can open an abstract socket, and would then be held to none of the listener's limits.
+        if (on_proof := self._on_proof.get(context.peer())) is None:
+            return
         stream = _Stream()
         session = Session(self._service, stream)
 
@@ -53,9 +70,12 @@ class GrpcServer:
 
         async def listen() -> None:
             try:
-                async for payload in requests:
-                    session.receive(payload)
-                    await stream.replies.join()  # A peer that does not read its replies gets no more.
+                with health.logged("serving a gRPC stream"):
+                    async for payload in requests:
+                        session.receive(payload)
+                        if session.is_authenticated:
+                            on_proof()
+                        await stream.replies.join()  # A peer that does not read its replies gets no more.
             finally:
                 session.end()
 
@@ -69,6 +89,10 @@ class GrpcServer:
             timer.cancel()
             listening.cancel()
             session.end()
+
+
+def _new_name() -> str:
+    return f"kvstore-meta-{os.urandom(8).hex()}"
 
 
 class _Stream:

@@ -3,35 +3,79 @@
 import asyncio
 import socket
 import time
-from typing import Any, cast
+from collections.abc import Callable
+from typing import cast
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError, UnavailableError
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S
 from kvstore_proto.net import sockets, wire
-from kvstore_server.daemon.connections import ConnectionLimit
-from kvstore_server.daemon.listening import BACKLOG
+from kvstore_server.daemon.acceptor import RETRY_S, Acceptor
+from kvstore_server.daemon.connections import ConnectionLimit, shut_down
 from kvstore_server.meta.rpc.grpc import GrpcServer
+from kvstore_server.meta.rpc.relay import Relay
 from kvstore_server.meta.rpc.session import Session
 from kvstore_server.meta.service import Service
 
 _HTTP2_PREFACE = b"PRI * HT"
 _TURN_S = 0.001  # A peer that sends many requests at once then lets the others have theirs.
 
+_Limit = ConnectionLimit["_Connection"]
 
-async def serve(listener: socket.socket, service: Service, grpc: GrpcServer, most_connections: int) -> asyncio.Server:
+
+async def serve(listener: socket.socket, service: Service, grpc: GrpcServer, most_connections: int) -> "Server":
     limit = ConnectionLimit(most_connections, _Connection.abort)
-    loop = asyncio.get_running_loop()
-    return await loop.create_server(lambda: _Connection(service, grpc, limit), sock=listener, backlog=BACKLOG)
+    # A relay takes three descriptors where the limit counts one, so strangers get only a few.
+    unproved_relays = ConnectionLimit(max(most_connections // 32, 4), _Connection.abort)
+    return Server(listener, lambda: _Connection(service, grpc, limit, unproved_relays))
+
+
+class Server:
+    """Accepts connections until it is closed. uvloop's own server says nothing when descriptors run out."""
+
+    def __init__(self, listener: socket.socket, make_protocol: Callable[[], asyncio.Protocol]) -> None:
+        self._listener = listener
+        self._make_protocol = make_protocol
+        self._acceptor = Acceptor(listener, shut_down)
+        self._loop = asyncio.get_running_loop()
+        self._starting: set[asyncio.Task[None]] = set()
+        self._watch()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._listener.fileno())
+        self._acceptor.close()
+        self._listener.close()
+
+    def _watch(self) -> None:
+        if self._listener.fileno() >= 0:
+            self._loop.add_reader(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        if not self._acceptor.accept_waiting(self._admit):
+            self._loop.remove_reader(self._listener.fileno())
+            self._loop.call_later(RETRY_S, self._watch)
+
+    def _admit(self, connection: socket.socket) -> None:
+        task = self._loop.create_task(self._start(connection))
+        self._starting.add(task)
+        task.add_done_callback(self._starting.discard)
+
+    async def _start(self, connection: socket.socket) -> None:
+        try:
+            await self._loop.connect_accepted_socket(self._make_protocol, connection)
+        except OSError:
+            connection.close()
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, service: Service, grpc: GrpcServer, limit: "ConnectionLimit[_Connection]") -> None:
+    def __init__(self, service: Service, grpc: GrpcServer, limit: _Limit, unproved_relays: _Limit) -> None:
         self._grpc = grpc
         self._limit = limit
+        self._unproved_relays = unproved_relays
         self._buffer = bytearray()
         self._session = Session(service, self)
         self._is_paused = False
+        self._relay: Relay | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -45,27 +89,42 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._handshake_timer.cancel()
         self._limit.remove(self)
-        self._session.end()
+        self._unproved_relays.remove(self)
+        if self._relay:
+            self._relay.close()
+        try:
+            self._session.end()
+        finally:
+            # Both refer back to this object, and the service does not look for cycles among its old objects.
+            self._relay = None
+            del self._session
 
     def abort(self) -> None:
         self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
+        if self._relay:
+            return self._relay.from_caller(data)
         self._buffer += data
         if not self._session.is_authenticated and self._buffer.startswith(_HTTP2_PREFACE):
-            self._hand_to_grpc()
+            self._unproved_relays.admit(self)
+            self._relay = Relay(self._transport, bytes(self._buffer), self._grpc, self._note_proof)
+            self._buffer.clear()
         else:
             self._serve_frames()
 
     def pause_writing(self) -> None:
         """A peer that does not read its replies gets no more requests served."""
+        if self._relay:
+            return self._relay.set_caller_busy(True)
         self._is_paused = True
         self._transport.pause_reading()
 
     def resume_writing(self) -> None:
+        if self._relay:
+            return self._relay.set_caller_busy(False)
         self._is_paused = False
-        self._transport.resume_reading()
-        asyncio.get_running_loop().call_soon(self._serve_frames)
+        asyncio.get_running_loop().call_soon(self._take_next_turn)
 
     def send(self, reply: pb.Reply) -> None:
         if not self._transport.is_closing():
@@ -99,55 +158,14 @@ class _Connection(asyncio.Protocol):
             was_authenticated = session.is_authenticated
             session.receive(payload)
             if session.is_authenticated and not was_authenticated:
-                self._handshake_timer.cancel()
-                self._limit.authenticate(self)
+                self._note_proof()
 
     def _take_next_turn(self) -> None:
         if not self._is_paused and not self._transport.is_closing():
             self._transport.resume_reading()
             self._serve_frames()
 
-    def _hand_to_grpc(self) -> None:
-        """Only gRPC sees the handshake, so the connection counts as unauthenticated under the limit."""
+    def _note_proof(self) -> None:
         self._handshake_timer.cancel()
-        self._transport.pause_reading()
-        self._relaying = asyncio.ensure_future(self._relay())
-
-    async def _relay(self) -> None:
-        outer = self._transport
-        try:
-            inner, _ = await asyncio.get_running_loop().create_unix_connection(
-                lambda: _Pipe(outer), sock=self._grpc.connect()
-            )
-        except OSError:
-            outer.abort()
-            return
-        if outer.is_closing():
-            inner.close()
-            return
-        inner.write(bytes(self._buffer))
-        outer.set_protocol(_Pipe(inner, self))
-        outer.resume_reading()
-
-
-class _Pipe(asyncio.Protocol):
-    """Copies what it receives to another transport, no faster than that takes it."""
-
-    def __init__(self, other: asyncio.Transport, connection: _Connection | None = None) -> None:
-        self._other = other
-        self._connection = connection
-
-    def data_received(self, data: Any) -> None:
-        if not self._other.is_closing():
-            self._other.write(data)
-
-    def pause_writing(self) -> None:
-        self._other.pause_reading()
-
-    def resume_writing(self) -> None:
-        self._other.resume_reading()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._other.close()
-        if self._connection:
-            self._connection.connection_lost(error)
+        self._limit.authenticate(self)
+        self._unproved_relays.remove(self)
