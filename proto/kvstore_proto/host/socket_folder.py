@@ -46,5 +46,5 @@ def _is_trusted(uid: int, named: int) -> bool:
 
 def _is_outside_container(uid: int) -> bool:
     """In a user namespace, all the users that it does not map show as one, so nothing can be told about them."""
-    has_all_users = read_text(Path("/proc/self/uid_map")).split() in ([], ["0", "0", "4294967295"])
+    has_all_users = read_text(Path("/proc/self/uid_map")).split() == ["0", "0", "4294967295"]
     return not has_all_users and uid == read_number(Path("/proc/sys/kernel/overflowuid"))

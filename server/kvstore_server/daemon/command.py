@@ -28,9 +28,6 @@ class _Parser(argparse.ArgumentParser):
 
 def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) -> None:
     """Reads the settings and calls `serve`. A KVStoreError ends the process with its message and no traceback."""
-    output.never_block(name)
-    log = _log_to_stderr(name)
-    threading.excepthook = _end_with_thread
     # Until `serve` sets its own. A container's first process ignores a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
@@ -40,6 +37,10 @@ def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) ->
 
             print(name, version("hicache-kvstore"))
             return
+        if not flags.check:
+            output.never_block(name)
+            threading.excepthook = _end_with_thread
+        log = _log_to_stderr(name)
         settings = load(model, flags.config, {key: getattr(flags, key) for key in model.model_fields})
         log.setLevel(settings.log_level.upper())
         settings.check()
