@@ -2,8 +2,9 @@
 
 from kvstore_proto.errors import UnavailableError
 
-# A deposed leader steps down long before this. Forgetting lets a cluster move to a new etcd, or do without one.
-_TERM_MEMORY_S = 60.0
+# A deposed leader's lease ends before this. Terms start low again in a new etcd, so a longer memory would only keep
+# out the real leader.
+_TERM_MEMORY_S = 4.0
 
 
 class Fence:
@@ -12,7 +13,7 @@ class Fence:
         self._heard_at = 0.0
 
     def check(self, term: int, now: float) -> None:
-        """Raises UnavailableError for a deposed leader. A service without standbys has term 0, and always passes."""
+        """Raises UnavailableError for a deposed leader. Term 0 always passes: it has no standbys, or a new etcd."""
         if 0 < term < self._term and now - self._heard_at < _TERM_MEMORY_S:
             raise UnavailableError("it is no longer the leader")
         self.note(term, now)

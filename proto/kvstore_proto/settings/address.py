@@ -17,14 +17,14 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, url: str, default_port: int | None = None) -> "Address":
+    def parse(cls, url: str, default_port: int | None = None, allows_tls: bool = False) -> "Address":
         """Reads `tcp://host:port`, `http://host:port` or `host:port`."""
         if "@" in url:  # The URL is not echoed, since what precedes the @ is a password.
             raise SettingsError("an address cannot hold a user or a password: write tcp://HOST:PORT")
         match = _URL.fullmatch(url.strip())
         if match is None:
             raise SettingsError(f"{url!r} is not an address: write tcp://HOST:PORT, or tcp://[IPV6]:PORT")
-        if (match["scheme"] or "tcp").lower() not in _PLAIN_SCHEMES:
+        if (match["scheme"] or "tcp").lower() not in _PLAIN_SCHEMES and not (allows_tls and asks_for_tls(url)):
             raise SettingsError(f"{url!r} asks for {match['scheme']}, which is not supported: use tcp:// or http://")
         host = match["ipv6"] or match["name"]
         if (match["ipv6"] or host.replace(".", "").isdigit()) and _as_ip(host) is None:
@@ -49,6 +49,10 @@ class Address(NamedTuple):
     def is_wildcard(self) -> bool:
         ip = _as_ip(self.host)
         return ip is not None and ip.is_unspecified
+
+
+def asks_for_tls(url: str) -> bool:
+    return url.lower().startswith("https://")
 
 
 def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -26,7 +26,8 @@ _ROLES: dict[str, type[Settings]] = {
     "the SGLang backend": BackendSettings,
 }
 _ALL_KEYS = sorted({key for model in _ROLES.values() for key in model.model_fields})
-_OTHER_WAY_TO_GIVE = {"token": "token_file", "token_file": "token"}
+_SECRETS = ("token", "etcd_password")
+_OTHER_WAY_TO_GIVE = {key: f"{key}_file" for key in _SECRETS} | {f"{key}_file": key for key in _SECRETS}
 # Kubernetes sets these for any service whose name starts with kvstore.
 _SERVICE_LINK = re.compile(r"_SERVICE_HOST$|_PORT($|_)")
 
@@ -140,5 +141,5 @@ def _explain(error: ValidationError, given: Mapping[str, _Given]) -> str:
     if value is None:
         cause = "has no value: give one, or leave the setting out"
     elif problem["type"] != "value_error":
-        cause = ("" if key == "token" else f"{value!r} ") + cause.removeprefix("Input ")
+        cause = ("" if key in _SECRETS else f"{value!r} ") + cause.removeprefix("Input ")
     return f"{source}{key}: {cause}"

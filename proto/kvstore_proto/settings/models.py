@@ -1,17 +1,16 @@
 """The settings of each role. Descriptions here become `--help` and docs/settings.md."""
 
 import os
+import ssl
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.limits import MIN_META_MEMORY_BYTES
-from kvstore_proto.settings import values
-from kvstore_proto.settings.address import Address
+from kvstore_proto.settings import credentials, values
+from kvstore_proto.settings.address import Address, asks_for_tls
 from kvstore_proto.settings.sizes import GIB, MIB, size_setting
-
-_MAX_TOKEN_BYTES = 4096
 
 
 def _addresses(urls: str) -> list[Address]:
@@ -61,17 +60,7 @@ class Settings(BaseModel):
             return None
         if self.token is not None:
             return os.fsencode(self.token.get_secret_value())
-        if self.token_file is None:
-            return None
-        try:
-            with self.token_file.open("rb") as file:
-                token = file.read(_MAX_TOKEN_BYTES + 1)
-        except OSError as error:
-            raise SettingsError(f"cannot read token_file {self.token_file}: {error.strerror}") from None
-        stripped = token.removeprefix(b"\xef\xbb\xbf").strip()
-        if not stripped or len(token) > _MAX_TOKEN_BYTES:
-            raise SettingsError(f"token_file {self.token_file} must hold 1 to {_MAX_TOKEN_BYTES} bytes of token")
-        return stripped
+        return None if self.token_file is None else credentials.read_secret("token_file", self.token_file, "token")
 
     def require_auth(self, listen: Address) -> None:
         """Refuses to listen where anyone could connect without authenticating."""
@@ -100,9 +89,23 @@ class MetaSettings(Settings):
         description="Where clears are remembered. Default: kvstore/PORT under $XDG_STATE_HOME or ~/.local/state.",
     )
     ha_enable: values.Switch = Field(default=False, description="Elect a leader among several services through etcd.")
-    etcd_url: values.Urls = Field(
-        default="http://127.0.0.1:2379", description="etcd's members, as a list or separated by commas."
+    etcd_url: values.EtcdUrls = Field(
+        default="http://127.0.0.1:2379",
+        description="etcd's members, as a list or separated by commas. With https://, they are reached over TLS.",
     )
+    etcd_ca_file: values.FilePath | None = Field(
+        default=None, description="The authority that signed etcd's certificates, in PEM. Default: the system's."
+    )
+    etcd_cert_file: values.FilePath | None = Field(default=None, description="A client certificate for etcd, in PEM.")
+    etcd_key_file: values.FilePath | None = Field(
+        default=None, description="That certificate's key, with no passphrase. Default: the one in etcd_cert_file."
+    )
+    etcd_user: values.Text | None = Field(default=None, description="The user to log in to etcd as.")
+    etcd_password: values.Secret | None = Field(
+        default=None,
+        description="Its password. Prefer KVSTORE_ETCD_PASSWORD or etcd_password_file: other users can see a flag.",
+    )
+    etcd_password_file: values.FilePath | None = Field(default=None, description="A file that holds that password.")
     cluster_name: values.Text = Field(default="kvstore", description="Keeps apart clusters that share one etcd.")
     evict_threshold_high: values.Threshold = Field(
         default=99.5, description="Eviction starts when this percentage of the memory is in use."
@@ -150,6 +153,22 @@ class MetaSettings(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _etcd_settings_agree(self) -> "MetaSettings":
+        passwords = [key for key in ("etcd_password", "etcd_password_file") if getattr(self, key) is not None]
+        if len(passwords) > 1:
+            raise ValueError("etcd_password and etcd_password_file are both set: keep one")
+        if passwords and self.etcd_user is None:
+            raise ValueError(f"{passwords[0]} is set without etcd_user: set both")
+        if self.etcd_user is not None and not passwords:
+            raise ValueError("etcd_user has no password: set etcd_password_file or KVSTORE_ETCD_PASSWORD")
+        if self.etcd_key_file and not self.etcd_cert_file:
+            raise ValueError("etcd_key_file is set without etcd_cert_file: set both")
+        for key in ("etcd_ca_file", "etcd_cert_file"):
+            if getattr(self, key) and not asks_for_tls(self.etcd_url):
+                raise ValueError(f"{key} is set, and etcd_url does not ask for TLS: write https://HOST:PORT")
+        return self
+
     @property
     def listen_address(self) -> Address:
         return Address.parse(self.listen_url or self.meta_service_url)
@@ -160,10 +179,25 @@ class MetaSettings(Settings):
 
     @property
     def etcd_addresses(self) -> list[Address]:
-        return _addresses(self.etcd_url)
+        return [Address.parse(url, allows_tls=True) for url in self.etcd_url.split(",")]
+
+    def etcd_secret(self) -> str | None:
+        """The password. Reads its file on each call, so that it can be changed without a restart."""
+        if self.etcd_password_file is not None:
+            return os.fsdecode(credentials.read_secret("etcd_password_file", self.etcd_password_file, "password"))
+        return None if self.etcd_password is None else self.etcd_password.get_secret_value()
+
+    def etcd_tls(self) -> ssl.SSLContext | None:
+        """None for plain HTTP. Reads the files on each call, so that they can be renewed without a restart."""
+        if not asks_for_tls(self.etcd_url):
+            return None
+        return credentials.etcd_tls(self.etcd_ca_file, self.etcd_cert_file, self.etcd_key_file)
 
     def check(self) -> None:
         self.require_auth(self.listen_address)
+        if self.ha_enable:
+            self.etcd_secret()
+            self.etcd_tls()
 
 
 class _TransportSettings(Settings):

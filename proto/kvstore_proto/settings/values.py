@@ -13,7 +13,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema, PlainSerializer, PlainValidator, SecretStr
 
-from kvstore_proto.settings.address import Address
+from kvstore_proto.settings.address import Address, asks_for_tls
 from kvstore_proto.settings.sizes import KIB, parse_size, size_setting
 
 MIN_DONATION_BYTES = 64 * KIB
@@ -159,6 +159,17 @@ def _urls(value: object) -> str:
     return ",".join(urls)
 
 
+def _etcd_urls(value: object) -> str:
+    if "@" in str(value):  # The value is not echoed, since what precedes the @ is a password.
+        raise ValueError("an address cannot hold a user or a password: set etcd_user and etcd_password_file")
+    urls = _items(str(value) if isinstance(value, Address) else value)
+    for url in urls:
+        Address.parse(url, allows_tls=True)
+    if len(set(map(asks_for_tls, urls))) > 1:
+        raise ValueError("only some members have https://: give it to all of them, or to none")
+    return ",".join(urls)
+
+
 def _url(value: object, default_port: int | None = None) -> str:
     Address.parse(plain(value), default_port)
     return plain(value)
@@ -198,6 +209,7 @@ FilePath = Annotated[Path, BeforeValidator(_path)]
 Url = Annotated[str, BeforeValidator(_url)]
 UrlOfAnyPort = Annotated[str, BeforeValidator(lambda value: _url(value, default_port=0))]
 Urls = Annotated[str, BeforeValidator(_urls)]
+EtcdUrls = Annotated[str, BeforeValidator(_etcd_urls)]
 # YAML 1.1 tools rewrite a bare `off` as `false`.
 AutoOrOff = Annotated[Literal["auto", "off"], _choice(false="off")]
 Pin = Annotated[Literal["auto", "required", "off"], _choice(false="off")]

@@ -1,21 +1,37 @@
 """Whether this process leads, and with which core."""
 
-import asyncio
 import gc
 import math
 import secrets
+import threading
 import time
 
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import MetaSettings
 from kvstore_server.memory.host import read_host
+from kvstore_server.meta import messages
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
 from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.leader import EpochSaver, Leader
 from kvstore_server.meta.memory_limit import directory_budget
 from kvstore_server.meta.stats.collector import Collector
 
-_SESSIONS_END_S = 3.0  # Each keeps its leader until its next request, which comes within a second.
+MOST_DOUBT_S = 5.0  # for which requests wait, once the lease may have ended
+
+
+class _Term(Leader):
+    """An idle session keeps its leader for as long as it stays connected, so one that resigns lets go of its core."""
+
+    _has_resigned = False
+
+    def handle(self, peer: messages.Peer, request: messages.Input) -> None:
+        if not self._has_resigned:
+            super().handle(peer, request)
+
+    def resign(self) -> None:
+        super().resign()
+        self._has_resigned = True
+        del self._core, self.collector
 
 
 class Service:
@@ -26,6 +42,7 @@ class Service:
         self._recorder = TraceRecorder(settings.trace_file, settings.trace_max_size) if settings.trace_file else None
         self._leader: Leader | None = None
         self._lease_ends_at = math.inf
+        self._lease_changed = threading.Condition()
 
     def lead(self, term: int, epochs: Epochs, save_epochs: EpochSaver, until: float = math.inf) -> None:
         """Starts with an empty directory, which the nodes fill."""
@@ -43,18 +60,40 @@ class Service:
         core = Core(config, epochs, now)
         collector = Collector(core.ranking, now, settings.world_size or 0)
         self.resign()
-        self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs), until
+        self._leader, self._lease_ends_at = _Term(core, collector, self._recorder, term, save_epochs), until
 
-    def extend(self, until: float) -> None:
-        self._lease_ends_at = until
+    def set_lease(self, until: float, term: int) -> None:
+        """Any thread may call this."""
+        with self._lease_changed:
+            if leader := self._leader:
+                leader.term = term
+            self._lease_ends_at = until
+            self._lease_changed.notify_all()
+
+    def depose(self) -> None:
+        """No request is served after this. Any thread may call it, and the event loop must then `resign`."""
+        with self._lease_changed:
+            self._lease_ends_at = -math.inf
+            self._lease_changed.notify_all()
 
     def resign(self) -> None:
         leader, self._leader = self._leader, None
         if leader:
             leader.resign()
-            # The old directory must not count against the memory limit if this process leads again.
-            asyncio.get_running_loop().call_later(_SESSIONS_END_S, gc.collect)
+
+    def free_old_directory(self) -> None:
+        """A directory has cycles, so only a full collection frees it. That is slow, so it is done between terms."""
+        gc.unfreeze()
+        gc.collect()
 
     def leader_now(self) -> Leader | None:
-        """Asked before each request: a process that was frozen may wake with requests queued and its lease over."""
+        """Asked before each request: a process that was frozen may wake with requests queued and its lease over.
+
+        While the lease is in doubt, this holds up the whole event loop on purpose. Serving is not safe, and a refusal
+        would end each node's session, which would empty the directory. Requests wait in their sockets instead.
+        """
+        if self._leader and time.monotonic() >= self._lease_ends_at:
+            with self._lease_changed:
+                while 0 <= (doubt_s := time.monotonic() - self._lease_ends_at) < MOST_DOUBT_S:
+                    self._lease_changed.wait(MOST_DOUBT_S - doubt_s)
         return self._leader if time.monotonic() < self._lease_ends_at else None

@@ -1,12 +1,14 @@
 """Keeps a node registered: connects to a metadata service, carries the reporter's messages, and connects again."""
 
-import itertools
+import contextlib
 import logging
 import math
+import queue
 import socket
 import threading
 import time
 from functools import partial
+from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, cause
@@ -19,23 +21,34 @@ from kvstore_server.node.node import Node
 log = logging.getLogger("kvstore")
 
 _RETRY_S = 0.2
-_CONNECT_TIMEOUT_S = 0.7
+_DIAL_TIMEOUT_S = 2.0
+_HANDSHAKE_TIMEOUT_S = 20.0  # A service that is taking other nodes' reports is slow, and a new call would queue again.
+_SILENCE_S = 1.5  # After this long with no answer, a node looks for another leader.
+_FIRST_ANSWER_S = 1.0
 _SEND_TIMEOUT_S = 1.5
 _MAX_WARNINGS = 100
 
 
+class _Leader(NamedTuple):
+    address: Address
+    connection: socket.socket
+    term: int
+
+
 class _Session:
-    def __init__(self, node: Node, connection: socket.socket, info: pb.NodeInfo) -> None:
+    def __init__(self, node: Node, leader: _Leader, info: pb.NodeInfo) -> None:
+        self.leader = leader
+        self.heard_at = time.monotonic()
         self.why_ended: Exception | None = None
         self._node = node
-        self._connection = connection
+        self._connection = leader.connection
         self._sending = threading.Lock()
         node.update(partial(self._register, info))
         self._receiver = threading.Thread(target=self._receive, name="commands", daemon=True)
         self._receiver.start()
 
     def close(self) -> None:
-        self._end(TimeoutError())  # If the socket has not failed, the reporter gave up on the service.
+        self.end(TimeoutError())  # If the socket has not failed, the reporter gave up on the service.
         self._receiver.join()
         with self._sending:
             self._connection.close()
@@ -53,73 +66,131 @@ class _Session:
                 if frames and self.reporter.is_open:
                     sockets.send(self._connection, frames, time.monotonic() + _SEND_TIMEOUT_S)
             except OSError as error:
-                self._end(error)
+                self.end(error)
 
     def _receive(self) -> None:
         try:
             while True:
                 commands = control.accepted(control.exchange(self._connection, b"", math.inf)).orders
+                self.heard_at = time.monotonic()
                 wakes_idle = commands.HasField("epochs") or bool(commands.pulls)
                 self._node.update(partial(self.reporter.apply, commands), wakes_idle)
                 if commands.HasField("epochs"):
                     self._flush()
         except (OSError, KVStoreError) as error:
-            self._end(error)
+            self.end(error)
 
-    def _end(self, why: Exception) -> None:
+    def end(self, why: Exception) -> None:
         self.why_ended = self.why_ended or why
         self._node.update(self.reporter.close, wakes_idle=True)
         shut_down(self._connection)
 
 
 class MetaSessions:
+    """A node leaves a slow service only for another that leads.
+
+    Hanging up costs a full report, which makes a slow service slower. If every node did that, none would finish.
+    """
+
     def __init__(self, settings: NodeSettings) -> None:
         self.is_synced = threading.Event()
         self.has_tried = threading.Event()  # It has registered, or found that no service answers yet.
         self._has_joined = False
         self._addresses = settings.meta_addresses
-        # Each attempt goes to the next service, since a frozen leader would cost a timeout.
-        self._next_addresses = itertools.cycle(self._addresses)
+        self._failed: set[Address] = set()
         self._token = settings.secret()
         self._fence = Fence()
         self._warnings: set[str] = set()
+        self._found: queue.SimpleQueue[_Leader | Exception] = queue.SimpleQueue()
+        self._changed = threading.Condition()  # It guards the fence, and the next two.
+        self._session: _Session | None = None  # the latest, which may have ended
+        self._has_next = False  # A leader has been found, and its session has yet to begin.
 
     def run(self, node: Node, info: pb.NodeInfo) -> None:
         """Raises a refusal only at the start, while there are no pages to lose."""
-        has_standbys = len(self._addresses) > 1
+        for address in self._addresses:  # Each has a thread, so that a frozen service does not hide the new leader.
+            threading.Thread(target=self._watch, args=(address,), name="finds leader", daemon=True).start()
         while True:
-            connection, term, address = self._connect()
-            session = _Session(node, connection, info)
-            node.run(session.reporter.send_full_report(has_standbys, time.monotonic()))
+            leader = self._next_leader()
+            with self._changed:
+                session = self._session = _Session(node, leader, info)
+                self._has_next = False
+            node.run(session.reporter.send_full_report(False, time.monotonic()))
             if session.reporter.is_open:
                 self.is_synced.set()
                 self.has_tried.set()
                 self._has_joined = True
                 self._warnings.clear()
-                log.info("registered with the metadata service at %s", address)
-                node.run(session.reporter.keep_alive(has_standbys))
-            self._fence.note(term, time.monotonic())
+                log.info("registered with the metadata service at %s", leader.address)
+                node.run(session.reporter.keep_alive(False))
             self.is_synced.clear()
             session.close()
-            self._warn(address, session.why_ended or ConnectionError())
+            self._warn(leader.address, session.why_ended or ConnectionError())
             time.sleep(_RETRY_S / 4)
+            with self._changed:
+                self._changed.notify_all()
 
-    def _connect(self) -> tuple[socket.socket, int, Address]:
-        while True:
-            for address in itertools.islice(self._next_addresses, len(self._addresses)):
-                connection = None
-                try:
-                    connection, term = control.connect(address, self._token, time.monotonic() + _CONNECT_TIMEOUT_S)
-                    self._fence.check(term, time.monotonic())
-                    return connection, term, address
-                except (OSError, KVStoreError) as error:
-                    if connection:
-                        connection.close()
-                    if not self._has_joined and isinstance(error, RefusedError):
-                        raise RefusedError(f"cannot join {address}: {error}") from None
-                    self._warn(address, error)
+    def _next_leader(self) -> _Leader:
+        try:
+            found = self._found.get(timeout=_FIRST_ANSWER_S)
+        except queue.Empty:
             self.has_tried.set()
-            time.sleep(_RETRY_S)
+            found = self._found.get()
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def _watch(self, address: Address) -> None:
+        try:
+            while True:
+                with self._changed:
+                    while not self._is_wanted(address):
+                        self._changed.wait(_SILENCE_S / 3)
+                self._try(address)
+                time.sleep(_RETRY_S)
+        except Exception as error:
+            self._found.put(error)
+
+    def _is_wanted(self, address: Address) -> bool:
+        session = self._session
+        if self._has_next or session is None or session.why_ended:
+            return not self._has_next
+        return address != session.leader.address and time.monotonic() - session.heard_at > _SILENCE_S
+
+    def _try(self, address: Address) -> None:
+        try:
+            with contextlib.ExitStack() as unless_taken:
+                connection = unless_taken.enter_context(sockets.dial(address, time.monotonic() + _DIAL_TIMEOUT_S))
+                if self._take(_Leader(address, connection, self._shake_hands(connection))):
+                    unless_taken.pop_all()
+        except (OSError, KVStoreError) as error:
+            if not self._has_joined and isinstance(error, RefusedError):
+                raise RefusedError(f"cannot join {address}: {error}") from None
+            self._failed.add(address)
+            if self._is_wanted(address):
+                self._warn(address, error)
+                if self._failed.issuperset(self._addresses):
+                    self.has_tried.set()
+
+    def _shake_hands(self, connection: socket.socket) -> int:
+        deadline = time.monotonic() + _HANDSHAKE_TIMEOUT_S
+        return control.open_session(
+            lambda sent: control.exchange(connection, control.framed(sent), deadline), self._token
+        )
+
+    def _take(self, leader: _Leader) -> bool:
+        """Makes it the next leader, unless one is no longer wanted."""
+        with self._changed:
+            if not self._is_wanted(leader.address):
+                return False
+            if session := self._session:
+                self._fence.note(session.leader.term, session.heard_at)
+            self._fence.check(leader.term, time.monotonic())
+            if session and not session.why_ended:
+                session.end(TimeoutError())
+            self._has_next = True
+            self._found.put(leader)
+            return True
 
     def _warn(self, address: Address, error: Exception) -> None:
         warning = f"no metadata service at {address}: {cause(error)}"

@@ -1,75 +1,112 @@
 """Elects a leader through etcd. The winner holds a key under a lease, and that key's revision is its term."""
 
 import asyncio
-import contextlib
 import logging
+import math
+import threading
 import time
-from functools import partial
 
-from kvstore_proto.errors import UnavailableError
-from kvstore_proto.pages.epochs import Epochs
+from kvstore_proto.errors import RefusedError, UnavailableError
 from kvstore_proto.settings import MetaSettings
-from kvstore_server.meta.ha.epoch_store import decode_epochs, encode_epochs
-from kvstore_server.meta.ha.etcd import Etcd, Lease
-from kvstore_server.meta.service import Service
+from kvstore_server.meta.ha.etcd import Etcd
+from kvstore_server.meta.ha.tenure import DeposedError, Tenure
+from kvstore_server.meta.ha.vacancy import Vacancy
+from kvstore_server.meta.service import MOST_DOUBT_S, Service
 
 log = logging.getLogger("kvstore")
 
-_LEASE_S = 2  # the least that etcd grants with its default timing
 _RENEW_EVERY_S = 0.4
-_CAMPAIGN_EVERY_S = 0.25
+_RETRY_RENEWAL_S = 0.1
+_WATCH_EVERY_S = 0.2
+_RETRY_REFUSED_S = 2.0  # Each wrong password costs etcd a slow hash.
+_MOST_LOOP_STALL_S = 10.0  # A busy event loop is back sooner, and so is one that waits while the lease is in doubt.
+_RELEASED_TERM_MEMORY_S = 60.0  # For this long, peers of release 70896e6 refuse a term below one that they have seen.
 
 
 class Election:
     def __init__(self, settings: MetaSettings, service: Service) -> None:
         self._service = service
-        self._etcd = Etcd(settings.etcd_addresses)
+        self._etcd = Etcd(settings)
+        self._vacancy = Vacancy(self._etcd)
         self._name = str(settings.listen_address).encode()
-        self._leader_key = f"/kvstore/{settings.cluster_name}/leader"
-        self._epochs_key = f"/kvstore/{settings.cluster_name}/epochs"
+        self._highest_term = 0
+        self._unfenced_until = -math.inf
+        self._loop_ran_at = 0.0
         self._last_logged = ""
 
     async def run(self) -> None:
         while True:
             try:
-                if holder := await asyncio.to_thread(self._etcd.get, self._leader_key):
-                    self._log_change(logging.INFO, f"standing by; {holder.decode(errors='replace')} leads")
-                else:
+                if await asyncio.to_thread(self._vacancy.is_open):
                     await self._campaign()
+                elif holder := self._vacancy.holder:
+                    self._highest_term = max(self._highest_term, holder.created_at)
+                    self._log_change(logging.INFO, f"standing by; {holder.value.decode(errors='replace')} leads")
+            except DeposedError as error:
+                self._log_change(logging.INFO, f"standing by; {error}")
             except UnavailableError as error:
                 self._log_change(logging.WARNING, f"standing by: {error}")
-            await asyncio.sleep(_CAMPAIGN_EVERY_S)
+            except RefusedError as error:
+                self._log_change(logging.ERROR, f"standing by: {error}")
+                await asyncio.sleep(_RETRY_REFUSED_S)
+            await asyncio.sleep(_WATCH_EVERY_S)
 
     async def _campaign(self) -> None:
-        # Our lease is counted from before we ask, so it ends here before it ends in etcd.
-        asked_at = time.monotonic()
-        lease = await asyncio.to_thread(self._etcd.grant, _LEASE_S)
+        tenure, is_stopping = Tenure(self._etcd, self._name), threading.Event()
         try:
-            term = await asyncio.to_thread(self._etcd.put_if, self._leader_key, 0, self._leader_key, self._name, lease)
-            if term is not None:
-                stored = await asyncio.to_thread(self._etcd.get, self._epochs_key)
-                epochs = decode_epochs(stored, f"etcd's key {self._epochs_key}") if stored else Epochs()
-                self._service.lead(term, epochs, partial(self._save, term), asked_at + lease.ttl_s)
-                self._log_change(logging.INFO, f"leading, in term {term}")
-                await self._keep_alive(lease)
-                self._log_change(logging.WARNING, "no longer leading: the lease in etcd ran out")
+            await asyncio.to_thread(tenure.begin)
+            if tenure.is_etcd_new or tenure.term <= self._highest_term:
+                self._unfenced_until = time.monotonic() + _RELEASED_TERM_MEMORY_S
+            self._service.lead(self._announced_term(tenure), tenure.epochs, tenure.save, tenure.sure_until)
+        except BaseException:
+            await asyncio.to_thread(tenure.end)
+            raise
+        self._loop_ran_at = time.monotonic()
+        holding = asyncio.get_running_loop().run_in_executor(None, self._hold, tenure, is_stopping)
+        try:
+            while not holding.done():
+                self._loop_ran_at = time.monotonic()
+                await asyncio.wait([holding], timeout=_WATCH_EVERY_S)
         finally:
+            is_stopping.set()
             self._service.resign()
-            with contextlib.suppress(UnavailableError):  # Lets a standby take over at once.
-                await asyncio.to_thread(self._etcd.revoke, lease)
+            await holding
+        self._service.free_old_directory()
 
-    async def _keep_alive(self, lease: Lease) -> None:
-        while self._service.leader_now():
-            asked_at = time.monotonic()
-            with contextlib.suppress(UnavailableError):
-                if not await asyncio.to_thread(self._etcd.renew, lease):
-                    return
-                self._service.extend(asked_at + lease.ttl_s)
-            await asyncio.sleep(_RENEW_EVERY_S)
+    def _hold(self, tenure: Tenure, is_stopping: threading.Event) -> None:
+        """Runs on a thread, so that renewals do not queue behind requests."""
+        try:
+            while not is_stopping.wait(self._renew(tenure)):
+                if time.monotonic() > self._loop_ran_at + _MOST_LOOP_STALL_S:
+                    raise DeposedError(f"its event loop has not run for {_MOST_LOOP_STALL_S:g} s")
+        except DeposedError as error:
+            why = str(error)
+        else:
+            return
+        finally:
+            self._service.depose()
+            tenure.end()
+        self._log_change(logging.WARNING, f"no longer leading: {why}")
 
-    def _save(self, term: int, epochs: Epochs) -> None:
-        if self._etcd.put_if(self._leader_key, term, self._epochs_key, encode_epochs(epochs)) is None:
-            raise UnavailableError("it is no longer the leader")
+    def _renew(self, tenure: Tenure) -> float:
+        """Returns the time to wait before the next renewal."""
+        try:
+            tenure.renew()
+        except (UnavailableError, RefusedError) as error:
+            if time.monotonic() > tenure.sure_until + MOST_DOUBT_S:
+                raise DeposedError(f"the lease in etcd ran out: {error}") from None
+            if time.monotonic() > tenure.sure_until:
+                self._log_change(logging.WARNING, f"holding requests until the lease is confirmed: {error}")
+            self._service.set_lease(tenure.sure_until, self._announced_term(tenure))
+            return _RETRY_RENEWAL_S
+        self._service.set_lease(tenure.sure_until, self._announced_term(tenure))
+        self._log_change(logging.INFO, f"leading, in term {tenure.term}")
+        return _RENEW_EVERY_S
+
+    def _announced_term(self, tenure: Tenure) -> int:
+        """The terms of a new etcd start low again. Peers of every release accept term 0, and forget the old term."""
+        self._highest_term = tenure.term
+        return tenure.term if time.monotonic() > self._unfenced_until else 0
 
     def _log_change(self, level: int, message: str) -> None:
         if message != self._last_logged:

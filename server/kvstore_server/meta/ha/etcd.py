@@ -1,15 +1,15 @@
-"""The few calls of etcd's JSON gateway that an election needs."""
+"""The few calls of etcd that an election needs."""
 
 import base64
-import http.client
-import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from kvstore_proto.errors import UnavailableError, cause
-from kvstore_proto.settings import Address
+from kvstore_proto.settings import MetaSettings
+from kvstore_server.meta.ha.gateway import Gateway
 
-_TIMEOUT_S = 0.6  # Leaves time to try another member within a lease.
+# The keys of a cluster, under /kvstore/CLUSTER_NAME/.
+LEADER = "leader"  # the leader's address, under its lease
+EPOCHS = "epochs"
+RESIGNED = "resigned"  # the lease of the last leader that stopped of its own accord
 
 
 class Lease(NamedTuple):
@@ -17,15 +17,24 @@ class Lease(NamedTuple):
     ttl_s: float
 
 
+class Entry(NamedTuple):
+    value: bytes
+    created_at: int  # a revision
+    lease_id: str
+
+
 class Etcd:
-    """Each call raises UnavailableError if no member serves it."""
+    """Each call raises UnavailableError or RefusedError if no member serves it."""
 
-    def __init__(self, members: Sequence[Address]) -> None:
-        self._members = list(members)
+    def __init__(self, settings: MetaSettings) -> None:
+        self.prefix = f"/kvstore/{settings.cluster_name}/"
+        self._call = Gateway(settings).call
 
-    def get(self, key: str) -> bytes | None:
-        found = self._call("kv/range", {"key": _text(key.encode())}).get("kvs")
-        return base64.b64decode(found[0].get("value", "")) if found else None
+    def get(self, key: str) -> Entry | None:
+        """The read is linearizable, so a member that is cut off from the others cannot answer it."""
+        for found in self._call("kv/range", {"key": self._path(key)}).get("kvs", ()):
+            return Entry(base64.b64decode(found.get("value", "")), int(found["create_revision"]), found.get("lease", 0))
+        return None
 
     def grant(self, ttl_s: int) -> Lease:
         granted = self._call("lease/grant", {"TTL": ttl_s})
@@ -33,35 +42,22 @@ class Etcd:
 
     def renew(self, lease: Lease) -> bool:
         """False if it has run out."""
-        return int(self._call("lease/keepalive", {"ID": lease.id})["result"].get("TTL", 0)) > 0
+        return int(self._call("lease/keepalive", {"ID": lease.id}).get("TTL", 0)) > 0
+
+    def whole_seconds_left(self, lease_id: str) -> int:
+        return int(self._call("lease/timetolive", {"ID": lease_id}).get("TTL", 0))
 
     def revoke(self, lease: Lease) -> None:
         self._call("lease/revoke", {"ID": lease.id})
 
-    def put_if(self, guard: str, created_at: int, key: str, value: bytes, lease: Lease | None = None) -> int | None:
-        """Writes only if `guard` was created at that revision, 0 meaning that it is absent. Returns the revision."""
-        compare = {"key": _text(guard.encode()), "target": "CREATE", "result": "EQUAL", "create_revision": created_at}
-        put = {"key": _text(key.encode()), "value": _text(value), "lease": lease.id if lease else 0}
-        outcome = self._call("kv/txn", {"compare": [compare], "success": [{"request_put": put}]})
-        return int(outcome["header"]["revision"]) if outcome.get("succeeded") else None
+    def put_in_term(self, term: int, key: str, value: bytes, lease: Lease | None = None) -> bool:
+        """Writes only if the leader's key was created at that revision, 0 meaning that it is absent."""
+        compare = {"key": self._path(LEADER), "target": "CREATE", "result": "EQUAL", "create_revision": term}
+        put = {"key": self._path(key), "value": _text(value), "lease": lease.id if lease else 0}
+        return bool(self._call("kv/txn", {"compare": [compare], "success": [{"request_put": put}]}).get("succeeded"))
 
-    def _call(self, route: str, request: dict[str, Any]) -> dict[str, Any]:
-        failures = []
-        for member in list(self._members):
-            connection = http.client.HTTPConnection(*member, timeout=_TIMEOUT_S)
-            try:
-                connection.request("POST", f"/v3/{route}", json.dumps(request))
-                response = connection.getresponse()
-                reply = json.loads(response.read())
-                if response.status == 200 and isinstance(reply, dict) and "error" not in reply:
-                    self._members = [member, *(other for other in self._members if other != member)]
-                    return reply
-                failures.append(f"{member}: {str(reply)[:200]}")
-            except (OSError, ValueError, http.client.HTTPException) as error:
-                failures.append(f"{member}: {cause(error)}")
-            finally:
-                connection.close()
-        raise UnavailableError(f"etcd does not answer ({'; '.join(failures)}). Check etcd_url.")
+    def _path(self, key: str) -> str:
+        return _text((self.prefix + key).encode())
 
 
 def _text(value: bytes) -> str:

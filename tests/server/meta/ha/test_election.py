@@ -1,11 +1,23 @@
 """A standby takes over from a leader, with a real etcd."""
 
+import asyncio
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net import control
-from kvstore_proto.settings import Address
+from kvstore_proto.pages.epochs import Epochs
+from kvstore_proto.settings import Address, MetaSettings
+from kvstore_server.meta.ha import election
+from kvstore_server.meta.ha.epoch_store import encode_epochs
+from kvstore_server.meta.ha.tenure import LEASE_S
+from kvstore_server.meta.messages import Signal
+from kvstore_server.meta.service import Service
 from tests.support import raw, wait_until
+from tests.support.etcd import PASSWORD, EtcdCluster, start_services
 from tests.support.pages import chain, get, put
 
 KEYS = chain("a", 64)
@@ -53,3 +65,122 @@ def test_without_etcd_no_one_leads_and_with_it_all_returns(cluster):
         wait_until(lambda: all(service.http("/ready")[0] == 503 for service in services))
         assert client.lookup(KEYS) == 0
     wait_until(lambda: client.lookup(KEYS) == 64)
+
+
+@pytest.mark.slow
+def test_an_election_within_etcd_costs_the_leader_nothing(cluster):
+    """etcd also has TLS, client certificates and a login here."""
+    etcd = EtcdCluster(cluster, members=3, is_secure=True)
+    leader, standby = start_services(cluster, etcd, "8MB")
+    client = cluster.client()
+    assert all(put(client, KEYS))
+    with etcd.leader().frozen():
+        time.sleep(LEASE_S + 2)  # It wakes in the belief that it still leads etcd, and that the lease has run out.
+        client.clear()
+    assert all(put(client, KEYS))
+    time.sleep(1)
+    assert client.lookup(KEYS) == 64
+    assert leader.log().count("joined with") == 1 and "no longer leading" not in leader.log()
+    assert "leading" not in standby.log()
+
+    leader.kill()
+    wait_until(lambda: client.lookup(KEYS) == 64)
+    assert PASSWORD not in leader.log() + standby.log()
+
+
+@pytest.mark.slow
+def test_a_leader_holds_requests_while_its_lease_is_in_doubt_and_then_goes_on(cluster):
+    etcd = EtcdCluster(cluster)
+    leader, standby = start_services(cluster, etcd, "8MB")
+    client = cluster.client()
+    assert all(put(client, KEYS))
+    with ThreadPoolExecutor() as threads, etcd.members[0].frozen():
+        wait_until(lambda: "holding requests" in leader.log())
+        lookup = threads.submit(client.lookup, KEYS)
+        time.sleep(0.5)
+        assert not lookup.done()
+        etcd.members[0].thaw()
+        assert lookup.result() == 64
+    assert leader.log().count("joined with") == 1 and "leading" not in standby.log()
+
+
+@pytest.mark.slow
+def test_a_leader_whose_lease_is_ended_early_takes_its_key_back_and_hands_over_when_stopped(cluster):
+    etcd = EtcdCluster(cluster)
+    leader, standby = start_services(cluster, etcd, "8MB")
+    client = cluster.client()
+    with leader.frozen():  # The standby is the first to see that the key is gone.
+        etcd.revoke_the_leaders_lease()
+        time.sleep(0.5)
+    wait_until(lambda: leader.log().count("leading, in term") == 2)
+    client.clear()
+    assert leader.log().count("joined with") == 1 and "leading" not in standby.log()
+
+    leader.popen.terminate()
+    wait_until(lambda: "leading" in standby.log())
+    assert etcd.get("resigned")
+
+
+@pytest.mark.slow
+def test_a_directory_that_missed_a_clear_never_serves_again(cluster):
+    etcd = EtcdCluster(cluster)
+    (leader,) = start_services(cluster, etcd, "8MB", count=1)
+    client = cluster.client()
+    assert all(put(client, KEYS))
+    with leader.frozen():
+        etcd.revoke_the_leaders_lease()
+        etcd.put("epochs", encode_epochs(Epochs(floor=1)).decode())
+    wait_until(lambda: "there was a clear" in leader.log())
+    wait_until(lambda: all(put(client, ["new"])))
+    assert client.lookup(KEYS) == 0
+
+
+@pytest.mark.slow
+def test_peers_of_every_release_accept_the_leader_of_an_etcd_that_came_back_empty(cluster):
+    etcd = EtcdCluster(cluster)
+    etcd.leader()
+    etcd.put("epochs", encode_epochs(Epochs()).decode())
+    (leader,) = start_services(cluster, etcd, "8MB", count=1)
+    client = cluster.client()
+    assert all(put(client, KEYS)) and announced_term(leader) > 0
+    etcd.restart_empty()
+    wait_until(lambda: leader.log().count("joined with") == 2 and client.lookup(KEYS) == 64)
+    assert announced_term(leader) == 0 and "no longer the leader; trying" not in cluster.nodes[0].log()
+
+
+@pytest.mark.slow
+async def test_a_busy_event_loop_keeps_the_lease_and_a_stuck_one_gives_it_up(cluster, monkeypatch):
+    monkeypatch.setattr(election, "_MOST_LOOP_STALL_S", LEASE_S + 3)
+    etcd = EtcdCluster(cluster)
+    settings = MetaSettings(**etcd.settings)
+    service = Service(settings)
+    running = asyncio.create_task(election.Election(settings, service).run())
+    try:
+        while not (leader := service.leader_now()):
+            await asyncio.sleep(0.02)
+        key, until = etcd.get("leader"), time.monotonic() + LEASE_S + 1
+        while time.monotonic() < until:  # This holds the loop, and competes for the GIL.
+            pass
+        assert etcd.get("leader") == key and service.leader_now() is leader
+        wait_until(lambda: etcd.get("leader") is None)
+        assert service.leader_now() is None
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
+async def test_a_lost_term_frees_its_directory_although_a_session_still_holds_its_leader():
+    service = Service(MetaSettings())
+    service.lead(1, Epochs(), lambda epochs: None)
+    leader = service.leader_now()
+    directory = weakref.ref(leader._core._store.directory)
+    service.resign()
+    service.free_old_directory()
+    assert directory() is None
+    leader.handle(None, Signal.DISCONNECTED)
+
+
+def announced_term(service):
+    session, term = control.connect(Address.parse(service.url), None, raw.deadline())
+    session.close()
+    return term
