@@ -39,7 +39,7 @@ def measure(nodes, pages_each, share, limit_s):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=256)
-    parser.add_argument("--pages-each", type=int, default=4096)
+    parser.add_argument("--pages-each", type=int, default=1024)
     parser.add_argument("--share", type=float, default=0.1, help="The share of the time for which the standby runs.")
     parser.add_argument("--limit-s", type=float, default=120)
     print(json.dumps(measure(**vars(parser.parse_args()))))

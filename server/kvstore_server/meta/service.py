@@ -37,6 +37,7 @@ class _Term(Leader):
 class Service:
     def __init__(self, settings: MetaSettings) -> None:
         self.token = settings.secret()
+        self.asked_at = -math.inf  # when a request last came up, which shows that the event loop runs
         self._settings = settings
         self._directory_bytes = directory_budget(settings.memory_limit, read_host())
         self._recorder = TraceRecorder(settings.trace_file, settings.trace_max_size) if settings.trace_file else None
@@ -83,7 +84,6 @@ class Service:
 
     def free_old_directory(self) -> None:
         """A directory has cycles, so only a full collection frees it. That is slow, so it is done between terms."""
-        gc.unfreeze()
         gc.collect()
 
     def leader_now(self) -> Leader | None:
@@ -92,7 +92,8 @@ class Service:
         While the lease is in doubt, this holds up the whole event loop on purpose. Serving is not safe, and a refusal
         would end each node's session, which would empty the directory. Requests wait in their sockets instead.
         """
-        if self._leader and time.monotonic() >= self._lease_ends_at:
+        self.asked_at = time.monotonic()
+        if self._leader and self.asked_at >= self._lease_ends_at:
             with self._lease_changed:
                 while 0 <= (doubt_s := time.monotonic() - self._lease_ends_at) < MOST_DOUBT_S:
                     self._lease_changed.wait(MOST_DOUBT_S - doubt_s)

@@ -77,7 +77,8 @@ class Election:
         """Runs on a thread, so that renewals do not queue behind requests."""
         try:
             while not is_stopping.wait(self._renew(tenure)):
-                if time.monotonic() > self._loop_ran_at + _MOST_LOOP_STALL_S:
+                # One turn of a starved loop can take longer than that, so each request that it serves counts too.
+                if time.monotonic() > max(self._loop_ran_at, self._service.asked_at) + _MOST_LOOP_STALL_S:
                     raise DeposedError(f"its event loop has not run for {_MOST_LOOP_STALL_S:g} s")
         except DeposedError as error:
             why = str(error)

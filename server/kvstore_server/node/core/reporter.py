@@ -18,7 +18,11 @@ HEARTBEAT_S = 0.4
 # The limit is on heartbeats rather than seconds, which would also count a pause of our own. With no standby to turn
 # to, giving up early would only cost a full report.
 _MOST_UNANSWERED_WITH_STANDBYS, _MOST_UNANSWERED_ALONE = 5, 25
-_PARTS_A_REPORT = 2048  # so that the service goes on answering lookups during a full report
+_MOST_UNANSWERED_IN_FULL_REPORT = 75  # Every other node may be reporting too.
+# The service takes one report from each node in turn, and a lookup waits for the whole round. So a full report starts
+# in small steps, which double while the answers are prompt and halve while they are not.
+_FEWEST_PARTS_A_REPORT, _MOST_PARTS_A_REPORT = 128, 2048
+_PROMPT_S = 0.05
 _FREEING_PAUSE_S = 0.001  # Requests are served meanwhile.
 
 
@@ -32,6 +36,7 @@ class Reporter:
         self.sequence = self.acked_sequence = self.drops_applied = 0
         self._table = table
         self._unanswered = 0
+        self._parts_a_report = _FEWEST_PARTS_A_REPORT
         self._unacked: deque[tuple[int, Partition, Sequence[bytes]]] = deque()
 
     def register(self, info: pb.NodeInfo) -> None:
@@ -67,13 +72,17 @@ class Reporter:
 
     def send_full_report(self, has_standbys: bool, now: float) -> Steps[None]:
         """Ends when the service has all of it, or when the session is closed."""
+        most_unanswered = _MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_IN_FULL_REPORT
         for sequence in self._full_report():
+            sent_at = now
             while self.acked_sequence < sequence:
                 now = yield from self.await_ack(sequence, now + HEARTBEAT_S)
-                if self.acked_sequence < sequence:
-                    self._heartbeat(has_standbys)
+                if self.acked_sequence < sequence:  # A heartbeat would only queue behind the report.
+                    self._count_unanswered(most_unanswered)
                 if not self.is_open:
                     return
+            parts = self._parts_a_report * 2 if now - sent_at < _PROMPT_S else self._parts_a_report // 2
+            self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
 
     def keep_alive(self, has_standbys: bool) -> Steps[None]:
         """Sends heartbeats until the session is closed. Frees cleared parts meanwhile, so that no writer has to."""
@@ -111,17 +120,21 @@ class Reporter:
         """Reports all that the table holds, one report at each step. The table may change between steps."""
         for partition in list(self._table.partitions):
             digests = list(self._table.partitions.get(partition, ()))
-            for start in range(0, len(digests), _PARTS_A_REPORT):
-                held = self._table.partitions.get(partition, {})
-                if still := [digest for digest in digests[start : start + _PARTS_A_REPORT] if digest in held]:
+            stop = 0
+            while (start := stop) < len(digests):
+                held, stop = self._table.partitions.get(partition, {}), start + self._parts_a_report
+                if still := [digest for digest in digests[start:stop] if digest in held]:
                     yield self.stored(partition, still, [held[digest] for digest in still], backlog=True)
         yield self._report(backlog=True, synced=True)
 
     def _heartbeat(self, has_standbys: bool) -> None:
-        self._unanswered += 1
-        if self._unanswered > (_MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_ALONE):
-            self.close()
+        self._count_unanswered(_MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_ALONE)
         self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copies.size_bytes)))
+
+    def _count_unanswered(self, most: int) -> None:
+        self._unanswered += 1
+        if self._unanswered > most:
+            self.close()
 
     def _report(self, **fields: Any) -> int:
         self.sequence += 1

@@ -150,7 +150,6 @@ def test_peers_of_every_release_accept_the_leader_of_an_etcd_that_came_back_empt
 
 @pytest.mark.slow
 async def test_a_busy_event_loop_keeps_the_lease_and_a_stuck_one_gives_it_up(cluster, monkeypatch):
-    monkeypatch.setattr(election, "_MOST_LOOP_STALL_S", LEASE_S + 3)
     etcd = EtcdCluster(cluster)
     settings = MetaSettings(**etcd.settings)
     service = Service(settings)
@@ -162,6 +161,7 @@ async def test_a_busy_event_loop_keeps_the_lease_and_a_stuck_one_gives_it_up(clu
         while time.monotonic() < until:  # This holds the loop, and competes for the GIL.
             pass
         assert etcd.get("leader") == key and service.leader_now() is leader
+        monkeypatch.setattr(election, "_MOST_LOOP_STALL_S", 0.5)
         wait_until(lambda: etcd.get("leader") is None)
         assert service.leader_now() is None
     finally:
