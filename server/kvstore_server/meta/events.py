@@ -121,11 +121,32 @@ class EpochsNotSaved(NamedTuple):
     error: KVStoreError
 
 
+class UsageReported(NamedTuple):
+    usage: pb.Usage
+    version: int  # of the protocol, as agreed with that client
+
+
+class PullFailed(NamedTuple):
+    node: str
+    source: str
+    why: str
+
+
+class Complaints(NamedTuple):
+    """The names of the engines that have trouble with a node now."""
+
+    unreachable_from: set[str]
+    slow_from: set[str]
+
+
 class NodeState(NamedTuple):
     info: pb.NodeInfo
     parts: int
     used_bytes: int
     copy_bytes: int
+    version: int
+    complaints: Complaints
+    is_shunned: bool
 
 
 class NamespaceState(NamedTuple):
@@ -143,6 +164,7 @@ class Snapshot(NamedTuple):
     pages: int  # with cleared ones that maintenance has yet to remove
     memory_bytes: int  # that the directory takes, by estimate
     memory_limit_bytes: float
+    replica_bytes: int
 
 
 Event = (
@@ -153,7 +175,8 @@ Event = (
     | Removed
     | Resized
     | OutOfMemory
-    | pb.Usage
+    | UsageReported
+    | PullFailed
     | NodeChanged
     | NamespaceCreated
     | NamespaceDropped

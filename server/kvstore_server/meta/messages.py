@@ -19,6 +19,12 @@ class Signal(Enum):
     RESIGN = auto()  # Close every node's session.
 
 
+class Opened(NamedTuple):
+    """The peer has proved the token, and this version of the protocol is agreed. Without this, it speaks the oldest."""
+
+    version: int
+
+
 class Tick(NamedTuple):
     """Due a few times a second."""
 
@@ -30,7 +36,7 @@ class EpochsSaved(NamedTuple):
     error: KVStoreError | None = None
 
 
-Input = pb.Request | Signal | Tick | EpochsSaved
+Input = pb.Request | Signal | Opened | Tick | EpochsSaved
 
 
 class Send(NamedTuple):

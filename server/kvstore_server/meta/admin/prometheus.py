@@ -11,13 +11,13 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS
-from kvstore_server.meta.events import NodeChange, Reason, Snapshot
+from kvstore_server.meta.events import NodeChange, NodeState, Reason, Snapshot
 from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import Histogram
 
 _MAX_NAMESPACE_LABELS = 32  # the first seen; the rest share one
 _MAX_NODE_LABELS = 256  # the fullest
-_EVENTS = (*get_args(NodeChange), "cleared", "namespace_new", "engine_returned")
+_EVENTS = (*get_args(NodeChange), "cleared", "namespace_new", "engine_returned", "pull_failed")
 _PAGE_COUNTERS = {
     "lookup_pages": "Pages asked for, counting a request once.",
     "found_pages": "Pages that lookups found.",
@@ -44,6 +44,11 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
         "unpinned_nodes": ("Nodes whose memory may be swapped out.", sum(not node.info.pinned for node in live)),
         "pages": ("Pages stored.", snapshot.pages),
         "used_bytes": ("Memory in pages.", sum(node.used_bytes for node in live)),
+        "replica_bytes": ("Memory in the second and later copies of parts.", snapshot.replica_bytes),
+        "shunned_nodes": (
+            "Nodes that clients on several hosts find slow or out of reach.",
+            sum(node.is_shunned for node in live),
+        ),
         "capacity_bytes": ("Memory donated.", sum(node.info.capacity_bytes for node in live)),
         "directory_bytes": ("The service's own memory in the directory, by estimate.", snapshot.memory_bytes),
         "directory_limit_bytes": ("The most that the directory may take.", snapshot.memory_limit_bytes),
@@ -55,8 +60,23 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
     for node in heapq.nlargest(_MAX_NODE_LABELS, live, key=lambda node: node.used_bytes):
         by_node[node.info.name] += node.used_bytes
     yield _family(GaugeMetricFamily, "node_used_bytes", "Memory in pages, by node.", "node", by_node)
+    yield _complaints(live)
     curve = {f"{factor:g}": rate for factor, rate in collector.curve.estimate()}
     yield _family(GaugeMetricFamily, "expected_hit_rate", "With this much more memory.", "memory_factor", curve)
+
+
+def _complaints(nodes: list[NodeState]) -> Metric:
+    meaning = "1 while an engine finds a live node slow or out of reach."
+    family = GaugeMetricFamily("kvstore_node_complaints", meaning, labels=["node", "engine", "kind"])
+    labels = {
+        (node.info.name, engine, kind.removesuffix("_from"))
+        for node in nodes
+        for kind, engines in node.complaints._asdict().items()
+        for engine in engines
+    }
+    for label_values in sorted(labels)[:_MAX_NODE_LABELS]:
+        family.add_metric(label_values, 1)
+    return family
 
 
 def _traffic(collector: Collector) -> Iterator[Metric]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS
+from kvstore_proto.net.wire import VERSION
 from kvstore_proto.pages.names import namespace_id
 from kvstore_proto.settings import Address
 from kvstore_server.meta.events import NodeState, Reason, Snapshot
@@ -26,10 +27,12 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
     expected = [collector.world_size, *(node.info.world_size for node in live)]
     expected += [engine.world_size for engine, ranks in engines.values() if ranks]
     return {
+        "protocol_version": VERSION,
         "uptime_s": now - collector.started_at,
         "pages": sum(state.pages for state in snapshot.namespaces),
         "parts": sum(node.parts for node in live),
         "used_bytes": sum(node.used_bytes for node in live),
+        "replica_bytes": snapshot.replica_bytes,
         "capacity_bytes": sum(node.info.capacity_bytes for node in live),
         **_outcomes(collector.counters.total),
         **_tokens(collector, collector.counters.by_namespace),
@@ -52,7 +55,12 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
             for namespace, pages, used_bytes in snapshot.namespaces
         ],
         "engines": [
-            {"name": name, "ranks": ranks, **{error: engine.errors[error] for error in ERROR_COUNTERS}}
+            {
+                "name": name,
+                "ranks": ranks,
+                "protocol_version": engine.version,
+                **{error: engine.errors[error] for error in ERROR_COUNTERS},
+            }
             for name, (engine, ranks) in engines.items()
         ],
         "ranks": sum(ranks for _, ranks in engines.values()),
@@ -136,6 +144,9 @@ def _node(collector: Collector, node: NodeState) -> dict[str, Any]:
         "copy_bytes": node.copy_bytes,
         "capacity_bytes": info.capacity_bytes,
         "pinned": info.pinned,
+        "protocol_version": node.version,
+        "is_shunned": node.is_shunned,
+        **{kind: sorted(engines) for kind, engines in node.complaints._asdict().items()},
         "segments": [
             {"size_bytes": segment.size_bytes, "numa_node": segment.numa_node, "huge_pages": segment.huge_pages}
             for segment in info.segments

@@ -4,20 +4,26 @@ from collections.abc import Iterator
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
+from kvstore_proto.net.wire import OLDEST_VERSION, VIEWS_SINCE
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta.core import queries, validation
 from kvstore_server.meta.core.clears import Clears
+from kvstore_server.meta.core.health import View
 from kvstore_server.meta.core.lookups import Lookups
+from kvstore_server.meta.core.moves import Moves
 from kvstore_server.meta.core.puts import Puts
+from kvstore_server.meta.core.replication import Replication
 from kvstore_server.meta.core.store import Config, Store
 from kvstore_server.meta.directory.nodes import Node
-from kvstore_server.meta.events import Event, Ranking
+from kvstore_server.meta.directory.tree import Choice
+from kvstore_server.meta.events import Event, Ranking, UsageReported
 from kvstore_server.meta.messages import (
     Close,
     EpochsSaved,
     Input,
     MaintenanceDue,
     Message,
+    Opened,
     Peer,
     Send,
     Signal,
@@ -36,6 +42,10 @@ class Core:
         self._lookups = Lookups(self._store)
         self._puts = Puts(self._store)
         self._clears = Clears(self._store)
+        self._moves = Moves(self._store, config.move_bytes_per_s, now)
+        self._replication = Replication(self._store, self._moves)
+        self._versions: dict[Peer, int] = {}
+        self._last_views: dict[Peer, View] = {}  # of clients that give one only when they write
         self._drops_due_at = now
         self.ranking: Ranking = self._store.policy
 
@@ -61,19 +71,27 @@ class Core:
             yield self._store.events.popleft()
 
     def _serve_client(self, peer: Peer, request: pb.Request, now: float) -> Iterator[Message]:
-        store = self._store
+        store, version = self._store, self._versions.get(peer, OLDEST_VERSION)
+
+        def make_choice() -> Choice:
+            view = View.of(request.lookup) if version >= VIEWS_SINCE else self._last_views.get(peer)
+            return store.health.choice(view, now)
+
         match kind := request.WhichOneof("kind"):
             case "lookup":
-                found, holders = self._lookups.find(request.lookup, now)
+                found, holders = self._lookups.find(request.lookup, make_choice, now)
                 yield self._reply(peer, request, pb.Reply(found=found))
                 self._lookups.record(request.lookup, holders, now)
             case "place":
-                placed = self._puts.place(request.place, now)
-                yield from self._send_drops()  # They go ahead of the writer, so that it finds the space free.
+                placed = self._puts.place(request.place, view := View.of(request.place), now)
+                if version < VIEWS_SINCE:
+                    self._last_views[peer] = view
+                yield from self._send_commands()  # They go ahead of the writer, so that it finds the space free.
                 yield self._reply(peer, request, pb.Reply(placed=placed))
             case "usage":
                 store.versions.serve(request.usage.served_version, now)
-                store.events.append(request.usage)
+                store.health.hear(request.usage, now)
+                store.events.append(UsageReported(request.usage, version))
                 return
             case "list_nodes":
                 yield self._reply(peer, request, pb.Reply(done=pb.Done()))
@@ -86,7 +104,7 @@ class Core:
                 validation.check_register(request.register)
                 if former := store.nodes.connected.get(request.register.node.incarnation):
                     yield from self._close(former.peer, now)
-                node = store.register(peer, request.register, now)
+                node = store.register(peer, request.register, version, now)
                 yield from self._clears.exchange_epochs(node, request.register.epochs, now)
             case _:
                 raise RefusedError(
@@ -108,11 +126,13 @@ class Core:
             if is_write:
                 yield self._commands(node)
             store.apply(node, report, now)
-            if node.drops or not is_write:
+            if report.pull_failure:
+                self._moves.note_failure(node, report, now)
+            if node in store.nodes.with_commands or not is_write:
                 yield self._commands(node)
             yield _MAINTENANCE_DUE
 
-    def _serve_caller(self, peer: Peer, request: Signal | Tick | EpochsSaved, now: float) -> Iterator[Message]:
+    def _serve_caller(self, peer: Peer, request: Signal | Opened | Tick | EpochsSaved, now: float) -> Iterator[Message]:
         store = self._store
         match request:
             case Signal.MAINTAIN:
@@ -120,7 +140,7 @@ class Core:
                 yield from self._clears.finish(now)
                 if not has_more or now >= self._drops_due_at:
                     self._drops_due_at = now + _DROPS_EVERY_S
-                    yield from self._send_drops()
+                    yield from self._send_commands()
                 if has_more:
                     yield _MAINTENANCE_DUE
             case Tick(unix_time_s, paused_s):
@@ -128,10 +148,13 @@ class Core:
                 for node in store.check_liveness(paused_s, now):
                     yield from self._close(node.peer, now)
                 store.tick(now)
+                self._replication.tick(now)
                 yield _MAINTENANCE_DUE
             case EpochsSaved(error):
                 yield from self._clears.saved(error, now)
                 yield _MAINTENANCE_DUE
+            case Opened(version):
+                self._versions[peer] = version
             case Signal.DISCONNECTED:
                 yield from self._close(peer, now)
             case Signal.DESCRIBE:
@@ -140,6 +163,8 @@ class Core:
                 yield from map(Close, list(store.nodes.by_peer))
 
     def _close(self, peer: Peer, now: float) -> Iterator[Message]:
+        self._versions.pop(peer, None)
+        self._last_views.pop(peer, None)
         if node := self._store.nodes.by_peer.get(peer):
             self._store.lose(node, now)
             yield _MAINTENANCE_DUE
@@ -154,5 +179,5 @@ class Core:
     def _commands(self, node: Node) -> Send:
         return Send(node.peer, pb.Reply(orders=self._store.nodes.take_commands(node)))
 
-    def _send_drops(self) -> Iterator[Send]:
-        return map(self._commands, list(self._store.nodes.with_drops))
+    def _send_commands(self) -> Iterator[Send]:
+        return map(self._commands, list(self._store.nodes.with_commands))

@@ -1,6 +1,7 @@
 """Answers lookups, and records each request's access once."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -11,7 +12,7 @@ from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
 from kvstore_server.meta.directory.directory import with_ancestors
 from kvstore_server.meta.directory.policy import Access
-from kvstore_server.meta.directory.tree import Holders
+from kvstore_server.meta.directory.tree import Choice, Holders
 from kvstore_server.meta.events import FirstHit, FoundLater, LookedUp, Reason
 
 _MAX_REQUESTS = 16384
@@ -30,10 +31,10 @@ class Lookups:
         self._store = store
         self._outcomes: OrderedDict[tuple[int, str], _Outcome] = OrderedDict()  # by namespace salt and request id
 
-    def find(self, request: pb.Lookup, now: float) -> tuple[pb.Found, Holders]:
+    def find(self, request: pb.Lookup, make_choice: Callable[[], Choice], now: float) -> tuple[pb.Found, Holders]:
         validation.check_lookup(request)
         tree = self._store.tree(request.namespace, now)
-        holders = Holders(tree, request.digests, self._store.nodes.unavailable)
+        holders = Holders(tree, request.digests, self._store.nodes.unavailable, make_choice)
         parts = [tree.part_number(part) for part in (*request.parts, *request.sparse_parts)]
         found = [holders[part] for part in parts]
         reply = pb.Found(epoch=tree.epoch, holders=found)
@@ -63,6 +64,7 @@ class Lookups:
             return
         if not path and request.ancestor:
             path = store.directory.path(list(tree.matches(request.ancestor)), 1)
+        store.heads.note_use(path)
         store.policy.asked(Access(digests, hit_pages), path)
         hits_by_node = [
             (store.nodes.by_number[number].incarnation, stop - start)

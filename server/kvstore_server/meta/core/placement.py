@@ -3,13 +3,13 @@
 from array import array
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import accumulate, cycle
 from operator import attrgetter
-from typing import NamedTuple
 
 from kvstore_proto.pages.holders import NOBODY, held_by
+from kvstore_server.meta.core.health import Health, View
 from kvstore_server.meta.core.reservations import Reservation
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.eviction.evictor import Evictor, Room
@@ -21,13 +21,6 @@ _FILLED = 0.9
 _FREE_BYTES, _CAPACITY = attrgetter("free_bytes"), attrgetter("capacity_bytes")
 
 
-class Writer(NamedTuple):
-    """Nodes by incarnation."""
-
-    local: Collection[int] = ()
-    avoided: Collection[int] = ()
-
-
 class WhenFull(Enum):
     """What to do if room is not made for a part."""
 
@@ -37,14 +30,15 @@ class WhenFull(Enum):
 
 
 class Placement:
-    def __init__(self, nodes: Nodes, evictor: Evictor) -> None:
+    def __init__(self, nodes: Nodes, health: Health, evictor: Evictor) -> None:
         self.new_nodes: set[Node] = set()  # joined a full cluster, and are still much emptier than the rest
         self._nodes = nodes
+        self._health = health
         self._evictor = evictor
         self._turns = cycle((True, False))
         self._recent: OrderedDict[bytes, Node] = OrderedDict()  # a write's last page, and where it went
 
-    def capacity_for(self, writer: Writer) -> tuple[int, int]:
+    def capacity_for(self, writer: View) -> tuple[int, int]:
         """That of all the nodes that it can write to, and that of the largest."""
         capacities = list(map(_CAPACITY, self._usable(writer)))
         return sum(capacities), max(capacities, default=0)
@@ -53,13 +47,14 @@ class Placement:
         self,
         sizes: "array[int]",
         last_page: bytes,
-        writer: Writer,
+        writer: View,
         reservation: Reservation,
         now: float,
         when_full: WhenFull = WhenFull.RESERVE_NOTHING,
+        follows: Node | None = None,
     ) -> tuple[Room, bytes]:
         """A holder for each size. A part gets none if no node could hold it beside the rest."""
-        usable = self._usable(writer)
+        usable, favourites = self._usable(writer), self._favourites(last_page, writer, follows)
         candidates = self._preferred(usable, writer, sum(sizes))
         smallest = min(map(_CAPACITY, usable), default=0)
         taken, ends = reservation.size_bytes, list(accumulate(sizes))
@@ -68,12 +63,12 @@ class Placement:
             able = candidates
             if ends[at] > smallest:
                 able = [node for node in able if node.capacity_bytes - taken.get(node, 0) >= sizes[at]]
-            node, room = self._with_space(able, sizes[at], last_page, writer) if able else None, Room.STUCK
+            node, room = _with_space(able, sizes[at], ends[-1] - ends[at], favourites) if able else None, Room.STUCK
             if able and node is None:
                 wanted_bytes = sum(filter(max(map(_CAPACITY, able)).__ge__, sizes[at:]))
                 room = self._free_space(able, sizes[at], wanted_bytes, now)
                 if room is not Room.UNFINISHED or when_full is WhenFull.OVERBOOK:
-                    node = self._with_space(able, sizes[at], last_page, writer)
+                    node = _with_space(able, sizes[at], ends[-1] - ends[at], favourites)
             if node:
                 free_bytes = node.free_bytes
             elif candidates is not usable:
@@ -100,16 +95,19 @@ class Placement:
                 self._recent.popitem(last=False)
         return Room.MADE, b"".join(holders)
 
-    def _usable(self, writer: Writer) -> list[Node]:
+    def _usable(self, writer: View) -> list[Node]:
         nodes = self._nodes.writable()
         return [node for node in nodes if node.incarnation not in writer.avoided] if writer.avoided else nodes
 
-    def _preferred(self, nodes: list[Node], writer: Writer, size_bytes: int) -> list[Node]:
+    def _preferred(self, nodes: list[Node], writer: View, size_bytes: int) -> list[Node]:
         self.new_nodes = {
             node
             for node in self.new_nodes
             if self._nodes.is_connected(node) and node.used_bytes <= _FILLED * node.capacity_bytes
         }
+        if writer.slow or self._health.shunned:
+            sound = [node for node in nodes if not writer.doubts(node)]
+            nodes = sound if sum(map(_CAPACITY, sound)) >= 2 * size_bytes else nodes
         # New nodes have the only free space, so skip them for every second write to spread the load.
         if len(self.new_nodes) > 0 and next(self._turns):
             settled = [node for node in nodes if node not in self.new_nodes or node.incarnation in writer.local]
@@ -117,14 +115,14 @@ class Placement:
                 return settled
         return nodes
 
-    def _with_space(self, able: Sequence[Node], size_bytes: int, last_page: bytes, writer: Writer) -> Node | None:
-        """Prefers the node of this write's sibling parts, then the writer's host, then the most free space."""
+    def _favourites(self, last_page: bytes, writer: View, follows: Node | None) -> list[Node | None]:
+        """The node of this write's sibling parts, then those of the writer's host, then that of the page before.
+
+        A chain that is spread over many nodes would be cut short by the loss of any of them.
+        """
         local = [node for incarnation in writer.local if (node := self._nodes.connected.get(incarnation))]
-        for node in (self._recent.get(last_page), *sorted(local, key=_FREE_BYTES, reverse=True)):
-            if node and node.free_bytes >= size_bytes and node in able:
-                return node
-        emptiest = max(able, key=_FREE_BYTES)
-        return emptiest if emptiest.free_bytes >= size_bytes else None
+        local.sort(key=lambda node: (node is not follows, -node.free_bytes))
+        return [self._recent.get(last_page), *local, follows]
 
     def _free_space(self, able: Sequence[Node], first_bytes: int, wanted_bytes: int, now: float) -> Room:
         def in_all() -> int:
@@ -137,3 +135,16 @@ class Placement:
             if room is not Room.STUCK:
                 break
         return room
+
+
+def _with_space(
+    able: Sequence[Node], next_bytes: int, rest_bytes: int, favourites: Sequence[Node | None]
+) -> Node | None:
+    """A favourite with space for less than half of the rest gives way to a node that can take it all."""
+    for favourite_bytes, other_bytes in ((rest_bytes // 2, rest_bytes), (0, 0)):
+        for node in favourites:
+            if node and node.free_bytes >= next_bytes + favourite_bytes and node in able:
+                return node
+        if (emptiest := max(able, key=_FREE_BYTES)).free_bytes >= next_bytes + other_bytes:
+            return emptiest
+    return None

@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Hashable
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,15 +13,18 @@ from kvstore_proto.net.wire import footprints
 from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests
 from kvstore_proto.pages.holders import ALREADY_STORED, HOLDER_BYTES, NOBODY, held_by, presence, ranges, slice_holders
 from kvstore_server.meta.core import validation
-from kvstore_server.meta.core.placement import WhenFull, Writer
+from kvstore_server.meta.core.health import View
+from kvstore_server.meta.core.placement import WhenFull
 from kvstore_server.meta.core.reservations import Reservation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.core.waiters import Waiters
+from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.span import Span, estimate_memory
 from kvstore_server.meta.directory.tree import Holders, Tree, lineage
 from kvstore_server.meta.eviction.evictor import Room
 
 _MAX_CUT_SHORT = 1024
+_MOST_FOLLOWERS = 3
 
 _Ranges = list[tuple[int, int, int]]
 _Sizes = list["array[int]"]  # for each write, those of its missing parts
@@ -30,12 +34,13 @@ class _Put(NamedTuple):
     request: pb.Place
     tree: Tree
     last_page: bytes
-    writer: Writer
+    writer: View
     reservation: Reservation
     limit_bytes: int  # for its whole prompt
     largest_bytes: int  # for one part
     ranks: int  # how many such puts make its pages whole
     new_pages: int  # that no rank has written yet
+    follows: Node | None
 
     @property
     def name(self) -> Hashable:
@@ -64,14 +69,20 @@ class Puts:
         # The last page of each recent put that was cut short, and the bytes that its prompt had to fit in.
         self._cut_short: OrderedDict[tuple[int, int, bytes], int] = OrderedDict()
 
-    def place(self, request: pb.Place, now: float) -> pb.Placed:
+    def place(self, request: pb.Place, writer: View, now: float) -> pb.Placed:
         validation.check_place(request)
         store = self._store
         tree = store.tree(request.namespace, now)
         longest = max((write.digests for write in request.writes), key=len)
-        chain = Holders(tree, request.parent + longest, store.nodes.unavailable)
-        found = [self._find(chain, write) for write in request.writes]
-        if any(number != NOBODY for listed in found for number, _, _ in listed):
+        store.health.note_avoided(writer.avoided, now)
+        unreadable, choice = store.health.unreadable(writer), partial(store.health.choice, writer, now)
+        readable = partial(Holders, tree, unavailable=unreadable, make_choice=choice)
+        chain = readable(request.parent + longest)
+        found = [
+            _find(chain if chain.digests.endswith(write.digests) else readable(write.digests), write)
+            for write in request.writes
+        ]
+        if stored_on := {number for listed in found for number, _, _ in listed} - {NOBODY}:
             store.gaps.renew([match.span for match in chain.matches if match.span])
 
         # The write must not evict its own prefix, nor the pages that it is told are stored already.
@@ -82,7 +93,6 @@ class Puts:
         parents = {span.parent for span in path}
         store.reservations.hold(reservation, [span for span in path if span.digests and span not in parents])
 
-        writer = Writer(set(request.local_nodes), set(request.avoided_nodes))
         limit_bytes, largest_bytes = store.placement.capacity_for(writer)
         limit_bytes = min(limit_bytes, store.quota_bytes.get(tree.namespace.label, limit_bytes))
         # The rest of a prompt that was cut short would have no head, and would push out the part that has one.
@@ -90,7 +100,8 @@ class Puts:
         if self._cut_short.get((salt, tree.epoch, request.parent)) == limit_bytes and not tree.span_of(request.parent):
             most_pages = 0
         ranks, new_pages = _ranks(tree, request), sum(match.pages for match in chain.matches if not match.span)
-        put = _Put(request, tree, last_page, writer, reservation, limit_bytes, largest_bytes, ranks, new_pages)
+        follows = store.nodes.by_number.get(_holder_to_follow(path))
+        put = _Put(request, tree, last_page, writer, reservation, limit_bytes, largest_bytes, ranks, new_pages, follows)
         cut_pages = 0 if most_pages is None else max(count_digests(longest) - most_pages, 0)
         missing = [_missing_sizes(write, listed, cut_pages) for write, listed in zip(request.writes, found)]
         chosen = self._choose(put, missing, now)
@@ -105,15 +116,13 @@ class Puts:
                 self._cut_short.popitem(last=False)
         elif not reservation.is_cut_off:
             reservation.last_page = tree, last_page
+        if new_pages and path and path[-1].children:  # One more chain forks from this head.
+            store.heads.note_use(path)
         memory_bytes = put.estimate_memory(max(map(len, chosen)) // HOLDER_BYTES)
         ticket = store.reservations.open(reservation, sum(map(len, missing)), memory_bytes, now)
-        return pb.Placed(epoch=tree.epoch, holders=list(map(_merged, found, chosen)), ticket=ticket)
-
-    def _find(self, chain: Holders, write: pb.Write) -> _Ranges:
-        tree, digests = chain.tree, write.digests
-        held = chain if chain.digests.endswith(digests) else Holders(tree, digests, self._store.nodes.unavailable)
-        first = held.pages - count_digests(digests)
-        return ranges(slice_holders(held[tree.part_number(write.part)], first, held.pages))
+        return pb.Placed(
+            epoch=tree.epoch, holders=list(map(_merged, found, chosen)), ticket=ticket, stored_on=stored_on
+        )
 
     def _choose(self, put: _Put, missing: _Sizes, now: float) -> list[bytes] | None:
         """For each write, the holders of as many of its missing parts as fit. None if the writer is to ask again."""
@@ -130,7 +139,7 @@ class Puts:
 
         def place(when_full: WhenFull = WhenFull.RESERVE_NOTHING) -> tuple[Room, bytes]:
             sizes = sum(fitting, array("I"))
-            return store.placement.place(sizes, put.last_page, put.writer, put.reservation, now, when_full)
+            return store.placement.place(sizes, put.last_page, put.writer, put.reservation, now, when_full, put.follows)
 
         room, holders = store.enforce_quota(put.tree, sum(map(sum, fitting)), now), b""
         if room is Room.MADE:
@@ -161,6 +170,20 @@ class Puts:
         """Whether all that is stored is the put's own head, so that no later eviction could help."""
         store = self._store
         return room is Room.STUCK and not store.reservations.by_ticket and store.policy.victim() is None
+
+
+def _find(held: Holders, write: pb.Write) -> _Ranges:
+    """The write's pages are the last of these."""
+    first = held.pages - count_digests(write.digests)
+    return ranges(slice_holders(held[held.tree.part_number(write.part)], first, held.pages))
+
+
+def _holder_to_follow(path: list[Span]) -> int:
+    """That of the last stored page, unless many chains fork there. They would all fill one node."""
+    if not path or len(path[-1].children or ()) >= _MOST_FOLLOWERS:
+        return NOBODY
+    last_holders = (column.holders[-HOLDER_BYTES:] for column in path[-1].columns.values())
+    return int.from_bytes(next(last_holders, b""), "little")
 
 
 def _missing_sizes(write: pb.Write, found: _Ranges, cut_pages: int) -> "array[int]":

@@ -40,10 +40,14 @@ def answer(store: Store, peer: Peer, inspect: pb.Inspect, now: float) -> Send | 
 
 
 def snapshot(store: Store) -> Snapshot:
-    state = Snapshot([], [], [], store.directory.pages, store.directory.memory_bytes, store.memory_limit_bytes)
+    directory, complaints = store.directory, store.health.complaints()
+    state = Snapshot(
+        [], [], [], directory.pages, directory.memory_bytes, store.memory_limit_bytes, directory.replica_bytes
+    )
     for node in store.nodes.connected.values():
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
-        group.append(NodeState(node.info, node.parts, node.used_bytes, node.copy_bytes))
+        health = complaints[node.incarnation], node.is_shunned
+        group.append(NodeState(node.info, node.parts, node.used_bytes, node.copy_bytes, node.version, *health))
     state.namespaces.extend(
         NamespaceState(tree.namespace, tree.pages, tree.used_bytes) for tree in store.trees.values()
     )

@@ -18,7 +18,8 @@ _GRACE_S = 0.5
 
 @dataclass(slots=True)
 class Reservation:
-    is_cut_off: bool  # Its head was evicted, so its pages are held only while it is being placed.
+    is_cut_off: bool = False  # Its head was evicted, so its pages are held only while it is being placed.
+    is_pull: bool = False  # A node is copying parts that are stored already.
     held: list[Span] = field(default_factory=list)
     size_bytes: dict[Node, int] = field(default_factory=dict)
     memory_bytes: int = 0  # that its pages will take in the directory
@@ -78,6 +79,14 @@ class Reservations:
                 self.hold(reservation, [span for span, _ in listed])
                 return
         self._note(listed)
+
+    def give_up(self, ticket: int, node: Node) -> None:
+        """Nothing more of the ticket's write will reach this node."""
+        if reservation := self.by_ticket.get(ticket):
+            self.commit(ticket, node, reservation.size_bytes.get(node, 0), [])
+
+    def is_pull(self, ticket: int) -> bool:
+        return ticket in self.by_ticket and self.by_ticket[ticket].is_pull
 
     def close(self, reservation: Reservation) -> None:
         reservation.return_space()

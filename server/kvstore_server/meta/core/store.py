@@ -13,10 +13,12 @@ from kvstore_proto.pages.digests import slice_digests
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.core import validation
+from kvstore_server.meta.core.health import Health
 from kvstore_server.meta.core.placement import Placement
-from kvstore_server.meta.core.reservations import Reservation, Reservations
+from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory.directory import Directory, Listed
 from kvstore_server.meta.directory.gaps import Gaps
+from kvstore_server.meta.directory.heads import Heads
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.reasons import MissReasons
 from kvstore_server.meta.directory.span import Span
@@ -70,7 +72,9 @@ class Store:
         self.versions = Versions(self.trees)
         self.gaps = Gaps(self.directory, self.reasons.ghosts)
         self.evictor = Evictor(self.directory, self.policy, self.versions, self.gaps, config.low_watermark)
-        self.placement = Placement(self.nodes, self.evictor)
+        self.heads = Heads()
+        self.health = Health(self.nodes)
+        self.placement = Placement(self.nodes, self.health, self.evictor)
         self.reservations = Reservations(self.directory, self.gaps, config.first_number)
         self.quota_bytes = config.quota_bytes
         self.memory_limit_bytes = config.memory_limit_bytes
@@ -128,8 +132,8 @@ class Store:
 
     # ---- Nodes
 
-    def register(self, peer: Peer, request: pb.Register, now: float) -> Node:
-        node = self.nodes.join(peer, request.node, now)
+    def register(self, peer: Peer, request: pb.Register, version: int, now: float) -> Node:
+        node = self.nodes.join(peer, request.node, version, now)
         evicted_at = self.evictor.evicted_at
         if evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S:
             self.placement.new_nodes.add(node)
@@ -192,6 +196,7 @@ class Store:
     def tick(self, now: float) -> None:
         if expired := self.reservations.expired(now):
             self.tasks.appendleft(self.reservations.cancel(expired))
+        self.health.tick(now)
         self.versions.tick(now)
         for encoded in [name for name in self.versions.retired if not self.trees[name].spans]:
             self._drop_tree(encoded)
@@ -236,17 +241,22 @@ class Store:
 
     def _return_to_memory_limit(self, spared: list[Span], now: float) -> None:
         """Puts wait while memory is short, but full reports do not. A long step is better than being killed."""
-        self.reservations.hold(holder := Reservation(is_cut_off=False), [span for span in spared if span.digests])
+        spared = [span for span in spared if span.digests]
+        for span in spared:
+            self.directory.hold(span)
         most_bytes = _MEMORY_OVERSHOOT * self.memory_limit_bytes
         while self.enforce_memory_limit(0, now) is Room.UNFINISHED and self.directory.memory_bytes > most_bytes:
             self.evictor.begin_step()
-        self.reservations.close(holder)
+        for span in spared:
+            self.directory.release(span)
 
     def _list(self, node: Node, parts: pb.Parts, report: pb.Report, now: float) -> list[Listed]:
         listed = []
         if tree := self._current_tree(parts, now):
             pages_before = tree.pages
-            listed = self.directory.add(node, tree, parts, report.backlog, now)
+            listed = self.directory.add(
+                node, tree, parts, report.backlog, self.reservations.is_pull(report.ticket), now
+            )
             if not report.backlog and (new_pages := tree.pages - pages_before) > 0:
                 self.events.append(Written(tree.namespace, parts.digests, new_pages, self.policy.latest_cohort))
             if tree.parts[tree.part_number(parts.part)].shards > 1:

@@ -14,12 +14,13 @@ from kvstore_server.meta.directory.tree import Holders, Tree
 def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, Any]:
     listed = Holders(tree, digests, unavailable=set())
     parts, sparse_parts = tree.last_wanted or (_guess_parts(listed), [])
-    hit_pages = usable_pages(Holders(tree, digests, store.nodes.unavailable), parts, sparse_parts) if tree.parts else 0
+    available = Holders(tree, digests, store.nodes.unavailable)
+    hit_pages = usable_pages(available, parts, sparse_parts) if tree.parts else 0
     pages = listed.pages
     nodes: Counter[str] = Counter()
     for part in range(len(tree.parts)):
         by_node: Counter[str] = Counter()
-        for number, start, stop in ranges(slice_holders(listed[part], 0, hit_pages)):
+        for number, start, stop in ranges(slice_holders(available[part], 0, hit_pages)):
             if number != NOBODY:
                 by_node[store.nodes.by_number[number].info.name] += stop - start
         nodes |= by_node
@@ -44,7 +45,7 @@ def _guess_parts(listed: Holders) -> list[int]:
 def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int], now: float) -> dict[str, Any]:
     reason, at = store.reasons.why_missing(tree, digests, page, wanted)
     digest = slice_digests(digests, page, page + 1)
-    holders = tree.holders_of_page(digest)
+    holders = tree.holders_of_page(digest, store.nodes.unavailable)
     stop: dict[str, Any] = {
         "page": page,
         "reason": reason.value,

@@ -3,6 +3,7 @@
 import math
 import re
 from array import array
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -17,10 +18,10 @@ from kvstore_proto.pages.digests import (
     slice_digests,
     split_digests,
 )
-from kvstore_proto.pages.holders import NOBODY, held_by, ranges, slice_holders
+from kvstore_server.meta.directory.column import Column, Run
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.policy import Policy
-from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Column, Span, estimate_memory
+from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Span, estimate_memory
 from kvstore_server.meta.directory.tree import Match, Tree, lineage
 from kvstore_server.meta.events import Reason
 
@@ -53,14 +54,18 @@ class Directory:
     def __init__(self, nodes: Nodes, policy: Policy, on_loss: OnLoss) -> None:
         self.nodes = nodes
         self.used_bytes = self.pages = 0
+        self.replica_bytes = 0  # of those used, in the second and later copies of parts
+        self.replicated: OrderedDict[Span, None] = OrderedDict()  # the spans that have such copies
         self.written_bytes = 0  # ever, not counting full reports
         self.memory_bytes = 0  # of the service's own, by estimate
         self.newest: Span | None = None  # the span last written
         self._policy = policy
         self._on_loss = on_loss
 
-    def add(self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, now: float) -> list[Listed]:
-        """Lists parts that a node reports. One that a live node holds already is dropped from this one."""
+    def add(
+        self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, is_pulled: bool, now: float
+    ) -> list[Listed]:
+        """Lists parts that a node reports. A second copy that came of a race between two writers is dropped."""
         part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
         sizes, listed = array("I", parts.sizes), []
         self.written_bytes += 0 if is_recovered else sum(sizes)
@@ -71,7 +76,7 @@ class Directory:
                 span = span or tree.add(slice_digests(digests, start, start + pages), now)
                 if offset == 0 and span.parent_digest == NO_DIGEST:
                     self._link(span, slice_digests(parents, start, start + 1))
-                self._list(node, span, part, offset, sizes[start : start + pages])
+                self._list(node, span, part, offset, sizes[start : start + pages], is_recovered or is_pulled, now)
                 if is_new:
                     self._admit(span, is_recovered, now)
                 listed.append(Listed(span, pages if is_new else 0))
@@ -94,10 +99,21 @@ class Directory:
         for stored in _ONES.finditer(leaf.stored_flags(), keep_pages):
             self._on_loss(leaf, *stored.span(), reason, now)
         # Nodes drop what was cleared by themselves, when they hear of the epoch.
-        self._unlist(leaf, list(leaf.columns), keep_pages, leaf.pages, tell_nodes=not tree.is_cleared)
+        stored_before = leaf.stored_pages()
+        for part, column in list(leaf.columns.items()):
+            for run in column.runs(keep_pages, leaf.pages):
+                self._set_holders(leaf, part, run, (), tell_nodes=not tree.is_cleared)
+        self._count_pages(leaf, stored_before)
         if keep_pages:
             tree.truncate(leaf, keep_pages)
         self._prune(leaf)
+
+    def drop_replicas(self, span: Span) -> None:
+        """Leaves each part with its first holder."""
+        for part, column in list(span.columns.items()):
+            for run in column.runs(0, span.pages):
+                self._set_holders(span, part, run, run[0][:1])
+        self._count_memory(span)
 
     def hold(self, span: Span) -> None:
         span.holds += 1
@@ -182,45 +198,69 @@ class Directory:
         self._count_memory(span)
         return head
 
-    def _list(self, node: Node, span: Span, part: int, offset: int, sizes: "array[int]") -> None:
-        column = span.columns.get(part) or Column.empty(span.pages)
-        for number, start, stop in ranges(slice_holders(column.holders, offset, offset + len(sizes))):
-            if number == node.number:
+    def _list(
+        self, node: Node, span: Span, part: int, offset: int, sizes: "array[int]", is_replica_wanted: bool, now: float
+    ) -> None:
+        nodes, stored_before = self.nodes, span.stored_pages()
+        column = span.columns.get(part) or span.columns.setdefault(part, Column.empty(span.pages))
+        for run in column.runs(offset, offset + len(sizes)):
+            holders, start, stop = run
+            if node.number in holders:
                 continue
-            if number in self.nodes.unavailable:
-                self._unlist(span, [part], offset + start, offset + stop)
-            elif number != NOBODY:
-                self._queue_drop(node, span, part, offset + start, offset + stop)
-                continue
-            new = Column(held_by(node.number, stop - start), sizes[start:stop])
-            stored_before = span.stored_pages()
-            column = span.columns[part] = (span.columns.get(part) or column).replaced(offset + start, new)
-            self._count_pages(span, stored_before)
-            self._account(node, span.tree, stop - start, sum(new.sizes))
-            self._associate(node, span)
+            its_sizes = sizes[start - offset : stop - offset]
+            live = [nodes.by_number[number] for number in holders if number not in nodes.unavailable]
+            # A writer that does without all the other holders must be able to read its own copy back.
+            is_needed = is_replica_wanted or all(now < holder.avoided_until for holder in live)
+            if not live:
+                self._set_holders(span, part, run, ())
+                self._set_holders(span, part, ((), start, stop), (node.number,), its_sizes)
+            elif is_needed and its_sizes == column.sizes[start:stop]:
+                self._set_holders(span, part, run, (*holders, node.number))
+            else:
+                self._queue_drop(node, span, part, start, stop)
+        self._count_pages(span, stored_before)
         self._count_memory(span)
 
     def _unlist_held(
         self, node: Node, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
     ) -> None:
-        column = span.columns.get(part)
-        for number, first, last in ranges(slice_holders(column.holders, start, stop) if column else b""):
-            if number == node.number:
-                self._on_loss(span, start + first, start + last, reason, now)
-                self._unlist(span, [part], start + first, start + last, tell_nodes=False)
-
-    def _unlist(self, span: Span, parts: Sequence[int], start: int, stop: int, tell_nodes: bool = True) -> None:
-        stored_before = span.stored_pages()
-        for part in parts:
-            column = span.columns[part]
-            for number, first, last in ranges(slice_holders(column.holders, start, stop)):
-                if number != NOBODY:
-                    node = self.nodes.by_number[number]
-                    self._account(node, span.tree, first - last, -sum(column.sizes[start + first : start + last]))
-                    if tell_nodes:
-                        self._queue_drop(node, span, part, start + first, start + last)
-            span.columns[part] = column.replaced(start, Column.empty(stop - start))
+        column, stored_before = span.columns.get(part), span.stored_pages()
+        for run in column.runs(start, stop) if column else ():
+            holders, first, end = run
+            if node.number in holders:
+                if not (others := tuple(number for number in holders if number != node.number)):
+                    self._on_loss(span, first, end, reason, now)
+                self._set_holders(span, part, run, others, tell_nodes=False)
         self._count_pages(span, stored_before)
+        self._count_memory(span)
+
+    def _set_holders(
+        self,
+        span: Span,
+        part: int,
+        run: Run,
+        holders: tuple[int, ...],
+        sizes: "array[int] | None" = None,
+        tell_nodes: bool = True,
+    ) -> None:
+        """Gives a run these holders in place of its own. One that had none needs its sizes."""
+        before, start, stop = run
+        if holders == before:
+            return
+        column = span.columns[part]
+        sizes = sizes or column.sizes[start:stop]
+        size_bytes = sum(sizes)
+        for number in before:
+            if number not in holders:
+                self._account(node := self.nodes.by_number[number], span.tree, start - stop, -size_bytes)
+                if tell_nodes:
+                    self._queue_drop(node, span, part, start, stop)
+        for number in holders:
+            if number not in before:
+                self._account(node := self.nodes.by_number[number], span.tree, stop - start, size_bytes)
+                self._associate(node, span)
+        self.replica_bytes += (len(holders[1:]) - len(before[1:])) * size_bytes
+        span.columns[part] = column.replaced(start, Column.on(holders, sizes))
 
     def _prune(self, span: Span) -> None:
         """Removes a leaf that has nothing left, then each ancestor that this leaves so.
@@ -248,8 +288,13 @@ class Directory:
             self._policy.withdrawn(span)
 
     def _count_memory(self, span: Span) -> None:
-        before, span.memory_bytes = span.memory_bytes, estimate_memory(span.pages, len(span.columns))
+        """Call after any change to the span's shape."""
+        before, span.memory_bytes = span.memory_bytes, estimate_memory(span.pages, layers := span.layers)
         self.memory_bytes += span.memory_bytes - before
+        if layers > len(span.columns):
+            self.replicated[span] = None
+        else:
+            self.replicated.pop(span, None)
 
     def _count_pages(self, span: Span, stored_before: int) -> None:
         change = span.stored_pages() - stored_before
@@ -273,11 +318,7 @@ class Directory:
             del self.nodes.by_number[number].spans[span]
 
     def _queue_drop(self, node: Node, span: Span, part: int, start: int, stop: int) -> None:
-        tree, digests = span.tree, slice_digests(span.digests, start, stop)
-        name = tree.parts[part].encoded
-        self.nodes.queue_drop(
-            node, pb.Parts(namespace=tree.namespace.encoded, epoch=tree.epoch, part=name, digests=digests)
-        )
+        self.nodes.queue_drop(node, span.tree.parts_message(part, slice_digests(span.digests, start, stop)))
 
 
 def _surviving(listed: list[Listed]) -> list[Listed]:

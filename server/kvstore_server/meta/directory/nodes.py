@@ -1,5 +1,6 @@
 """The nodes that the service knows: whether they are alive, and what they have yet to be told."""
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import islice
@@ -15,10 +16,11 @@ from kvstore_server.meta.messages import Peer
 class Node:
     """A node for the length of one session. One that reconnects gets a new number, and reports everything again."""
 
-    def __init__(self, peer: Peer, number: int, info: pb.NodeInfo, now: float) -> None:
+    def __init__(self, peer: Peer, number: int, info: pb.NodeInfo, version: int, now: float) -> None:
         self.peer = peer
         self.number = number
         self.info = info
+        self.version = version  # of the protocol, as agreed with it
         self.incarnation = info.incarnation
         self.capacity_bytes = info.capacity_bytes
         self.used_bytes = self.parts = self.copy_bytes = 0
@@ -28,7 +30,10 @@ class Node:
         self.sequence = 0  # of the last report applied
         self.latest_epoch = 0
         self.synced = False  # Its full report is complete.
-        self.drops: list[pb.Drop] = []  # chosen and not yet sent
+        self.commands = pb.Orders()  # chosen and not yet sent
+        self.avoided_until = -math.inf  # Until then, some client is taken to do without it.
+        self.is_shunned = False  # Clients on several hosts find it slow or out of reach.
+        self.chosen_in_turn = 0  # when a reader was last sent here rather than to an equal holder
 
 
 class Nodes:
@@ -37,7 +42,7 @@ class Nodes:
         self.connected: dict[int, Node] = {}  # by incarnation
         self.by_peer: dict[Peer, Node] = {}
         self.unavailable: set[int] = set()  # numbers of the suspect and the lost, whose pages lookups pass over
-        self.with_drops: dict[Node, None] = {}
+        self.with_commands: dict[Node, None] = {}
         self.capacity_bytes = 0
         self.map_version = first_map_version
         self._map = pb.Roster()
@@ -63,10 +68,10 @@ class Nodes:
     def is_connected(self, node: Node) -> bool:
         return self.connected.get(node.incarnation) is node
 
-    def join(self, peer: Peer, info: pb.NodeInfo, now: float) -> Node:
+    def join(self, peer: Peer, info: pb.NodeInfo, version: int, now: float) -> Node:
         if len(self.connected) >= MAX_NODES or not self._free_numbers:
             raise RefusedError(f"the cluster has {MAX_NODES} nodes, which is the most")
-        node = Node(peer, self._free_numbers.popleft(), info, now)
+        node = Node(peer, self._free_numbers.popleft(), info, version, now)
         self.by_number[node.number] = self.connected[node.incarnation] = self.by_peer[peer] = node
         self.capacity_bytes += node.capacity_bytes
         self.map_version += 1
@@ -74,7 +79,7 @@ class Nodes:
 
     def lose(self, node: Node) -> None:
         del self.connected[node.incarnation], self.by_peer[node.peer]
-        self.with_drops.pop(node, None)
+        self.with_commands.pop(node, None)
         self.set_unavailable(node, True)
         self.capacity_bytes -= node.capacity_bytes
         self.map_version += 1
@@ -86,13 +91,18 @@ class Nodes:
 
     def queue_drop(self, node: Node, parts: pb.Parts) -> None:
         if self.is_connected(node):
-            node.drops.append(pb.Drop(parts=parts, seen_sequence=node.sequence))
-            self.with_drops[node] = None
+            node.commands.drops.add(parts=parts, seen_sequence=node.sequence)
+            self.with_commands[node] = None
+
+    def queue_pull(self, node: Node, pull: pb.Pull) -> None:
+        node.commands.pulls.append(pull)
+        self.with_commands[node] = None
 
     def take_commands(self, node: Node) -> pb.Orders:
-        drops, node.drops = node.drops, []
-        self.with_drops.pop(node, None)
-        return pb.Orders(acked_sequence=node.sequence, drops=drops)
+        commands, node.commands = node.commands, pb.Orders()
+        commands.acked_sequence = node.sequence
+        self.with_commands.pop(node, None)
+        return commands
 
     def node_map(self) -> pb.Roster:
         if self._map.version != self.map_version:

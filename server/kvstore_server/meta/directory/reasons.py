@@ -38,7 +38,7 @@ class MissReasons:
         for old, cleared_at in self._being_cleared:
             if old.namespace == tree.namespace and old.holders_of_page(digest):
                 removal = Removal(Reason.CLEARED, cleared_at)
-        if holders := tree.holders_of_page(digest):
+        if holders := tree.holders_of_page(digest, self._nodes.unavailable):
             needed = {sibling for part in parts for sibling in tree.siblings(part)}
             for number in (holders[part] for part in needed & holders.keys()):
                 if number in self._nodes.unavailable:

@@ -1,10 +1,10 @@
 """A span: consecutive pages of one chain that were last used together. It is a node of a namespace's radix tree."""
 
-from array import array
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, slice_digests
-from kvstore_proto.pages.holders import HOLDER_BYTES, presence, ranges, slice_holders
+from kvstore_proto.pages.holders import presence
+from kvstore_server.meta.directory.column import Column
 
 if TYPE_CHECKING:
     from kvstore_server.meta.directory.tree import Tree
@@ -13,26 +13,6 @@ if TYPE_CHECKING:
 MAX_SPAN_PAGES = 256
 # The most that each takes of the service's memory, with its share of the indexes, the policy's order and the ghosts.
 SPAN_MEMORY_BYTES, COLUMN_MEMORY_BYTES, PAGE_MEMORY_BYTES, PART_MEMORY_BYTES = 1400, 300, 250, 8
-
-
-class Column(NamedTuple):
-    """One part of a span's pages. A page that lacks it has holder 0 and size 0."""
-
-    holders: bytes
-    sizes: "array[int]"
-
-    @classmethod
-    def empty(cls, pages: int) -> "Column":
-        return cls(bytes(pages * HOLDER_BYTES), array("I", [0]) * pages)
-
-    def cut(self, start: int, stop: int) -> "Column":
-        return Column(slice_holders(self.holders, start, stop), self.sizes[start:stop])
-
-    def joined(self, other: "Column") -> "Column":
-        return Column(self.holders + other.holders, self.sizes + other.sizes)
-
-    def replaced(self, start: int, new: "Column") -> "Column":
-        return self.cut(0, start).joined(new).joined(self.cut(start + len(new.sizes), len(self.sizes)))
 
 
 class Span:
@@ -81,7 +61,21 @@ class Span:
 
     @property
     def size_bytes(self) -> int:
+        """On all holders together."""
+        return sum(column.held_bytes(0, self.pages) for column in self.columns.values())
+
+    @property
+    def single_bytes(self) -> int:
+        """Those of one copy."""
         return sum(sum(column.sizes) for column in self.columns.values())
+
+    @property
+    def layers(self) -> int:
+        return sum([1 + len(column.replicas) for column in self.columns.values()])
+
+    def holder_numbers(self) -> set[int]:
+        runs = (run for column in self.columns.values() for run in column.runs(0, self.pages))
+        return {number for numbers, _, _ in runs for number in numbers}
 
     def stored_pages(self) -> int:
         """How many pages have a part."""
@@ -99,17 +93,16 @@ class Span:
 
     def bytes_on(self, numbers: set[int]) -> int:
         return sum(
-            sum(column.sizes[start:stop])
+            len(numbers.intersection(holders)) * sum(column.sizes[start:stop])
             for column in self.columns.values()
-            for number, start, stop in ranges(column.holders)
-            if number in numbers
+            for holders, start, stop in column.runs(0, self.pages)
         )
 
     def _flags_on(self, numbers: set[int]) -> bytearray:
         flags = bytearray(self.pages)
         for column in self.columns.values():
-            for number, start, stop in ranges(column.holders):
-                if number in numbers:
+            for holders, start, stop in column.runs(0, self.pages):
+                if not numbers.isdisjoint(holders):
                     flags[start:stop] = b"\1" * (stop - start)
         return flags
 
@@ -127,10 +120,10 @@ class Span:
         """The most leading pages that can stay if this many bytes must go."""
         if free_bytes >= self.size_bytes:
             return 0
-        keep, sizes = self.pages, [column.sizes for column in self.columns.values()]
+        keep, columns = self.pages, self.columns.values()
         while free_bytes > 0:
             keep -= 1
-            free_bytes -= sum(part_sizes[keep] for part_sizes in sizes)
+            free_bytes -= sum([column.held_bytes(keep, keep + 1) for column in columns])
         return keep
 
     def narrow(self, start: int, stop: int) -> None:

@@ -4,9 +4,11 @@ Reports come in any order, so a span whose parent is not stored waits as an orph
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
+from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_NAMESPACE_PARTS
 from kvstore_proto.pages.digests import (
@@ -17,13 +19,16 @@ from kvstore_proto.pages.digests import (
     shared_digests,
     split_digests,
 )
-from kvstore_proto.pages.holders import HOLDER_BYTES, slice_holders, without
+from kvstore_proto.pages.holders import HOLDER_BYTES, NOBODY, held_by, without
 from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.meta.directory.span import Span
 
 # One dict of ten million keys would stop the service for most of a second whenever it grew.
 _SHARDS = 64
 _SMALL = 256  # keys
+
+# Picks the node to read from, given the numbers of a part's several holders.
+Choice = Callable[[tuple[int, ...]], int]
 
 
 class Match(NamedTuple):
@@ -66,17 +71,22 @@ class Tree:
         name = self.parts[part]
         return self._groups[name.group, name.shards] if name.shards > 1 else [part]
 
+    def parts_message(self, part: int, digests: bytes) -> pb.Parts:
+        return pb.Parts(
+            namespace=self.namespace.encoded, epoch=self.epoch, part=self.parts[part].encoded, digests=digests
+        )
+
     def span_of(self, digest: bytes) -> Span | None:
         return self._index[digest[0] % _SHARDS].get(digest)
 
-    def holders_of_page(self, digest: bytes) -> dict[int, int]:
-        """Node numbers by part, for the parts that the page has."""
+    def holders_of_page(self, digest: bytes, unavailable: Collection[int] = ()) -> dict[int, int]:
+        """A node's number for each part that the page has. It is an available node if one holds the part."""
         span = self.span_of(digest)
         if span is None:
             return {}
         at = find_digests(span.digests, digest)
-        holders = ((part, slice_holders(column.holders, at, at + 1)) for part, column in span.columns.items())
-        return {part: int.from_bytes(holder, "little") for part, holder in holders if any(holder)}
+        holders = ((part, column.runs(at, at + 1)[0][0]) for part, column in span.columns.items())
+        return {part: min(numbers, key=unavailable.__contains__) for part, numbers in holders if numbers}
 
     def matches(self, digests: bytes) -> Iterator[Match]:
         """Covers the pages asked, in order. Each match is worked out when it is reached, so the tree may change."""
@@ -204,21 +214,32 @@ def lineage(span: Span | None) -> Iterator[Span]:
 class Holders(dict[int, bytes]):
     """Which available node holds each of some pages, by part. A part is worked out when it is first asked for.
 
-    Ask before the tree changes.
+    Ask before the tree changes. `make_choice` is called only if some part has several holders, which is rare.
     """
 
-    def __init__(self, tree: Tree, digests: bytes, unavailable: set[int]) -> None:
+    def __init__(
+        self, tree: Tree, digests: bytes, unavailable: set[int], make_choice: Callable[[], Choice] | None = None
+    ) -> None:
         self.tree = tree
         self.digests = digests
         self.pages = count_digests(digests)
         self.matches = list(tree.matches(digests))
         self._unavailable = unavailable
+        self._make_choice = make_choice
+
+    @cached_property
+    def _choose(self) -> Choice:
+        return self._make_choice() if self._make_choice else partial(min, key=self._unavailable.__contains__)
 
     def __missing__(self, part: int) -> bytes:
         pieces = []
         for span, offset, _, pages in self.matches:
             column = span.columns.get(part) if span else None
-            start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
-            pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
+            if column and column.replicas:
+                for numbers, start, stop in column.runs(offset, offset + pages):
+                    pieces.append(held_by(self._choose(numbers) if numbers else NOBODY, stop - start))
+            else:
+                start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
+                pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
         holders = self[part] = without(b"".join(pieces), self._unavailable)
         return holders

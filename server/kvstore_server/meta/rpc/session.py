@@ -1,5 +1,8 @@
 """One peer's session with the service, over either transport: the handshake, then requests for the leader."""
 
+import logging
+import time
+from functools import lru_cache
 from typing import Protocol
 
 from google.protobuf.message import DecodeError
@@ -9,8 +12,18 @@ from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 from kvstore_proto.limits import MAX_FRAME_BYTES, MAX_HANDSHAKE_BYTES
 from kvstore_proto.net import auth, control
 from kvstore_server.meta.leader import Leader
-from kvstore_server.meta.messages import Signal, refusal
+from kvstore_server.meta.messages import Opened, Signal, refusal
 from kvstore_server.meta.service import Service
+
+log = logging.getLogger("kvstore")
+
+_LOG_EVERY_S = 60.0
+
+
+@lru_cache(maxsize=64)
+def _log_refusal(why: str, _period: float) -> None:
+    """Once for each cause in each period, since a peer that is refused tries again five times a second."""
+    log.warning("refused a peer: %s", why)
 
 
 class Transport(Protocol):
@@ -51,6 +64,8 @@ class Session:
         except DecodeError:
             self.refuse(RefusedError("a message is malformed"))
         except KVStoreError as error:
+            if isinstance(error, RefusedError) and not self.is_authenticated:
+                _log_refusal(str(error), time.monotonic() // _LOG_EVERY_S)
             self.refuse(error)
 
     def refuse(self, error: KVStoreError) -> None:
@@ -79,5 +94,6 @@ class Session:
             if self._leader is None:
                 raise UnavailableError("it is a standby")
             self.send(pb.Reply(welcome=pb.Welcome(mac=mac, term=self._leader.term)))
+            self._leader.handle(self, Opened(self._handshake.challenge["version"]))
         else:
             raise RefusedError("a session opens with Hello, then Proof")

@@ -15,7 +15,7 @@ _GONE_AFTER_S = 5.0  # Clients report every second.
 class Engine:
     def __init__(self) -> None:
         self.errors: Counter[str] = Counter()
-        self.world_size = 0
+        self.world_size = self.version = 0
         self.heard_at: dict[int, float] = {}  # by rank
 
     def live_ranks(self, now: float) -> int:
@@ -28,7 +28,7 @@ class Engines:
         self.errors: Counter[str] = Counter()
         self.latency_us: dict[str, Histogram] = {stage: Histogram() for stage in STAGES}
 
-    def hear(self, usage: pb.Usage, now: float) -> bool:
+    def hear(self, usage: pb.Usage, version: int, now: float) -> bool:
         """True if the engine is back after a silence, as after a restart."""
         name = usage.engine[:MAX_LABEL_CHARS]
         engine = self.by_name.pop(name, None) or Engine()
@@ -37,7 +37,7 @@ class Engines:
             self.by_name.popitem(last=False)
         rank = usage.rank % _MAX_RANKS
         is_back = now - engine.heard_at.get(rank, now) >= _GONE_AFTER_S and not engine.live_ranks(now)
-        engine.heard_at[rank], engine.world_size = now, usage.world_size
+        engine.heard_at[rank], engine.world_size, engine.version = now, usage.world_size, version
         for count in usage.counts:
             if count.name in ERROR_COUNTERS:
                 engine.errors[count.name] += count.value

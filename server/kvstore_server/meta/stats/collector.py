@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.counters import BYTE_COUNTERS, PAGE_COUNTERS
+from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_proto.pages.digests import count_digests
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta import events
@@ -64,8 +65,10 @@ class Collector:
             case events.OutOfMemory(pages):
                 self.evicted_for_memory_pages += pages
                 self.out_of_memory_at = now
-            case pb.Usage():
-                self._add_usage(event, now)
+            case events.UsageReported(usage, version):
+                self._add_usage(usage, version, now)
+            case events.PullFailed(node, source, why):
+                self._note(now, "pull_failed", node=node, source=source, why=why[:MAX_LABEL_CHARS])
             case events.NodeChanged(change, info, used_bytes):
                 if change == "node_joined":
                     self.by_node[info.incarnation] = Counter()
@@ -79,8 +82,8 @@ class Collector:
             case events.Cleared():
                 self._note(now, "cleared", **event._asdict())
 
-    def _add_usage(self, usage: pb.Usage, now: float) -> None:
-        if self.engines.hear(usage, now):
+    def _add_usage(self, usage: pb.Usage, version: int, now: float) -> None:
+        if self.engines.hear(usage, version, now):
             self._note(now, "engine_returned", engine=next(reversed(self.engines.by_name)))
         for count in usage.counts:
             if count.name in PAGE_COUNTERS and count.namespace in self.namespaces:
