@@ -1,9 +1,13 @@
 """Drives the core against a real cluster: performs its effects, and runs its maintenance on background threads."""
 
+import atexit
 import logging
 import os
 import threading
 import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from kvstore_client.core import effects
@@ -13,7 +17,7 @@ from kvstore_client.core.state import RETRY_EVERY_S, ClientState
 from kvstore_client.transports.registry import Transports
 from kvstore_client.transports.rounds import run_round
 from kvstore_proto.host import identity
-from kvstore_proto.net import control
+from kvstore_proto.net import control, sockets
 from kvstore_proto.settings import ClientSettings
 
 log = logging.getLogger("kvstore")
@@ -28,7 +32,8 @@ class Cluster:
         self._maintenance = Maintenance(self.state)
         self._transports = Transports(settings, self._token, self._count_fallback)
         self._own_host = ""  # our address on the way to the service
-        self._lock = threading.RLock()  # Reentrant, because the garbage collector may call `close` under it.
+        self._lock = threading.RLock()  # Reentrant, because a signal handler may call `close` under it.
+        self._is_abandoned = False
         self._closed = threading.Event()
 
     def start(self, wait: bool) -> None:
@@ -41,7 +46,8 @@ class Cluster:
                 self.close()
                 raise
         for name, task in {"kvstore-service": self._maintain_service, "kvstore-nodes": self._maintain_nodes}.items():
-            threading.Thread(target=task, name=name, daemon=True).start()
+            threading.Thread(target=self._repeat, args=(task,), name=name, daemon=True).start()
+        atexit.register(self.close)
 
     def run(self, steps: Steps[Result]) -> Result:
         """Runs one operation on the caller's thread. The core runs under the lock, and its effects outside it."""
@@ -63,7 +69,12 @@ class Cluster:
     def close(self) -> None:
         if os.getpid() == self.pid and not self._closed.is_set():
             self._closed.set()
+            atexit.unregister(self.close)
             self.run(self._maintenance.close())
+
+    def abandon(self) -> None:
+        """Has a background thread close it. The garbage collector calls this, on any thread and under any lock."""
+        self._is_abandoned = True
 
     def _perform(self, effect: Effect) -> Any:
         try:
@@ -72,6 +83,8 @@ class Cluster:
                     return control.exchange(connection, b"".join(map(control.framed, requests)), deadline)
                 case effects.RunRound():
                     return run_round(effect)
+                case effects.Together(operations):
+                    return self._run_together(operations)
                 case effects.AskNode(connection, message, deadline):
                     return connection.ask(message, deadline)
                 case effects.ConnectToService(address, deadline):
@@ -98,17 +111,39 @@ class Cluster:
         with self._lock:
             self.state.telemetry.count("fallbacks", node=node)
 
-    def _maintain_service(self) -> None:
-        while not self._closed.is_set():
-            self.run(self._maintenance.check_service())
-            if not self.state.meta.why_down:
-                self._transports.start(self._own_host)
-            self.has_tried.set()
-            self._closed.wait(RETRY_EVERY_S)
+    def _run_together(self, operations: Sequence[Steps[Result]]) -> list[Result]:
+        results: list[Future[Result]] = [Future() for _ in operations]
+        for steps, result in zip(operations, results):
+            try:
+                sockets.call_on_thread(partial(self.run, steps), result)
+            except RuntimeError:  # The host has no thread to give.
+                result.set_result(self.run(steps))
+        return [result.result() for result in results]
 
-    def _maintain_nodes(self) -> None:
-        while not self._closed.wait(0 if self._populate_some() else RETRY_EVERY_S):
-            self.run(self._maintenance.check_nodes())
+    def _repeat(self, task: Callable[[], float]) -> None:
+        """The task returns the pause before its next turn. If this thread ended, the client would miss for good."""
+        has_failed, pause_s = False, 0.0
+        while not self._closed.wait(pause_s):
+            try:
+                if self._is_abandoned:
+                    return self.close()
+                has_failed, pause_s = False, task()
+            except Exception:
+                log.log(
+                    logging.DEBUG if has_failed else logging.ERROR, "a kvstore background task failed", exc_info=True
+                )
+                has_failed, pause_s = True, RETRY_EVERY_S
+
+    def _maintain_service(self) -> float:
+        self.run(self._maintenance.check_service())
+        if not self.state.meta.why_down:
+            self._transports.start(self._own_host)
+        self.has_tried.set()
+        return RETRY_EVERY_S
+
+    def _maintain_nodes(self) -> float:
+        self.run(self._maintenance.check_nodes())
+        return 0 if self._populate_some() else RETRY_EVERY_S
 
     def _populate_some(self) -> bool:
         watches = [node.watch for node in self.state.node_map.nodes.values()]

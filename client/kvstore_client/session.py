@@ -70,18 +70,18 @@ class Session:
 
     def close(self) -> None:
         self._is_closed = True
-        self._detach()
+        self._cluster.close()
 
     def _new_cluster(self) -> None:
         self._cluster = Cluster(self._settings, self._engine, self._rank)
-        self._detach = weakref.finalize(self, self._cluster.close)
+        weakref.finalize(self, self._cluster.abandon).atexit = False
 
     def _current(self) -> Cluster:
         """A forked child has none of its parent's connections, mappings or threads, so it makes its own."""
         if self._cluster.pid != os.getpid():
             self._new_cluster()  # Even a closed client needs one: another thread may have held the lock at the fork.
             if self._is_closed:
-                self._detach()
+                self._cluster.close()
             else:
                 self._cluster.start(wait=False)
                 self._cluster.has_tried.wait(self._settings.lookup_timeout_s)

@@ -19,6 +19,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A node is gone or not answering. kvstore stats --since 1h names it.
+      - alert: KVStoreNodeHalfWorks
+        expr: max_over_time(kvstore_node_complaints[1m])
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Node {{ $labels.node }} is {{ $labels.kind }} from {{ $labels.engine }}, though it sends heartbeats.
+            Run kvstore doctor on that engine's host.
       - alert: KVStoreChecksumFailures
         expr: increase(kvstore_missed_pages_total{reason="corrupt"}[15m]) > 0
         labels: {severity: warning}

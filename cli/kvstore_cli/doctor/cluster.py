@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from kvstore_cli.common import admin
+from kvstore_cli.common.complaints import complaints
 from kvstore_cli.common.text import counted, plain, table
 from kvstore_cli.doctor.report import Problem, Report
+from kvstore_client.core.nodes import PROBE
 from kvstore_client.transports.registry import Transports
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, cause
@@ -21,13 +23,14 @@ _PATHS = {"shm": "shared memory", "tcp": "TCP", None: "NOT REACHED"}
 def examine_cluster(settings: ClientSettings) -> Report:
     url = settings.meta_service_url
     try:
-        nodes = admin.nodes(settings)
+        nodes, stats = admin.nodes(settings), admin.inspect(settings, "stats")
     except KVStoreError as error:
         problems = [Problem("error", plain(error))]
         return Report({"meta_service_url": url, "nodes": None}, [f"Cluster: {url} was not reached."], problems)
     with ThreadPoolExecutor(_MAX_THREADS) as threads:
         tried = list(threads.map(partial(_try_node, settings), nodes))
     problems = [problem for _, problem in tried if problem]
+    problems += [Problem("warning", f"{said}. Run kvstore doctor on their hosts.") for said in complaints(stats)]
     if not nodes:
         problems.append(Problem("warning", "the cluster has no node. Start one with kvstore-node."))
     listed, rows = [], []
@@ -51,6 +54,15 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
             " Set its advertise_url (or data_url) to an address that engines reach, and open that port."
         )
         return None, Problem("error", plain(message))
-    connection.close()
+    try:
+        connection.ask(PROBE, time.monotonic() + _CONNECT_TIMEOUT_S)
+    except (OSError, KVStoreError) as error:
+        message = (
+            f"node {node.name!r} at {address} takes a connection, and then fails to move bytes: {cause(error)}."
+            " Check that the MTU is the same all along the link, and look for packet loss."
+        )
+        return None, Problem("error", plain(message))
+    finally:
+        connection.close()
     message = f"node {node.name!r} is on this host and is reached over TCP, which is slower: {connection.why_not_shm}"
     return connection.path, Problem("warning", plain(message)) if connection.why_not_shm else None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kvstore_cli.common.complaints import complaints
 from kvstore_cli.common.text import differences, percent, plain
 from kvstore_proto.pages.names import VERSION_TRAIT
 
@@ -21,6 +22,8 @@ def advise(stats: dict[str, Any]) -> str | None:
     """Returns only the most pressing advice."""
     if not stats["nodes"]:
         return "No node is serving: start kvstore-node, or put dram_size in SGLang's extra config."
+    if complaints(stats):
+        return "Some engines have trouble with a node: run kvstore doctor on their hosts, and check the node's link."
     if stats.get("directory", {}).get("is_at_limit"):
         return "The metadata service evicts to stay within its own memory: raise its memory_limit, or use larger pages."
     lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats

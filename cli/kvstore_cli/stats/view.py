@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from kvstore_cli.common.complaints import complaints
 from kvstore_cli.common.text import bar, counted, differences, duration, namespace_name, percent, plain, table
 from kvstore_cli.stats.advice import advise
 from kvstore_proto.counters import ERROR_COUNTERS
@@ -21,6 +22,7 @@ def describe(stats: Stats, with_changes: bool) -> list[str]:
         _curve(stats),
         _namespaces(stats),
         _nodes(stats),
+        [f"Trouble: {sentence}." for sentence in complaints(stats)[:_MAX_ROWS]],
         _engines(stats),
         _latency(stats),
         _changes(stats) if with_changes else [],
@@ -48,6 +50,8 @@ def _summary(stats: Stats) -> list[str]:
         f" {format_size(stats['remote_read_bytes'])} remote",
         "Written": f"{counted(stats['written_pages'], 'page')}; {stats['never_asked_pages']:,} never asked for",
     }
+    if stats.get("replica_bytes"):
+        lines["Stored"] += f"; {format_size(stats['replica_bytes'])} of that in replicas"
     if (ages := stats["eviction_age_s"])["count"]:
         lines["Evicted"] = (
             f"{counted(ages['count'], 'page')}; half within {duration(ages['p50'])} of their last use,"
@@ -105,18 +109,22 @@ def _nodes(stats: Stats) -> list[str]:
             percent(node["hit_pages"], stats["lookup_pages"]),
             format_size(node["local_read_bytes"]),
             format_size(node["remote_read_bytes"]),
+            _version(node),
         ]
         for state, nodes in {" (SUSPECT)": stats["silent_nodes"], "": stats["nodes"]}.items()
         for node in nodes
     ]
-    return _first_rows(["Node", "Used", "Capacity", "Pinned", "NUMA", "Hits", "Same host", "Remote"], rows)
+    return _first_rows(["Node", "Used", "Capacity", "Pinned", "NUMA", "Hits", "Same host", "Remote", "Protocol"], rows)
 
 
 def _engines(stats: Stats) -> list[str]:
     shown = [engine for engine in stats["engines"] if engine["ranks"] or any(engine[name] for name in ERROR_COUNTERS)]
     shown.sort(key=lambda engine: -sum(engine[name] for name in ERROR_COUNTERS))
-    rows = [[engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in ERROR_COUNTERS)] for engine in shown]
-    return _first_rows(["Engine", "Ranks", "Timeouts", "Failed puts", "Bad checksums", "Fallbacks"], rows)
+    rows = [
+        [engine["name"], engine["ranks"], *(f"{engine[name]:,}" for name in ERROR_COUNTERS), _version(engine)]
+        for engine in shown
+    ]
+    return _first_rows(["Engine", "Ranks", "Timeouts", "Failed puts", "Bad checksums", "Fallbacks", "Protocol"], rows)
 
 
 def _latency(stats: Stats) -> list[str]:
@@ -149,6 +157,8 @@ def _event(event: Stats) -> str:
             return f"node {node} answered again"
         case "node_lost":
             return f"node {node} was lost, with {format_size(event['used_bytes'])} of pages"
+        case "pull_failed":
+            return f"node {node} could not copy pages from node {plain(event['source'])}: {plain(event['why'])}"
         case "cleared":
             what = "every namespace" if event["label"] is None else label
             return f"{plain(event['who'])} cleared {what} ({counted(event['pages'], 'page')})"
@@ -158,6 +168,10 @@ def _event(event: Stats) -> str:
         case "engine_returned":
             return f"engine {plain(event['engine'])} came back, as after a restart"
     return plain(event["kind"])
+
+
+def _version(peer: Stats) -> str:
+    return str(peer.get("protocol_version", "-"))  # An older service does not say.
 
 
 def _rate(outcomes: Stats) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
+from kvstore_proto.net.wire import STALL_S
 from kvstore_proto.settings.address import Address
 
 FAILURES = (OSError, KVStoreError)
@@ -38,7 +39,7 @@ class ConnectToNode(NamedTuple):  # The result is a NodeConnection, which shares
     deadline: float
 
 
-class AskNode(NamedTuple):  # The result is the fields of the node's answer.
+class AskNode(NamedTuple):  # The result is the fields of the node's answer, or none if that is entries.
     connection: Any
     message: bytes
     deadline: float
@@ -50,11 +51,17 @@ class RunRound(NamedTuple):  # Moves the pages of all requests at once. The resu
     requests: Sequence[tuple[Any, Any]]  # each NodeRequest with its connection
     threads: int
     deadline: float
+    stall_s: float = STALL_S  # A request in which no byte moves for this long fails. 0 for no such limit.
 
 
 class Outcome(NamedTuple):
     statuses: bytes  # one for each page, or empty
     error: Exception | None
+    elapsed_s: float = 0.0
+
+
+class Together(NamedTuple):  # Runs these at once. The result is a list of theirs. None of them may raise.
+    operations: "Sequence[Steps[Any]]"
 
 
 class IsHungUp(NamedTuple):  # The result is whether the node has closed this idle connection.
@@ -74,7 +81,14 @@ class Log(NamedTuple):
     is_warning: bool = True
 
 
-Effect = ConnectToService | AskService | ConnectToNode | AskNode | RunRound | IsHungUp | Close | Sleep | Log
+Effect = ConnectToService | AskService | ConnectToNode | AskNode | RunRound | Together | IsHungUp | Close | Sleep | Log
 Result = TypeVar("Result")
 Steps = Generator[Effect, Any, Result]
 Clock = Callable[[], float]
+
+
+def together(operations: Sequence[Steps[Result]]) -> Steps[list[Result]]:
+    """One peer's wait then adds nothing to another's. A single operation costs the driver no thread."""
+    if len(operations) > 1:
+        return (yield Together(operations))  # type: ignore[no-any-return]
+    return [(yield from operations[0])] if operations else []

@@ -9,19 +9,28 @@ from kvstore_client.core.nodes import Node
 from kvstore_client.core.requests import NodeRequest, rounds
 from kvstore_client.core.state import Location
 from kvstore_client.core.transfer import Route, Transfer
-from kvstore_proto.net.wire import Status
+from kvstore_proto.net.wire import Status, transfer_timeout_s
 from kvstore_proto.pages.holders import ranges, slice_holders
+
+_MOST_TRIES = 3
 
 
 def get(transfer: Transfer) -> Steps[list[bytes]]:
-    """Tries where a recent lookup found the pages, then asks the service about those that are still missing."""
+    """Tries where a recent lookup found the pages, then asks the service about those that are still missing.
+
+    By then a node that failed is suspect, or has had the page unlisted, so the service names another holder.
+    """
     state, namespace = transfer.state, transfer.namespace
-    recalled = {job: at for job in transfer.jobs if job.done and (at := recall(state, namespace, job))}
-    yield from _fetch(transfer, recalled, tried={})
+    tried = {job: at for job in transfer.jobs if job.done and (at := recall(state, namespace, job))}
+    yield from _fetch(transfer, tried, tried={})
     located: dict[Job, Location] = {}
-    if (undone := transfer.undone_jobs()) and transfer.has_time:
+    for _ in range(_MOST_TRIES):
+        if not (undone := transfer.undone_jobs()) or not transfer.has_time:
+            break
         located = (yield from state.or_miss("get", locate(state, namespace, undone, transfer.deadline))) or {}
-        yield from _fetch(transfer, located, tried=recalled)
+        if not (yield from _fetch(transfer, located, tried)):
+            break
+        tried = located
     state.telemetry.time("get", transfer.started_at)
     for job in transfer.jobs:
         if job.batch.counts_as_page:
@@ -43,16 +52,22 @@ def _count_failures(transfer: Transfer, job: Job, location: Location | None) -> 
     count("unread_pages", len(faults) - corrupt - unreached, namespace, reason=reason)
 
 
-def _fetch(transfer: Transfer, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> Steps[None]:
+def _fetch(transfer: Transfer, located: Mapping[Job, Location], tried: Mapping[Job, Location]) -> Steps[bool]:
+    """Returns whether it tried for a page and did not get it."""
     requests = transfer.requests_for(route for job, at in located.items() for route in _routes(job, at, tried.get(job)))
     wants_copies = any(_wants_copy(transfer, request) for request in requests)
     if not wants_copies or not (local := transfer.state.node_map.node_for_copies()):
         yield from _read(transfer, requests)
-        return
+    else:
+        yield from _read_with_copies(transfer, local, requests)
+    return any(0 in job.done[start:stop] for request in requests for job, start, stop in request.ranges)
+
+
+def _read_with_copies(transfer: Transfer, local: Node, requests: Sequence[NodeRequest]) -> Steps[None]:
+    yield from transfer.reach(request.node for request in requests)
     direct: list[NodeRequest] = []
     shared: list[NodeRequest] = []
     for request in requests:
-        yield from request.node.find_path(transfer.deadline)
         is_shared = request.node.path == "tcp" and not request.node.why_suspect and _wants_copy(transfer, request)
         (shared if is_shared else direct).append(request)
     yield from _read(transfer, direct)
@@ -128,8 +143,10 @@ def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool 
 
 def _check(transfer: Transfer, request: NodeRequest, faults: bytes) -> Steps[bytes]:
     """A page that failed its checksum and is no longer on the node was evicted during the read, and not damaged."""
-    answer = (yield from request.node.ask(request.message("check"), transfer.deadline)) if transfer.has_time else {}
-    held = answer.get("held")
+    if not transfer.has_time:
+        return faults
+    timeout_s = transfer_timeout_s(sum(request.page_sizes), len(faults))
+    held = (yield from request.node.ask(request.message("check"), transfer.deadline, timeout_s)).get("held")
     if not isinstance(held, bytes) or len(held) != len(faults):
         return faults
     return bytes(fault if is_held else Status.MISSING for fault, is_held in zip(faults, held))

@@ -63,6 +63,7 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
     started_at = state.clock()
     deadline = min(deadline, started_at + state.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts))
     request.digests = digests
+    state.node_map.add_view(request, started_at)
     reply, node_map = yield from state.ask(pb.Request(lookup=request), deadline=deadline)
     found = reply.found
     located = [Location(found.epoch, node_map, holders, found.why_missing) for holders in found.holders]

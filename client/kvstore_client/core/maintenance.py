@@ -1,14 +1,14 @@
 """Joining and leaving a cluster, and the background tasks that reconnect to the service and probe suspect nodes."""
 
 import contextlib
-import itertools
 import math
 
-from kvstore_client.core.effects import Sleep, Steps
-from kvstore_client.core.nodes import SHM_ONLY
+from kvstore_client.core.effects import Sleep, Steps, together
+from kvstore_client.core.nodes import SHM_ONLY, Node
+from kvstore_client.core.requests import MAX_ROUND_REQUESTS
 from kvstore_client.core.state import RETRY_EVERY_S, ClientState
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import KVStoreError, RefusedError
+from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 
 _REPORT_EVERY_S = 1.0
 _TIMEOUT_S = 1.0
@@ -22,7 +22,6 @@ class Maintenance:
     def __init__(self, state: ClientState) -> None:
         self._state = state
         self._reported_at = -math.inf
-        self._turns = itertools.count(1)
 
     def attach(self) -> Steps[None]:
         """Raises KVStoreError if no service answers within the timeout, or at once if it refuses."""
@@ -30,12 +29,12 @@ class Maintenance:
         deadline = state.clock() + state.settings.attach_timeout_s
         while not ((yield from state.meta.reconnect()) and (yield from self._report())):
             error = state.meta.why_down
-            if error and (isinstance(error, RefusedError) or state.clock() > deadline):
-                raise error
+            if isinstance(error, RefusedError) or state.clock() > deadline:
+                raise error or UnavailableError("the metadata service takes connections, and does not answer")
             yield Sleep(RETRY_EVERY_S)
         local = [node for node in state.node_map.nodes.values() if node.is_on_this_host]
-        for node in local:
-            yield from node.find_path(max(deadline, state.clock() + _TIMEOUT_S))
+        yield from together([node.reach(max(deadline, state.clock() + _TIMEOUT_S)) for node in local])
+        yield from self._probe([node for node in state.node_map.nodes.values() if not node.is_on_this_host])
         if state.settings.protocol in SHM_ONLY and local and all(node.why_suspect for node in local):
             raise RefusedError(f"node {local[0].info.name!r} is on this host, but {local[0].why_suspect}")
 
@@ -56,13 +55,8 @@ class Maintenance:
             yield from node.close()
         for node in list(state.nodes.values()):
             yield from node.unmap_if_dead()
-        due = [node for node in listed if node.needs_probe]
-        # A probe of a frozen node is slow, so each check makes as many as it has time for, and the nodes take turns.
-        for _ in due:
-            node = due[next(self._turns) % len(due)]
-            yield from node.probe() if node.why_suspect else node.find_path(state.clock() + _TIMEOUT_S)
-            if state.clock() > now + RETRY_EVERY_S:
-                break
+            yield from node.close_idle()
+        yield from self._probe(listed)
 
     def close(self) -> Steps[None]:
         yield from self._report()
@@ -70,11 +64,23 @@ class Maintenance:
         for node in list(self._state.nodes.values()):
             yield from node.close()
 
+    def _probe(self, nodes: list[Node]) -> Steps[None]:
+        due = [node for node in nodes if node.needs_probe]
+        for start in range(0, len(due), MAX_ROUND_REQUESTS):
+            yield from together([node.probe() for node in due[start : start + MAX_ROUND_REQUESTS]])
+
     def _report(self) -> Steps[bool]:
         """Sends the telemetry and learns of new nodes. It also finds a dead service before a request does."""
         state = self._state
         if not state.meta.why_down:
-            requests = pb.Request(usage=state.telemetry.take()), pb.Request(list_nodes=pb.ListNodes())
+            usage = state.telemetry.take()
+            usage.boot_id = state.boot_id
+            state.node_map.add_view(usage, state.clock())
+            usage.unreachable_nodes.extend(
+                node.incarnation for node in state.node_map.nodes.values() if node.has_failed
+            )
+            requests = pb.Request(usage=usage), pb.Request(list_nodes=pb.ListNodes())
             with contextlib.suppress(KVStoreError):
                 yield from state.ask(*requests, deadline=state.clock() + _TIMEOUT_S)
-        return state.meta.why_down is None
+                return True
+        return False

@@ -13,7 +13,7 @@ from kvstore_proto.net import wire
 from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.digests import slice_digests
 
-_MAX_ROUND_REQUESTS = 32  # Each takes a connection and a thread.
+MAX_ROUND_REQUESTS = 32  # Each takes a connection and a thread.
 _MIN_STREAM_BYTES = 16 << 20
 _IS_DONE = bytes(status in (Status.OK, Status.PRESENT) for status in range(256))
 
@@ -91,8 +91,8 @@ def rounds(requests: Sequence[NodeRequest], writing: bool, streams: int = 1) -> 
     for row in zip_longest(*map(_cut, requests, limits)):
         together = [request for request in row if request]
         together = [stream for request in together for stream in _spread(request, streams // len(together))]
-        for start in range(0, len(together), _MAX_ROUND_REQUESTS):
-            yield together[start : start + _MAX_ROUND_REQUESTS]
+        for start in range(0, len(together), MAX_ROUND_REQUESTS):
+            yield together[start : start + MAX_ROUND_REQUESTS]
 
 
 def _spread(request: NodeRequest, streams: int) -> list[NodeRequest]:

@@ -42,7 +42,7 @@ class ClientState:
         self.node_map = NodeMap(0, {})
         self.nodes: dict[int, Node] = {}  # by incarnation, with those that left the node map a short while ago
         self.recent_lookups: deque[RecentLookup] = deque(maxlen=_RECENT_LOOKUPS)  # newest first
-        self._boot_id = boot_id
+        self.boot_id = boot_id
         self._warned_at: dict[str, float] = {}
 
     def ask(self, *requests: pb.Request, deadline: float) -> Steps[tuple[pb.Reply, NodeMap]]:
@@ -86,5 +86,5 @@ class ClientState:
     def _node_for(self, info: pb.NodeInfo) -> Node:
         if info.incarnation not in self.nodes:
             own = pb.NodeInfo.FromString(info.SerializeToString())  # `info` itself would keep the whole reply alive.
-            self.nodes[info.incarnation] = Node(own, self.settings.protocol, self._boot_id, self.telemetry, self.clock)
+            self.nodes[info.incarnation] = Node(own, self.settings.protocol, self.boot_id, self.telemetry, self.clock)
         return self.nodes[info.incarnation]

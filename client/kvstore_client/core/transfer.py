@@ -4,14 +4,16 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from kvstore_client.core.batch import Job, PageRange, jobs_for
-from kvstore_client.core.effects import RunRound, Steps
+from kvstore_client.core.effects import NodeConnection, RunRound, Steps, together
 from kvstore_client.core.nodes import Node
-from kvstore_client.core.requests import NodeRequest, rounds
+from kvstore_client.core.requests import MAX_ROUND_REQUESTS, NodeRequest, rounds
 from kvstore_client.core.state import ClientState
 from kvstore_client.parts import Batch, Namespace
 from kvstore_proto.net import wire
 
 Route = tuple[Node, int, PageRange]  # The number is the epoch.
+
+_SPARE_S = 28.0  # for a link that is slow or shared
 
 
 class Transfer:
@@ -23,7 +25,9 @@ class Transfer:
         self.started_at = state.clock()
         self.jobs = jobs_for(batches)
         size_bytes, pages = sum(sum(job.page_sizes) for job in self.jobs), sum(len(job.done) for job in self.jobs)
-        self.deadline = state.clock() + wire.transfer_timeout_s(size_bytes, pages)
+        timeout_s = state.settings.transfer_timeout_s or _SPARE_S + wire.transfer_timeout_s(size_bytes, pages)
+        self.deadline = state.clock() + timeout_s  # A request that stalls ends long before this.
+        self.waited_s = 0.0  # for the service to make room
         self._threads = threads
 
     @property
@@ -45,14 +49,36 @@ class Transfer:
         """Returns the requests as they were run, which may have split them. One that could not run has no statuses."""
         ran = []
         for this_round in rounds(requests, writing=op == "write", streams=self._threads):
-            ready = []
-            for request in this_round:
-                if self.has_time and (connection := (yield from request.node.acquire(self.deadline))):
-                    ready.append((request, connection))
-            outcomes = (yield RunRound(op, fields, ready, self._threads, self.deadline)) if ready else []
-            for (request, connection), (statuses, error) in zip(ready, outcomes):
-                if statuses:
-                    request.record(statuses)
-                yield from request.node.fail(error) if error else request.node.release(connection)
+            if ready := (yield from self._connect(this_round)) if self.has_time else []:
+                yield from self._run_round(RunRound(op, fields, ready, self._threads, self.deadline))
             ran += this_round
         return ran
+
+    def reach(self, nodes: Iterable[Node]) -> Steps[None]:
+        """Dials those with no connection, so that each is then either suspect or has a known path."""
+        unknown = [node for node in dict.fromkeys(nodes) if not node.is_connected and not node.why_suspect]
+        for start in range(0, len(unknown), MAX_ROUND_REQUESTS):
+            yield from together([node.reach(self.deadline) for node in unknown[start : start + MAX_ROUND_REQUESTS]])
+
+    def _connect(self, requests: Sequence[NodeRequest]) -> Steps[list[tuple[NodeRequest, NodeConnection]]]:
+        connections = {}
+        for request in requests:
+            if request.node.is_connected or request.node.why_suspect:
+                connections[request] = yield from request.node.acquire(self.deadline)
+        dialling = [request for request in requests if request not in connections]
+        dialled = yield from together([request.node.acquire(self.deadline) for request in dialling])
+        connections.update(zip(dialling, dialled))
+        return [(request, connection) for request in requests if (connection := connections[request])]
+
+    def _run_round(self, this: RunRound) -> Steps[None]:
+        if is_waiting := bool(this.fields.get("await_copies")):
+            # No byte moves while another rank fetches the pages, so this round has a time for its size instead.
+            sizes = [size_bytes for request, _ in this.requests for size_bytes in request.page_sizes]
+            deadline = self.state.clock() + wire.transfer_timeout_s(sum(sizes), len(sizes))
+            this = this._replace(deadline=min(this.deadline, deadline), stall_s=0)
+        for (request, connection), (statuses, error, elapsed_s) in zip(this.requests, (yield this)):
+            if statuses:
+                request.record(statuses)
+            if not is_waiting and not (error and self.has_time):  # One that failed by itself is suspect instead.
+                request.node.note_time(elapsed_s, request.page_sizes)
+            yield from request.node.fail(error, this.deadline) if error else request.node.release(connection)

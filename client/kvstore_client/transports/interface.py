@@ -25,7 +25,7 @@ class Transport(ABC):
 
     - A page that is read is OK only if the bytes delivered match the writer's checksum. If not, it is CORRUPT.
     - A page that is missing or corrupt does not affect the others, or the connection.
-    - A round ends by its deadline, and a node that fails costs only its own requests.
+    - A round ends by its deadline, and soon after a stall. A node that fails costs only its own requests.
     - A failure is reported in the request's Outcome, and closes its connection. It is never raised.
     - Only the request's own pieces of the caller's memory are touched, and none once the round has ended.
     """
@@ -73,7 +73,8 @@ class Connection:
             raise
 
     def ask(self, message: bytes, deadline: float) -> dict[str, Any]:
-        return wire.parse_message(native.exchange(self.socket.fileno(), message, deadline)[2])
+        _, kind, payload = native.exchange(self.socket.fileno(), message, deadline)
+        return {} if kind == wire.Kind.ENTRIES else wire.parse_message(payload)
 
     def is_hung_up(self) -> bool:
         try:

@@ -7,6 +7,7 @@ staging buffer, which is then read and checked like shared memory. A buffer whos
 import math
 import mmap
 import threading
+import time
 from array import array
 from concurrent import futures
 from functools import partial
@@ -21,7 +22,7 @@ from kvstore_client.transports.tcp import TcpTransport
 from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.net import mooncake, sockets
-from kvstore_proto.net.wire import ENTRY, EXTENT, SEGMENT, Status
+from kvstore_proto.net.wire import ENTRY, EXTENT, SEGMENT, Status, transfer_timeout_s
 from kvstore_proto.settings import ClientSettings
 from kvstore_proto.settings.sizes import GIB, MIB
 
@@ -62,6 +63,9 @@ class MooncakeTransport(TcpTransport):
         if of.op == "read" and self._transfer_engine and size_bytes >= _MIN_PAGE_BYTES * len(request.page_sizes):
             is_offered = "engine" in connection.welcome and self._failures.get(request.node, 0) < _MAX_FAILURES
             if is_offered and (buffer := self._take_buffer(size_bytes)):
+                # The transfer engine shows no progress, so a stall is known only by a time for the size.
+                timeout_s = transfer_timeout_s(size_bytes, len(request.page_sizes))
+                of = of._replace(deadline=min(of.deadline, time.monotonic() + timeout_s))
                 staged: futures.Future[bytes] = futures.Future()
                 sockets.call_on_thread(partial(self._stage, connection, request, buffer, of.deadline), staged)
                 return partial(self._finish, connection, request, buffer, staged, of)

@@ -13,16 +13,16 @@ def run_round(this: RunRound) -> list[Outcome]:
     begun = [connection.transport.begin(connection, request, this) for request, connection in this.requests]
     call = native.write if this.op == "write" else native.read
     direct = [share for share in begun if not callable(share)]
-    results = iter(call(direct, this.deadline, this.threads) if direct else ())
+    results = iter(call(direct, this.deadline, this.threads, this.stall_s) if direct else ())
     outcomes = []
     for share, (_, connection) in zip(begun, this.requests):
         if callable(share):
             outcomes.append(share())
             continue
-        error_number, statuses, message, _ = next(results)
+        error_number, statuses, message, elapsed_s = next(results)
         if error_number:
             connection.close()
-        outcomes.append(Outcome(statuses, _failure(error_number, message) if error_number else None))
+        outcomes.append(Outcome(statuses, _failure(error_number, message) if error_number else None, elapsed_s))
     return outcomes
 
 

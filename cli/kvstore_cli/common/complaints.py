@@ -1,0 +1,21 @@
+"""What engines say of a node, from its entry in the stats."""
+
+from typing import Any
+
+from kvstore_cli.common.text import plain
+
+_MOST_NAMED = 5
+_KINDS = {"unreachable_from": "cannot be reached from", "slow_from": "is slow from"}
+
+
+def complaints(stats: dict[str, Any]) -> list[str]:
+    """A sentence for each live node and kind of trouble. An older service reports none."""
+    sentences = []
+    for node in stats["nodes"]:
+        for kind, words in _KINDS.items():
+            if engines := node.get(kind):
+                more = f" and {len(engines) - _MOST_NAMED} more" if len(engines) > _MOST_NAMED else ""
+                shunned = ", so all other hosts avoid it" if node["is_shunned"] else ""
+                who = ", ".join(engines[:_MOST_NAMED]) + more
+                sentences.append(plain(f"node {node['name']!r} at {node['address']} {words} {who}{shunned}"))
+    return sentences
