@@ -58,6 +58,7 @@ def test_every_query_finds_its_series_and_alerts_fire_when_they_should(cluster):
         return query(expression)
 
     selectors = re.findall(r"kvstore_\w+(?:\{.*?\})?", " ".join(ALERTS.values()))
+    selectors.remove("kvstore_node_complaints")  # It has no series while all is well.
     for expression in [*PANELS, *selectors]:
         wait_until(lambda expression=expression: with_traffic(expression), 60)
     assert all(query(expression) is not None for expression in ALERTS.values())
@@ -66,6 +67,11 @@ def test_every_query_finds_its_series_and_alerts_fire_when_they_should(cluster):
         return {name for name, expression in ALERTS.items() if query(expression)}
 
     assert firing() == {"KVStoreUnpinnedNodes"}
+    nowhere = f"tcp://127.0.0.1:{cluster.reserve_port()}"
+    cluster.add_node(data_url="tcp://127.0.0.1:0", advertise_url=nowhere, node_name="far")
+    cluster.client(protocol="tcp", engine_name="near")
+    (alert,) = wait_until(lambda: query(ALERTS["KVStoreNodeHalfWorks"]))
+    assert alert["metric"].items() >= {"node": "far", "engine": "near", "kind": "unreachable"}.items()
     for node in cluster.nodes:
         node.kill()
     wait_until(lambda: firing() >= {"KVStoreNodeLost", "KVStoreNoNodes"})

@@ -2,6 +2,7 @@
 
 python -m tests.simulator --seeds 1000     seeds 0 to 999, on every core
 python -m tests.simulator --first 731      that seed alone, with the traceback of its failure
+python -m tests.simulator --partial ...    the scenario in which links half work for a long time
 """
 
 import argparse
@@ -9,13 +10,15 @@ import sys
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
+from tests.simulator.partial_failures import PartialFailure
 from tests.simulator.scenario import Scenario
 
 
-def attempt(seed):
+def attempt(kind, seed):
     """What the seed exercised, and the traceback of its failure if it had one."""
-    scenario = Scenario(seed)
+    scenario = kind(seed)
     try:
         scenario.run()
     except Exception:
@@ -27,10 +30,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1, help="how many to run")
+    parser.add_argument("--partial", action="store_const", const=PartialFailure, default=Scenario, dest="kind")
     options = parser.parse_args()
     seeds, exercised, failed = range(options.first, options.first + options.seeds), Counter(), 0
     with ProcessPoolExecutor() as processes:
-        for seed, (counts, failure) in zip(seeds, processes.map(attempt, seeds)):
+        for seed, (counts, failure) in zip(seeds, processes.map(partial(attempt, options.kind), seeds)):
             exercised += counts
             if failure:
                 failed += 1

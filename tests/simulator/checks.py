@@ -197,7 +197,7 @@ class Checks(Observer):
 
     def _check_reason(self, namespace, digests, at, reason):
         ledger, page = self._ledgers[namespace], slice_digests(digests, at, at + 1)
-        holders = self._store.trees[namespace].holders_of_page(page)
+        holders = self._store.trees[namespace].holders_of_page(page, self._store.nodes.unavailable)
         true = ledger.reasons.get(page) or {Reason.NEVER_WRITTEN}
         if not self._store.nodes.unavailable.isdisjoint(holders.values()):
             assert self._fault_at > -math.inf
@@ -257,12 +257,12 @@ class Checks(Observer):
         for tree in store.trees.values():
             listed |= listed_in(tree, store.nodes.by_number)
         held = [
-            ((*partition, page), store.nodes.connected[node.info.incarnation].number)
+            (*partition, page, store.nodes.connected[node.info.incarnation].number)
             for node in nodes
             for partition, pages in node.core.table.partitions.items()
             for page in pages
         ]
-        assert sorted(held) == sorted((key, number) for key, (number, _) in listed.items()), "the directory is wrong"
+        assert sorted(held) == sorted(listed), "the directory is wrong"
         for node in nodes:
             table, entry = node.core.table, store.nodes.connected[node.info.incarnation]
             assert entry.free_bytes == table.allocator.free_bytes + table.copies.size_bytes, "space has leaked"
@@ -277,7 +277,8 @@ class Checks(Observer):
             or store.tasks
             or any(span.holds for span in spans)
         )
-        assert store.directory.memory_bytes == sum(estimate_memory(span.pages, len(span.columns)) for span in spans)
+        assert store.directory.memory_bytes == sum(estimate_memory(span.pages, span.layers) for span in spans)
+        self.exercised["replicas"] += store.directory.replica_bytes > 0
         self._check_counters(len(held))
 
     def _check_counters(self, parts):

@@ -1,5 +1,6 @@
 """Drives a client's core, as `cluster.py` does, and offers the three calls of a `Session`."""
 
+import math
 from dataclasses import dataclass
 
 from kvstore_client.core import effects
@@ -10,9 +11,10 @@ from kvstore_client.core.put import put
 from kvstore_client.core.state import RETRY_EVERY_S, ClientState
 from kvstore_client.core.transfer import Transfer
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.net import wire
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.settings import ClientSettings
-from tests.simulator.loop import Host, Socket
+from tests.simulator.loop import Host, Socket, Wait
 
 _SETTINGS = ClientSettings(meta_service_url="tcp://simulated:1")
 
@@ -29,8 +31,10 @@ class Connection:
 
 
 class Client(Host):
+    version = wire.VERSION
+
     def __init__(self, cluster, engine, rank, boot_id):
-        self._cluster, self._loop, self._boot_id, self._leads = cluster, cluster.loop, boot_id, rank == 0
+        self._cluster, self._loop, self.boot_id, self._leads = cluster, cluster.loop, boot_id, rank == 0
         self.state = ClientState(_SETTINGS, engine, rank, boot_id, lambda: self._loop.now)
         self._maintenance = Maintenance(self.state)
 
@@ -80,9 +84,10 @@ class Client(Host):
             case effects.AskService(connection, requests, deadline):
                 sent = [pb.Request.FromString(request.SerializeToString()) for request in requests]
                 return (yield from _exchange(connection, sent, deadline))
-            case effects.RunRound(op, fields, requests, _, deadline):
-                moves = [_move(connection, request.message(op, **fields), deadline) for request, connection in requests]
-                return (yield from self._loop.gather(self, moves))
+            case effects.RunRound():
+                return (yield from self._loop.gather(self, [self._move(effect, *each) for each in effect.requests]))
+            case effects.Together(operations):
+                return (yield from self._loop.gather(self, list(map(self._run, operations))))
             case effects.AskNode(connection, message, deadline):
                 return (yield from _exchange(connection, [message], deadline))
             case effects.ConnectToService(_, deadline):
@@ -90,7 +95,7 @@ class Client(Host):
             case effects.ConnectToNode(info, _, deadline):
                 node = self._cluster.nodes[info.incarnation]
                 socket = yield from node.connect(self, deadline)
-                return Connection(socket, node if info.boot_id == self._boot_id else None)
+                return Connection(socket, node if info.boot_id == self.boot_id else None)
             case effects.IsHungUp(connection):
                 return connection.socket.is_hung_up
             case effects.Close(connections):
@@ -98,6 +103,17 @@ class Client(Host):
                     connection.socket.close()
             case effects.Sleep(duration_s):
                 yield self._loop.sleep(duration_s)
+
+    def _move(self, this, request, connection):
+        loop, started_at = self._loop, self._loop.now
+        if transfer_s := loop.links.transfer_s(self, connection.socket.other.host):
+            yield Wait(min(loop.now + transfer_s, this.deadline))
+        deadline = min(this.deadline, loop.now + (this.stall_s or math.inf))
+        try:
+            statuses = yield from _exchange(connection, [request.message(this.op, **this.fields)], deadline)
+        except OSError as error:
+            return effects.Outcome(b"", error, loop.now - started_at)
+        return effects.Outcome(statuses, None, loop.now - started_at)
 
 
 def _exchange(connection, messages, deadline):
@@ -108,10 +124,3 @@ def _exchange(connection, messages, deadline):
     except OSError:
         connection.socket.close()
         raise
-
-
-def _move(connection, message, deadline):
-    try:
-        return effects.Outcome((yield from _exchange(connection, [message], deadline)), None)
-    except OSError as error:
-        return effects.Outcome(b"", error)

@@ -9,6 +9,8 @@ from tests.simulator.loop import Host, Loop
 from tests.simulator.node import Node
 from tests.simulator.service import Service
 
+_SETTLE_S = 6.5
+
 
 class Observer:
     """Told of all that happens. `checks.py` has the one that holds the cluster to its promises."""
@@ -69,6 +71,12 @@ class Cluster:
         while len(self.service.store.nodes.writable()) < len(self.nodes):
             yield self.loop.sleep(0.05)
         yield from self.gather([client.attach() for engine in self.engines for client in engine.clients])
+
+    def settle(self):
+        """Clients send their last counts as they close, and the reservations of failed writes run out."""
+        yield from self.gather([client.close() for engine in self.engines for client in engine.clients])
+        ends = [node.frozen_until for node in self.nodes.values()] + [fault.until for fault in self.loop.links.faults]
+        yield self.loop.sleep(max(*ends, self.loop.now) - self.loop.now + _SETTLE_S)
 
     def gather(self, tasks):
         return self.loop.gather(Host(), tasks)

@@ -1,6 +1,5 @@
 """What the checks know of each page: its parent, why it last left, and who is writing it."""
 
-from array import array
 from collections import Counter, defaultdict
 
 from kvstore_proto.pages.digests import NO_DIGEST, digest_keys, split_digests
@@ -62,7 +61,7 @@ class Ledger:
             chain = []
             while page not in verdicts:
                 holders = listed.get(page, {})
-                if len(holders) < shards or not unavailable.isdisjoint(holders.values()):
+                if len(holders) < shards or any(map(unavailable.issuperset, holders.values())):
                     is_evicted = page in self.evicted and not holders and not self.writing[page]
                     is_overdue = not self.in_use[page] and self.idle_since[page] < overdue_before
                     verdicts[page] = "cut off" if is_evicted or is_overdue else "excused"
@@ -80,13 +79,13 @@ def has_head(tree, page):
 
 
 def holders_in(tree):
-    """For each page that has a part, the node numbers by encoded part."""
+    """For each page that has a part, the numbers of its holders by encoded part."""
     listed = defaultdict(dict)
     for span in tree.spans:
         pages = split_digests(span.digests)
         for part, column in span.columns.items():
             name = tree.parts[part].encoded
-            for page, number in zip(pages, array("H", column.holders)):
-                if number:
-                    listed[page][name] = number
+            for numbers, start, stop in column.runs(0, span.pages):
+                for page in pages[start:stop] if numbers else ():
+                    listed[page][name] = numbers
     return dict(listed)

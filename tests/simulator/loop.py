@@ -6,12 +6,15 @@ from collections import deque
 from itertools import count
 from typing import NamedTuple
 
+from tests.simulator.links import Links
+
 
 class Host:
     """A process. While it is frozen nothing of it runs, and once it is dead nothing ever does."""
 
     frozen_until = 0.0
     is_dead = False
+    boot_id = ""
 
 
 class Condition(dict):
@@ -31,6 +34,7 @@ class Loop:
     def __init__(self, random, delay_s):
         self.now, self.random, self._delay_s = 0.0, random, delay_s
         self._due, self._serials = [], count()
+        self.links = Links(self)
 
     def delay_s(self):
         """That of one message. A few take many times the usual."""
@@ -110,7 +114,8 @@ class Socket:
 
     def send(self, message):
         if not self.is_closed:
-            self._last_arrival = max(self._last_arrival, self._loop.now + self._loop.delay_s())
+            leaves_at = max(self._loop.now, self._loop.links.passes_at(self.host, self.other.host, message))
+            self._last_arrival = max(self._last_arrival, leaves_at + self._loop.delay_s())
             self._loop.call_at(self._last_arrival, self.other.host, self.other.arrive, message)
 
     def arrive(self, message):
@@ -152,7 +157,7 @@ class Server(Host):
             raise ConnectionRefusedError("nothing listens there")
         theirs, ours = Socket.pair(self.loop, host, self)
         self.sockets[ours] = None
-        self.loop.spawn(self, self._accept(ours))
+        self.loop.call_at(self.loop.links.passes_at(host, self, None), self, self.loop.spawn, self, self._accept(ours))
         try:
             yield from theirs.receive(deadline)
         except OSError:

@@ -1,6 +1,7 @@
 """Drives a node's core, as its daemon does. Its memory holds each part's checksum in place of its bytes."""
 
 from array import array
+from contextlib import closing
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto import native
@@ -10,6 +11,7 @@ from kvstore_proto.net.control import accepted
 from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, Status
 from kvstore_server.node.core import effects, records
 from kvstore_server.node.core.core import Core
+from kvstore_server.node.core.pulls import Arrival, begin_pull, end_pull
 from kvstore_server.node.core.requests import pages_of, parents_of
 from tests.simulator.loop import Condition, Server, Wait
 
@@ -17,15 +19,19 @@ _RETRY_S = 0.05
 
 
 class Node(Server):
+    version = wire.VERSION
+
     def __init__(self, cluster, incarnation, capacity_bytes, boot_id):
         super().__init__(cluster.loop)
         self.core = Core([capacity_bytes])
         self.info = pb.NodeInfo(incarnation=incarnation, capacity_bytes=self.core.capacity_bytes, boot_id=boot_id)
-        self.session = None
+        self.info.name = f"node {incarnation}"
+        self.boot_id, self.session = boot_id, None
         self._cluster = cluster
         self._memory = array("I", [0]) * (capacity_bytes // GRANULE_BYTES)
         self._changed, self._idle = Condition(), Condition()
         self.loop.spawn(self, self._keep_registered())
+        self.loop.spawn(self, self._keep_pulling())
 
     def kill(self):
         super().kill()
@@ -38,9 +44,9 @@ class Node(Server):
     def serve(self, socket):
         while True:
             request = wire.parse_message((yield from socket.receive())[wire.PREFIX.size :])
-            pages, answer = None if request["op"] == "ping" else pages_of(request), {}
+            pages, answer = pages_of(request), {}
             match request["op"]:
-                case "read":
+                case "read" if pages.partition.namespace:  # A probe names none.
                     answer = yield from self._read(pages, request.get("await_copies", False))
                 case "write":
                     answer = yield from self._write(socket, request, pages)
@@ -72,19 +78,40 @@ class Node(Server):
                 core.release(space, size_bytes)
                 self._changed.notify_all()
                 raise ConnectionResetError
-            seed = wire.checksum_seed(*pages.partition).to_bytes(4, "little")
-            checksums = [native.crc32c(seed + digest) for digest in pages.digests]
-            for checksum, extents in zip(checksums, space):
-                for granules in _granules(extents):
-                    self._memory[granules] = array("I", [checksum]) * (granules.stop - granules.start)
-            new = records.make(pages.sizes, parents_of(request, pages), checksums, space)
-            self._cluster.observer.took_in(size_bytes)
+            new = records.make(pages.sizes, parents_of(request, pages), self._fill(pages, space), space)
             steps = core.commit(pages, new, size_bytes, request.get("ticket", 0), as_copy, self.loop.now)
             outcome = yield from self._run(steps)
         if as_copy:
             core.end_copies(pages)
             self._changed.notify_all()
         return bytes([outcome]) * len(pages.sizes)
+
+    def _fill(self, pages, space):
+        """Returns the checksums."""
+        seed = wire.checksum_seed(*pages.partition).to_bytes(4, "little")
+        checksums = [native.crc32c(seed + digest) for digest in pages.digests]
+        for checksum, extents in zip(checksums, space):
+            for granules in _granules(extents):
+                self._memory[granules] = array("I", [checksum]) * (granules.stop - granules.start)
+        self._cluster.observer.took_in(sum(wire.footprints(pages.sizes)))
+        return checksums
+
+    def _keep_pulling(self):
+        while True:
+            pull, failure, statuses = (yield from self._run(begin_pull(self.core, self.loop.now))), "", b""
+            pages, source = pull.pages, self._cluster.nodes[pull.order.source.incarnation]
+            names = {**pages.partition._asdict(), "digests": pages.packed_digests, "sizes": pages.sizes.tobytes()}
+            try:
+                with closing((yield from source.connect(self, self.loop.now + wire.STALL_S))) as socket:
+                    yield self.loop.sleep(self.loop.links.transfer_s(self, source))
+                    socket.send(wire.message({"op": "read", **names}))
+                    statuses = yield from socket.receive(self.loop.now + wire.STALL_S)
+            except OSError as error:
+                failure = repr(error)
+            arrivals = zip(statuses, map(Arrival, pages.sizes, self._fill(pages, pull.space)))
+            arrived = {page: arrival for page, (status, arrival) in enumerate(arrivals) if status == Status.OK}
+            self._changed.notify_all()
+            yield from self._run(end_pull(self.core, pull, arrived, failure, self.loop.now))
 
     def _is_intact(self, record):
         checksum = records.checksum(record)
@@ -134,7 +161,7 @@ class Node(Server):
                 reporter.apply(orders)
                 self._flush()
             self._changed.notify_all()
-            if not reporter.is_open or orders.HasField("epochs"):
+            if not reporter.is_open or orders.HasField("epochs") or orders.pulls:
                 self._idle.notify_all()
 
 

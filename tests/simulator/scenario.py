@@ -10,11 +10,11 @@ from kvstore_server.meta.core import Config
 from tests.simulator.checks import Checks
 from tests.simulator.cluster import Cluster
 from tests.simulator.engine import Model, Request
+from tests.simulator.links import KINDS, SLOW_S, LinkFault
 from tests.support.workloads import conversations
 
 _WRITTEN_CAPACITIES = 4  # Traffic stops once this many times the capacity has been asked for and missed.
 _MOST_REQUESTS = 300
-_SETTLE_S = 6.5
 
 
 class Scenario:
@@ -54,7 +54,7 @@ class Scenario:
         cluster = self.cluster
         cluster.loop.run(cluster.start())
         cluster.loop.run(cluster.gather([*self._workers, self._disturb()]))
-        cluster.loop.run(self._settle())
+        cluster.loop.run(cluster.settle())
         self.checks.check_at_rest()
 
     def _model(self, number):
@@ -96,7 +96,7 @@ class Scenario:
 
     def _kinds_of_fault(self):
         faults = [self._join, self._leave, self._freeze, self._break_session, self._break_connections, self._damage]
-        return [*faults, self._clear, self._clear, self._restart]
+        return [*faults, self._clear, self._clear, self._restart, self._harm_link, self._harm_link]
 
     def _disturb(self):
         loop = self.cluster.loop
@@ -135,6 +135,21 @@ class Scenario:
                 socket.break_now()
         self.checks.note_fault(0)
 
+    def _harm_link(self):
+        """That of a node or the service, to one host or to all others."""
+        cluster, seconds = self.cluster, self.random.choice([0.5, 2, 4])
+        server, host = (
+            self.random.choice([cluster.service, self._node(), self._node()]),
+            self.random.choice([*self.hosts, None]),
+        )
+        kind = self.random.choice(KINDS[:2] if server is cluster.service else KINDS)
+
+        def affects(caller):
+            return caller.boot_id != server.boot_id and host in (None, caller.boot_id)
+
+        cluster.loop.links.faults.append(LinkFault(kind, server, affects, cluster.loop.now + seconds))
+        self.checks.note_fault(seconds + SLOW_S)
+
     def _damage(self):
         node = self._node()
         held = [(name, *page) for name, pages in node.core.table.partitions.items() for page in pages.items()]
@@ -150,10 +165,3 @@ class Scenario:
     def _restart(self):
         self.cluster.restart_service()
         self.checks.note_restart()
-
-    def _settle(self):
-        """Clients send their last counts as they close, and the reservations of failed writes run out."""
-        cluster = self.cluster
-        yield from cluster.gather([client.close() for engine in cluster.engines for client in engine.clients])
-        thawed_at = max(node.frozen_until for node in cluster.nodes.values())
-        yield cluster.loop.sleep(max(thawed_at - cluster.loop.now, 0) + _SETTLE_S)

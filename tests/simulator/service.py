@@ -23,6 +23,7 @@ class Service(Server):
         loop.spawn(self, self._tick())
 
     def serve(self, socket):
+        self._handle(socket, messages.Opened(socket.other.host.version))
         try:
             while True:
                 self._handle(socket, (yield from socket.receive()))

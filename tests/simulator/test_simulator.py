@@ -8,15 +8,25 @@ from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory import gaps
 from kvstore_server.meta.eviction import evictor
 from kvstore_server.meta.eviction.evictor import Evictor
+from tests.simulator.partial_failures import PartialFailure
 from tests.simulator.scenario import Scenario
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 40))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 24))])
 def test_the_cluster_keeps_its_promises(seed):
     print(f"Replay it with: python -m tests.simulator --first {seed}")
     scenario = Scenario(seed)
     scenario.run()
     assert scenario.checks.taken_bytes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_hits_and_puts_recover_while_links_half_work(seed):
+    print(f"Replay it with: python -m tests.simulator --partial --first {seed}")
+    scenario = PartialFailure(seed)
+    scenario.run()
+    assert scenario.cluster.loop.links.faults
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 from kvstore_client.core import effects
 from kvstore_proto.errors import UnavailableError
 from kvstore_proto.limits import MAX_STEP_PAGES
-from kvstore_proto.net.wire import Status
+from kvstore_proto.net.wire import STALL_S, Status
 from kvstore_proto.pages.digests import count_digests, digest_keys
 from tests.client.core.world import NAMESPACE, World
 
@@ -47,9 +47,10 @@ def test_a_frozen_node_costs_one_deadline_and_is_suspect_until_a_probe_succeeds(
     world.put(KEYS)
     world.frozen = {1}
     assert world.get(KEYS) == world.get(KEYS) == world.lookup(KEYS) == [0, 0]
-    assert world.now == pytest.approx(2, abs=0.01)
+    assert world.now == pytest.approx(STALL_S)
+    world.now += 1
     world.run(world.maintenance.check_nodes())
-    world.frozen = set()
+    world.frozen, world.now = set(), world.now + 1
     assert world.lookup(KEYS) == [0, 0]
     world.run(world.maintenance.check_nodes())
     assert world.lookup(KEYS) == world.get(KEYS) == [1, 1]
@@ -68,22 +69,22 @@ def test_a_put_is_not_retried_across_a_clear(world):
     assert not world.holders
 
 
-def test_a_frozen_leader_costs_one_deadline_and_the_standby_is_tried_first(world):
+def test_a_frozen_leader_costs_two_deadlines_and_the_standby_is_tried_first(world):
     world.put(KEYS)
     world.frozen, world.terms = {"a"}, {"a": 1, "b": 2}
-    assert world.lookup(KEYS) == [0, 0]
+    assert world.lookup(KEYS) == world.lookup(KEYS) == [0, 0]
     assert (world.lookup(KEYS), world.kinds()) == ([0, 0], [])
     world.run(world.maintenance.check_service())
     assert world.lookup(KEYS) == [1, 1]
-    assert world.now == pytest.approx(world.state.settings.lookup_timeout_s, abs=0.01)
+    assert world.now == pytest.approx(2 * world.state.settings.lookup_timeout_s, abs=0.01)
 
 
 def test_a_lower_term_is_refused_for_a_minute(world):
     world.put(KEYS)
     world.frozen, world.terms = {"a"}, {"a": 1, "b": 2}
-    world.lookup(KEYS), world.run(world.maintenance.check_service())
+    world.lookup(KEYS), world.lookup(KEYS), world.run(world.maintenance.check_service())
     world.frozen = {"b"}
-    world.lookup(KEYS), world.run(world.maintenance.check_service())
+    world.lookup(KEYS), world.lookup(KEYS), world.run(world.maintenance.check_service())
     assert "no longer the leader" in str(world.state.meta.why_down)
     assert {connection.to for connection in world.open} == {1}
     world.now += 60
@@ -93,10 +94,10 @@ def test_a_lower_term_is_refused_for_a_minute(world):
 
 def test_a_clear_retries_until_its_deadline(world):
     world.frozen = {"a"}
-    world.lookup(KEYS)
+    world.lookup(KEYS), world.lookup(KEYS)
     with pytest.raises(UnavailableError):
         world.run(world.state.clear(NAMESPACE.encoded, "a test"))
-    assert set(world.kinds()) == {"Sleep"} and 5 < world.now < 6
+    assert set(world.kinds()) == {"Sleep"} and 6 <= world.now < 7
 
 
 def test_closing_leaves_no_connection_open(world):

@@ -2,6 +2,7 @@
 
 from array import array
 from dataclasses import dataclass
+from functools import partial
 
 from kvstore_client.core import effects
 from kvstore_client.core.get import get
@@ -12,8 +13,10 @@ from kvstore_client.core.state import ClientState
 from kvstore_client.core.transfer import Transfer
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import RefusedError
 from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.digests import digest_keys, split_digests
+from kvstore_proto.pages.holders import ALREADY_STORED
 from kvstore_proto.settings import ClientSettings
 
 NAMESPACE = Namespace("test")
@@ -28,17 +31,20 @@ class Connection:
 
 
 class World:
-    """There are services "a" and "b", and nodes 1 and 2. A put goes to the lowest node that the client will use."""
+    """There are services "a" and "b", and nodes 1 to 3. A put goes to the lowest node that the client will use."""
 
-    def __init__(self):
-        self.now, self.epoch = 0.0, 0
+    def __init__(self, node_host="10.0.0.1", **settings):
+        self.now, self.epoch, self._host = 0.0, 0, node_host
         self.terms = {"a": 1}  # of the services that accept connections
+        self.refusal = ""  # what the services say to a new connection
+        self.passes_only_small_packets = set()
         self.frozen, self.is_making_room = set(), False
+        self.transfer_s = {}  # by node, for which its bytes keep moving
         self.holders = {}  # by digest
         self.read_status, self.node_answer = Status.OK, {}
         self.open, self.effects = set(), []
         self.on_effect = lambda _: None
-        settings = ClientSettings(meta_service_url="tcp://a:1,tcp://b:1")
+        settings = ClientSettings(meta_service_url="tcp://a:1,tcp://b:1", **settings)
         self.state = ClientState(settings, "engine", 0, "this host", lambda: self.now)
         self.maintenance = Maintenance(self.state)
         self.run(self.maintenance.attach())
@@ -58,7 +64,20 @@ class World:
         return [type(effect).__name__ for effect in self.effects]
 
     def run(self, steps):
-        self.effects, resume, result = [], steps.send, None
+        self.effects = []
+        return self._drive(steps)
+
+    def _at_once(self, calls):
+        started_at, ended_at, results = self.now, self.now, []
+        for call in calls:
+            self.now = started_at
+            results.append(call())
+            ended_at = max(ended_at, self.now)
+        self.now = ended_at
+        return results
+
+    def _drive(self, steps):
+        resume, result = steps.send, None
         while True:
             try:
                 effect = resume(result)
@@ -68,7 +87,7 @@ class World:
             self.on_effect(effect)
             try:
                 resume, result = steps.send, self._perform(effect)
-            except OSError as error:
+            except effects.FAILURES as error:
                 resume, result = steps.throw, error
 
     def _transfer(self, keys):
@@ -77,26 +96,31 @@ class World:
     def _perform(self, effect):
         match effect:
             case effects.ConnectToService(address, deadline):
+                if self.refusal:
+                    raise RefusedError(self.refusal)
                 if address.host not in self.terms:
                     raise ConnectionRefusedError("refused")
                 return self._reach(Connection(address.host), deadline), self.terms[address.host]
             case effects.AskService(connection, requests, deadline):
                 self._reach(connection, deadline)
+                self.usage = requests[0].usage
                 return self._serve(requests[-1])
             case effects.ConnectToNode(node, _, deadline):
                 return self._reach(Connection(node.incarnation), deadline)
-            case effects.AskNode(connection, _, deadline):
-                self._reach(connection, deadline)
+            case effects.AskNode(connection, message, deadline):
+                self._reach(connection, deadline, is_large=len(message) > 1500)
                 return self.node_answer
-            case effects.RunRound(op, _, requests, _, deadline):
-                return [self._move(op, request, connection, deadline) for request, connection in requests]
+            case effects.RunRound():
+                return self._at_once([partial(self._move, effect, *request) for request in effect.requests])
+            case effects.Together(operations):
+                return self._at_once([partial(self._drive, steps) for steps in operations])
             case effects.Close(connections):
                 self.open -= set(connections)
             case effects.Sleep(duration_s):
                 self.now += duration_s
 
-    def _reach(self, connection, deadline):
-        if connection.to in self.frozen:
+    def _reach(self, connection, deadline, is_large=False):
+        if connection.to in self.frozen or (is_large and connection.to in self.passes_only_small_packets):
             self.now = deadline
             self.open.discard(connection)
             raise TimeoutError
@@ -105,27 +129,36 @@ class World:
 
     def _serve(self, request):
         reply = pb.Reply(roster=pb.Roster(version=1))
-        for number in (1, 2):
-            reply.roster.nodes[number].MergeFrom(pb.NodeInfo(incarnation=number, capacity_bytes=1 << 30))
+        for number in (1, 2, 3):
+            reply.roster.nodes[number].MergeFrom(
+                pb.NodeInfo(incarnation=number, host=self._host, capacity_bytes=1 << 30)
+            )
         if request.HasField("lookup"):
             numbers = [self.holders.get(digest, 0) for digest in split_digests(request.lookup.digests)]
             reply.found.MergeFrom(pb.Found(epoch=self.epoch, holders=[array("H", numbers).tobytes()]))
         elif request.place.can_wait and self.is_making_room:
             reply.placed.ask_again_ms = 50
         elif request.HasField("place"):
-            number = min({1, 2} - set(request.place.avoided_nodes), default=0)
-            numbers = [number for _ in split_digests(request.place.writes[0].digests)]
-            reply.placed.MergeFrom(pb.Placed(epoch=self.epoch, holders=[array("H", numbers).tobytes()]))
+            usable = sorted({1, 2, 3} - set(request.place.avoided_nodes))
+            number = min(usable, key=lambda node: node in request.place.slow_nodes, default=0)
+            holders = list(map(self.holders.get, split_digests(request.place.writes[0].digests)))
+            numbers = array("H", [ALREADY_STORED if holder in usable else number for holder in holders])
+            stored_on = set(holders).intersection(usable)
+            reply.placed.MergeFrom(pb.Placed(epoch=self.epoch, holders=[numbers.tobytes()], stored_on=stored_on))
         return reply
 
-    def _move(self, op, request, connection, deadline):
+    def _move(self, this, request, connection):
+        op, started_at = this.op, self.now
         try:
-            self._reach(connection, deadline)
+            self._reach(connection, min(this.deadline, self.now + this.stall_s), is_large=True)
+            self.now = min(this.deadline, self.now + self.transfer_s.get(connection.to, 0))
+            if self.now == this.deadline:
+                raise TimeoutError
         except TimeoutError as error:
-            return effects.Outcome(b"", error)
+            return effects.Outcome(b"", error, self.now - started_at)
         digests = split_digests(request.digests)
         if op == "write":
             self.holders |= dict.fromkeys(digests, connection.to)
         status = self.read_status if op == "read" else Status.OK
         statuses = [status if self.holders.get(digest) == connection.to else Status.MISSING for digest in digests]
-        return effects.Outcome(bytes(statuses), None)
+        return effects.Outcome(bytes(statuses), None, self.now - started_at)

@@ -66,7 +66,7 @@ class Caller:
         for pages, part, node, connection in zip(by_node, [Part(), Part("other")], self.nodes, self.connections):
             (job,) = jobs_for([pages.batch._replace(part=part)])
             requests.append((NodeRequest(node, raw.NAMESPACE, 0, [PageRange(job, 0, len(pages.keys))]), connection))
-        return run_round(RunRound(op, {}, requests, 2, time.monotonic() + timeout_s))
+        return [outcome[:2] for outcome in run_round(RunRound(op, {}, requests, 2, time.monotonic() + timeout_s))]
 
 
 @pytest.fixture

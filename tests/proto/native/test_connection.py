@@ -183,3 +183,24 @@ def send_to_clients_that_have_gone():
 
 def test_no_sigpipe_even_where_it_is_not_ignored():
     run_in_new_process(send_to_clients_that_have_gone)
+
+
+def test_a_stall_ends_a_wait_long_before_its_deadline(ends):
+    with pytest.raises(TimeoutError):
+        native.exchange(ends[0].fileno(), b"?", math.inf, 0.1)
+
+
+def test_a_send_buffer_that_drains_slowly_is_no_stall():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        with socket.create_connection(server.getsockname()) as ours, server.accept()[0] as theirs:
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+
+            def read_slowly():
+                for _ in range(30):
+                    time.sleep(0.05)
+                    receive_exactly(theirs, 4096)
+                theirs.sendall(wire.frame(wire.Kind.MESSAGE, b"done"))
+
+            with meanwhile(read_slowly):
+                assert native.exchange(ours.fileno(), bytes(30 * 4096), later(), 1.0)[2] == b"done"

@@ -29,8 +29,9 @@ def chain(name, pages, start=0):
 
 
 class Node:
-    def __init__(self, incarnation, capacity_bytes):
+    def __init__(self, incarnation, capacity_bytes, boot_id, version):
         self.info = pb.NodeInfo(incarnation=incarnation, name=f"node{incarnation}", capacity_bytes=capacity_bytes)
+        self.info.boot_id, self.version = boot_id, version
         self.held = {}  # (namespace, epoch, part, digest) -> (parent, size)
         self.peer = self.number = None
         self.sequence = 0
@@ -48,6 +49,11 @@ class Node:
         for drop in commands.drops:
             for digest in split_digests(drop.parts.digests):
                 self.held.pop((drop.parts.namespace, drop.parts.epoch, drop.parts.part, digest), None)
+        for pull in commands.pulls:
+            parts = pull.parts
+            keys = [(parts.namespace, parts.epoch, parts.part, digest) for digest in split_digests(parts.digests)]
+            values = zip(split_digests(parts.parents), array("I", parts.sizes))
+            self.writes.append((pull.ticket, dict(zip(keys, values, strict=True))))
 
 
 class Model:
@@ -90,14 +96,15 @@ class Model:
         (snapshot,) = self.core.handle(None, Signal.DESCRIBE, self.now)
         return stats(self.collector, snapshot, None, self.now)
 
-    def add_node(self, capacity_bytes):
-        node = Node(next(self.serials), capacity_bytes)
+    def add_node(self, capacity_bytes, boot_id="", version=1):
+        node = Node(next(self.serials), capacity_bytes, boot_id, version)
         self.nodes.append(node)
         self.register(node)
         return node
 
     def register(self, node):
         node.peer, node.sequence = next(self.serials), 0
+        self.handle(node.peer, messages.Opened(node.version))
         self.handle(node.peer, pb.Request(register=pb.Register(node=node.info)))
         node.number = next(
             number for number, info in self.call(list_nodes={}).roster.nodes.items() if info == node.info
@@ -123,7 +130,7 @@ class Model:
         self.send_heartbeats(other for other in self.nodes if self.has_drops(other))
 
     def has_drops(self, node):
-        return any(listed.peer == node.peer for listed in self.store.nodes.with_drops)
+        return any(listed.peer == node.peer for listed in self.store.nodes.with_commands)
 
     def send_heartbeats(self, nodes):
         for node in list(nodes):
@@ -200,16 +207,13 @@ class Model:
     def stored(self, namespace=MODEL):
         return {key[3] for node in self.nodes for key in node.held if key[0] == namespace}
 
-    def expected_holders(self, pages, namespace, part):
+    def expected_holders(self, pages, namespace, part, avoided=()):
         epoch, unavailable = self.store.epochs.of(namespace), self.store.nodes.unavailable
-        live = [node for node in self.nodes if node.number not in unavailable]
-        return [
-            next((node.number for node in live if (namespace, epoch, part, page) in node.held), NOBODY)
-            for page in pages
-        ]
+        live = [node for node in self.nodes if node.number not in unavailable and node.info.incarnation not in avoided]
+        return [{node.number for node in live if (namespace, epoch, part, page) in node.held} for page in pages]
 
     def check_placement(self, holders, before):
-        """A part is left out exactly if a live node had it, and goes only to a live node."""
+        """A part is left out exactly if a live node that the writer can use had it, and goes only to a live node."""
         live = {listed_node.number for listed_node in self.store.nodes.live()}
         for number, holder in zip(holders, before):
             assert number == ALREADY_STORED if holder else number in live | {NOBODY}
@@ -221,22 +225,29 @@ class Model:
         for tree in trees | set(store.trees.values()):
             listed |= listed_in(tree, store.nodes.by_number)
         by_node = Counter()
-        for number, size in listed.values():
+        for (*_, number), size in listed.items():
             by_node[number, "bytes"] += size
             by_node[number, "parts"] += 1
-        assert store.directory.used_bytes == sum(size for _, size in listed.values())
+        assert store.directory.used_bytes == sum(listed.values())
+        single_bytes = sum({key[:-1]: size for key, size in listed.items()}.values())
+        assert store.directory.replica_bytes == store.directory.used_bytes - single_bytes
+        spans = [span for tree in trees for span in tree.spans]
+        assert set(store.directory.replicated) == {span for span in spans if span.size_bytes > span.single_bytes}
         for number, listed_node in store.nodes.by_number.items():
             assert (listed_node.used_bytes, listed_node.parts) == (by_node[number, "bytes"], by_node[number, "parts"])
             assert listed_node.used_bytes <= listed_node.capacity_bytes or store.evictor.cleared
             assert listed_node.free_bytes <= listed_node.capacity_bytes - listed_node.used_bytes
             assert all(span.digests and number in span.node_numbers for span in listed_node.spans)
         connected = {node.number for node in self.nodes}
-        current = {key: at for key, at in listed.items() if at[0] in connected and key[1] == store.epochs.of(key[0])}
-        held = [(key, (node.number, size)) for node in self.nodes for key, (_, size) in node.held.items()]
+        current = {
+            key: size for key, size in listed.items() if key[-1] in connected and key[1] == store.epochs.of(key[0])
+        }
+        held = [((*key, node.number), size) for node in self.nodes for key, (_, size) in node.held.items()]
         assert sorted(current.items()) == sorted(held)
 
 
 def listed_in(tree, nodes):
+    """Sizes by namespace, epoch, part, digest and node number."""
     listed, pages = {}, 0
     for span in tree.spans:
         digests = split_digests(span.digests)
@@ -245,7 +256,7 @@ def listed_in(tree, nodes):
         pages += len(digests)
         assert span.children or span.holds or span.stored_pages(), "an empty leaf was left"
         assert (span.queued is not None) == (span.is_leaf and not span.holds)
-        assert span.memory_bytes == estimate_memory(span.pages, len(span.columns))
+        assert span.memory_bytes == estimate_memory(span.pages, span.layers)
         assert all(child.parent is span and child.digests for child in span.children or ())
         assert len(list(zip(lineage(span), range(len(tree.spans) + 1)))) <= len(tree.spans), "a cycle"
         if span.parent:
@@ -254,17 +265,17 @@ def listed_in(tree, nodes):
         else:
             assert tree.span_of(span.parent_digest) is None, "an orphan's parent is stored"
         for part, column in span.columns.items():
-            holders = array("H", column.holders)
-            assert len(holders) == len(column.sizes) == len(digests)
-            for digest, number, size in zip(digests, holders, column.sizes):
-                assert bool(number) == bool(size)
-                if number:
+            layers = [array("H", layer) for layer in (column.holders, *column.replicas)]
+            for digest, size, *numbers in zip(digests, column.sizes, *layers, strict=True):
+                holders = [number for number in numbers if number]
+                assert bool(holders) == bool(size) and numbers[: len(set(holders))] == holders
+                for number in holders:
                     assert span in nodes[number].spans
-                    listed[tree.namespace.encoded, tree.epoch, tree.parts[part].encoded, digest] = number, size
+                    listed[tree.namespace.encoded, tree.epoch, tree.parts[part].encoded, digest, number] = size
     assert pages == sum(map(len, tree._index))
     assert all(span.digests and not span.parent for family in tree._orphans.values() for span in family)
     assert tree.pages == len({key[3] for key in listed})
-    assert tree.used_bytes == sum(size for _, size in listed.values())
+    assert tree.used_bytes == sum(listed.values())
     return listed
 
 

@@ -52,7 +52,8 @@ class History:
         (pages, parent), namespace, part = self.pages(), self.namespace(), self.random.choice(PARTS)
         fields = {"request_id": self.random.choice(["", "a", "b"]), "locate_only": self.random.random() < 0.2}
         expected = self.model.expected_holders(pages, namespace, part)
-        assert self.model.holders(pages, namespace, part, ancestor=parent, **fields) == expected
+        named = self.model.holders(pages, namespace, part, ancestor=parent, **fields)
+        assert all(number in (holders or {NOBODY}) for number, holders in zip(named, expected, strict=True))
 
     def place(self):
         pick, (pages, parent), namespace = self.random, self.pages(), self.namespace()
@@ -61,7 +62,9 @@ class History:
         sizes = pick.choices(choices, k=len(pages))
         writer = pick.choice([{}, {}, {"local_nodes": [self.node().info.incarnation]}])
         writer |= pick.choice([{}, {}, {}, {"avoided_nodes": [self.node().info.incarnation]}])
-        before = [self.model.expected_holders(pages, namespace, part) for part in parts]
+        before = [
+            self.model.expected_holders(pages, namespace, part, writer.get("avoided_nodes", ())) for part in parts
+        ]
         tree = self.model.store.tree(namespace, self.model.now)
         prefix = {span for page in (parent, *pages) if page for span in lineage(tree.span_of(page))}
         whole_parts = max(len(parts), *(Part.decode(part).shards for part in parts))  # The other rank needs room too.

@@ -7,13 +7,13 @@ from collections import deque
 import pytest
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.net.wire import Status, footprint, footprints
+from kvstore_proto.net.wire import VERSION, Status, footprint, footprints
 from kvstore_proto.pages.digests import NO_DIGEST
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta import core as meta
 from kvstore_server.meta import messages
 from kvstore_server.meta.eviction.registry import POLICIES
-from kvstore_server.meta.messages import Signal
+from kvstore_server.meta.messages import Opened, Signal
 from kvstore_server.node.core import records
 from kvstore_server.node.core.core import Core
 from kvstore_server.node.core.records import Partition
@@ -114,15 +114,19 @@ class Network:
                     node.resume(operation, self.now)
 
     def check(self, pages):
-        lookup = pb.Lookup(namespace=MODEL, digests=b"".join(pages), parts=[PAGE], locate_only=True)
-        reply = self.handle("client", pb.Request(lookup=lookup))[0].reply
-        listed = dict(zip(pages, (reply.roster.nodes[number] for number in array("H", reply.found.holders[0]))))
+        def listed(avoided):
+            lookup = pb.Lookup(namespace=MODEL, digests=b"".join(pages), parts=[PAGE], avoided_nodes=avoided)
+            reply = self.handle("client", pb.Request(lookup=lookup))[0].reply
+            return zip(pages, (reply.roster.nodes[number] for number in array("H", reply.found.holders[0])))
+
+        self.handle("client", Opened(VERSION))
         (snapshot,) = self.handle(None, Signal.DESCRIBE)
         for node in self.nodes:
             table = node.core.table
             while table.free_cleared():
                 pass
-            assert node.held() == {page for page in pages if listed[page] == node.info}
+            others = [other.info.incarnation for other in self.nodes if other is not node]
+            assert node.held() == {page for page, holder in listed(others) if holder == node.info}
             assert {partition.epoch for partition in table.partitions} <= {self.epochs.of(MODEL)}
             (listed_bytes,) = (state.used_bytes for state in snapshot.live_nodes if state.info == node.info)
             used_bytes = sum(footprint(size_of(page)) for page in node.held())
