@@ -2,7 +2,6 @@
 
 from array import array
 from bisect import bisect_right
-from collections import OrderedDict
 from collections.abc import Hashable
 from functools import partial
 from itertools import accumulate
@@ -23,7 +22,6 @@ from kvstore_server.meta.directory.span import Span, estimate_memory
 from kvstore_server.meta.directory.tree import Holders, Tree, lineage
 from kvstore_server.meta.eviction.evictor import Room
 
-_MAX_CUT_SHORT = 1024
 _MOST_FOLLOWERS = 3
 
 _Ranges = list[tuple[int, int, int]]
@@ -66,63 +64,72 @@ class Puts:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._waiters = Waiters()
-        # The last page of each recent put that was cut short, and the bytes that its prompt had to fit in.
-        self._cut_short: OrderedDict[tuple[int, int, bytes], int] = OrderedDict()
 
     def place(self, request: pb.Place, writer: View, now: float) -> pb.Placed:
         validation.check_place(request)
         store = self._store
-        tree = store.tree(request.namespace, now)
-        longest = max((write.digests for write in request.writes), key=len)
         store.health.note_avoided(writer.avoided, now)
-        unreadable, choice = store.health.unreadable(writer), partial(store.health.choice, writer, now)
-        readable = partial(Holders, tree, unavailable=unreadable, make_choice=choice)
-        chain = readable(request.parent + longest)
-        found = [
-            _find(chain if chain.digests.endswith(write.digests) else readable(write.digests), write)
-            for write in request.writes
-        ]
+        chain, found = self._find_readable(request, writer, now)
         if stored_on := {number for listed in found for number, _, _ in listed} - {NOBODY}:
             store.gaps.renew([match.span for match in chain.matches if match.span])
-
-        # The write must not evict its own prefix, nor the pages that it is told are stored already.
-        path = store.directory.path(chain.matches, chain.pages)
+        tree, path = chain.tree, store.directory.path(chain.matches, chain.pages)
         store.use(path, now)
-        most_pages = store.gaps.pages_allowed_after(tree, request.parent) if request.parent else None
-        reservation = Reservation(is_cut_off=most_pages is not None)
-        parents = {span.parent for span in path}
-        store.reservations.hold(reservation, [span for span in path if span.digests and span not in parents])
-
-        limit_bytes, largest_bytes = store.placement.capacity_for(writer)
-        limit_bytes = min(limit_bytes, store.quota_bytes.get(tree.namespace.label, limit_bytes))
-        # The rest of a prompt that was cut short would have no head, and would push out the part that has one.
-        salt, last_page = tree.namespace.salt, longest[-DIGEST_BYTES:]
-        if self._cut_short.get((salt, tree.epoch, request.parent)) == limit_bytes and not tree.span_of(request.parent):
-            most_pages = 0
-        ranks, new_pages = _ranks(tree, request), sum(match.pages for match in chain.matches if not match.span)
-        follows = store.nodes.by_number.get(_holder_to_follow(path))
-        put = _Put(request, tree, last_page, writer, reservation, limit_bytes, largest_bytes, ranks, new_pages, follows)
-        cut_pages = 0 if most_pages is None else max(count_digests(longest) - most_pages, 0)
+        put, cut_pages = self._begin(request, writer, chain, path)
+        reservation = put.reservation
         missing = [_missing_sizes(write, listed, cut_pages) for write, listed in zip(request.writes, found)]
         chosen = self._choose(put, missing, now)
         if chosen is None:
             store.reservations.close(reservation)
             return pb.Placed(epoch=tree.epoch, ask_again_ms=self._waiters.pause_ms(put.name))
 
-        self._cut_short.pop((salt, tree.epoch, last_page), None)
-        if cut_pages or sum(map(len, chosen)) < HOLDER_BYTES * sum(map(len, missing)):
-            self._cut_short[salt, tree.epoch, last_page] = limit_bytes
-            if len(self._cut_short) > _MAX_CUT_SHORT:
-                self._cut_short.popitem(last=False)
-        elif not reservation.is_cut_off:
-            reservation.last_page = tree, last_page
-        if new_pages and path and path[-1].children:  # One more chain forks from this head.
+        is_cut_short = cut_pages > 0 or sum(map(len, chosen)) < HOLDER_BYTES * sum(map(len, missing))
+        store.gaps.note_placed(tree, put.last_page, is_cut_short, put.limit_bytes)
+        if not is_cut_short and not reservation.is_cut_off:
+            reservation.last_page = tree, put.last_page
+        if put.new_pages and path and path[-1].children:  # One more chain forks from this head.
             store.heads.note_use(path)
         memory_bytes = put.estimate_memory(max(map(len, chosen)) // HOLDER_BYTES)
         ticket = store.reservations.open(reservation, sum(map(len, missing)), memory_bytes, now)
-        return pb.Placed(
-            epoch=tree.epoch, holders=list(map(_merged, found, chosen)), ticket=ticket, stored_on=stored_on
+        holders = list(map(_merged, found, chosen))
+        return pb.Placed(epoch=tree.epoch, holders=holders, ticket=ticket, stored_on=stored_on)
+
+    def _find_readable(self, request: pb.Place, writer: View, now: float) -> tuple[Holders, list[_Ranges]]:
+        """The put's longest chain from its parent on, and for each write, where this writer can read its parts."""
+        tree, health = self._store.tree(request.namespace, now), self._store.health
+        unreadable, make_choice = health.unreadable(writer), partial(health.choice, writer, now)
+        longest = max((write.digests for write in request.writes), key=len)
+        chain, found = Holders(tree, request.parent + longest, unreadable, make_choice), []
+        for write in request.writes:
+            held = chain if longest.endswith(write.digests) else Holders(tree, write.digests, unreadable, make_choice)
+            first = held.pages - count_digests(write.digests)
+            found.append(ranges(slice_holders(held[tree.part_number(write.part)], first, held.pages)))
+        return chain, found
+
+    def _begin(self, request: pb.Place, writer: View, chain: Holders, path: list[Span]) -> tuple[_Put, int]:
+        """Also returns how many of its last pages are refused for want of a head."""
+        store, tree = self._store, chain.tree
+        most_pages = store.gaps.pages_allowed_after(tree, request.parent) if request.parent else None
+        # The write must not evict its own prefix, nor the pages that it is told are stored already.
+        reservation, parents = Reservation(is_cut_off=most_pages is not None), {span.parent for span in path}
+        store.reservations.hold(reservation, [span for span in path if span.digests and span not in parents])
+        limit_bytes, largest_bytes = store.placement.capacity_for(writer)
+        limit_bytes = min(limit_bytes, store.quota_bytes.get(tree.namespace.label, limit_bytes))
+        if store.gaps.was_cut_short(tree, request.parent, limit_bytes):
+            most_pages = 0
+        longest = chain.digests[len(request.parent) :]
+        put = _Put(
+            request,
+            tree,
+            longest[-DIGEST_BYTES:],
+            writer,
+            reservation,
+            limit_bytes,
+            largest_bytes,
+            _ranks(tree, request),
+            new_pages=sum(match.pages for match in chain.matches if not match.span),
+            follows=store.nodes.by_number.get(_holder_to_follow(path)),
         )
+        return put, 0 if most_pages is None else max(count_digests(longest) - most_pages, 0)
 
     def _choose(self, put: _Put, missing: _Sizes, now: float) -> list[bytes] | None:
         """For each write, the holders of as many of its missing parts as fit. None if the writer is to ask again."""
@@ -170,12 +177,6 @@ class Puts:
         """Whether all that is stored is the put's own head, so that no later eviction could help."""
         store = self._store
         return room is Room.STUCK and not store.reservations.by_ticket and store.policy.victim() is None
-
-
-def _find(held: Holders, write: pb.Write) -> _Ranges:
-    """The write's pages are the last of these."""
-    first = held.pages - count_digests(write.digests)
-    return ranges(slice_holders(held[held.tree.part_number(write.part)], first, held.pages))
 
 
 def _holder_to_follow(path: list[Span]) -> int:

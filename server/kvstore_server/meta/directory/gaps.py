@@ -18,6 +18,7 @@ from kvstore_server.meta.directory.tree import Tree
 from kvstore_server.meta.events import Cohort, Reason
 
 MAX_GAPS = 65536  # of each kind; the pages behind older ones are left to the policy
+_MAX_CUT_SHORT = 1024
 GRACE_SHARE = 0.1  # of the capacity, written since the gap was seen
 CUT_OFF_SHARE = 0.02  # of the stored pages
 _CHECKS_A_VICTIM, _CUT_OFF_CHECKS, _COUNTED_SPANS = 4, 16, 64
@@ -39,6 +40,8 @@ class Gaps:
         self._cut_off_pages = 0
         self._coming: Counter[Gap] = Counter()  # the last pages of writes under way
         self._descents: dict[Span, Span | None] = {}  # the span last evicted under, and how far down that was
+        # The last page of each recent put that was cut short, and the bytes that its prompt had to fit in.
+        self._cut_short: OrderedDict[tuple[int, int, bytes], int] = OrderedDict()
 
     def pages_allowed_after(self, tree: Tree, parent: bytes) -> int | None:
         """How many pages may follow this one, if an eviction has taken their head. None if it has not."""
@@ -52,6 +55,20 @@ class Gaps:
             )
         # A chain gets half of the share, so that it pushes out older ones and never itself.
         return max(int(CUT_OFF_SHARE / 2 * self._directory.pages) - before_pages, 0)
+
+    def note_placed(self, tree: Tree, last_page: bytes, is_cut_short: bool, limit_bytes: int) -> None:
+        key = tree.namespace.salt, tree.epoch, last_page
+        self._cut_short.pop(key, None)
+        if is_cut_short:
+            self._cut_short[key] = limit_bytes
+            if len(self._cut_short) > _MAX_CUT_SHORT:
+                self._cut_short.popitem(last=False)
+
+    def was_cut_short(self, tree: Tree, parent: bytes, limit_bytes: int) -> bool:
+        """The rest of such a prompt would have no head, and would push out the part that has one."""
+        return self._cut_short.get((tree.namespace.salt, tree.epoch, parent)) == limit_bytes and not tree.span_of(
+            parent
+        )
 
     def expect(self, page: Gap) -> None:
         """A put that follows this page has a head, even if the page was once evicted."""
