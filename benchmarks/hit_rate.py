@@ -4,15 +4,19 @@ python -m benchmarks.hit_rate [TRACE ...]            kvstore's policy / LRU, sim
 python -m benchmarks.hit_rate --in-flight TRACE ...  the same in a simulated cluster, with many requests at once
 python -m benchmarks.hit_rate --live TRACE ...       the same through two real nodes, with 64 KiB pages
 python -m benchmarks.hit_rate --curve [TRACE ...]    the capacity curve's estimate / a replay at that size
+python -m benchmarks.hit_rate --node-loss TRACE ...  on eight nodes: hit rate / hits that need the worst node / replicas
 """
 
 import argparse
+import math
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from kvstore_cli.replay.trace_file import read_trace
 from kvstore_client import Client
+from kvstore_proto.pages.holders import leading
 from tests.simulator.hit_rate import hit_percent
+from tests.simulator.node_loss import node_loss
 from tests.support import workloads
 from tests.support.cluster import Cluster
 from tests.support.workloads import behind_engines, distinct_pages, estimated_curve, simulate
@@ -37,6 +41,13 @@ def in_flight(requests, share, count):
     return beside_lru(lambda policy: hit_percent(policy, capacity_pages, requests, count))
 
 
+def one_node_lost(requests, share, setup):
+    is_colocated, move_bytes_per_s = setup
+    capacity_pages = int(distinct_pages(requests) * share / 100)
+    outcome = node_loss(capacity_pages, requests, is_colocated, move_bytes_per_s=move_bytes_per_s)
+    return " / ".join(f"{percent:.1f}" for percent in outcome)
+
+
 def curve(requests, share, _):
     distinct = distinct_pages(requests)
     capacity_pages = int(distinct * share / 100)
@@ -59,7 +70,7 @@ def live(requests, share, writers):
             for pages in waiting:
                 keys = list(map(str, pages))
                 got = client.get(keys[: (found := client.lookup(keys))], buffers[:found])
-                stored = [*got, False].index(False)
+                stored = leading(bytes(got))
                 hits += stored
                 for start in range(stored, len(keys), BATCH_PAGES):
                     batch = keys[start : start + BATCH_PAGES]
@@ -81,6 +92,11 @@ ROWS = {
     simulated: {0: "", 2: ", behind L1 and L2"},
     in_flight: {count: f", {count} in flight" for count in (1, 8, 64, 256)},
     live: {1: ", one writer", 8: ", eight writers"},
+    one_node_lost: {
+        (True, math.inf): ", engines on the nodes' hosts",
+        (True, 0): ", the same with no replicas",
+        (False, math.inf): ", engines on other hosts",
+    },
     curve: {0: ""},
 }
 
@@ -92,6 +108,7 @@ def main():
     parser.add_argument("--live", action="store_const", const=live, dest="measure", default=simulated)
     parser.add_argument("--in-flight", action="store_const", const=in_flight, dest="measure")
     parser.add_argument("--curve", action="store_const", const=curve, dest="measure")
+    parser.add_argument("--node-loss", action="store_const", const=one_node_lost, dest="measure")
     options = parser.parse_args()
     traffic = {path.stem: [pages for pages in read_trace(path, 512) if pages] for path in options.traces}
     if options.measure in (simulated, curve):

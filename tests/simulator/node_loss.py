@@ -18,7 +18,6 @@ class Outcome(NamedTuple):
 
     hit_rate: float
     worst_loss: float  # of the hits, those that needed the node that was needed most
-    mean_loss: float
     replicas: float  # of the capacity, at the most
 
 
@@ -55,6 +54,5 @@ def node_loss(capacity_pages, requests, is_colocated, **config):
     return Outcome(
         100 * sum(engine.hit_pages for engine in cluster.engines) / sum(map(len, requests)),
         100 * max(losses.by_node.values()) / losses.hit_pages,
-        100 * losses.by_node.total() / NODES / losses.hit_pages,
         100 * losses.most_replica_bytes / (capacity_pages * GRANULE_BYTES),
     )

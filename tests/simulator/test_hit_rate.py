@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulator.hit_rate import hit_percent
+from tests.simulator.node_loss import node_loss
 from tests.support import workloads
 
 
@@ -22,3 +23,10 @@ def test_it_stands_up_to_lru_with_more_pages_in_flight_than_the_store_holds(make
 def test_eight_requests_in_flight_cost_it_less_than_a_point_of_its_lead():
     requests = workloads.documents(3000)
     assert lead_over_lru(requests, 8) >= lead_over_lru(requests, 1) - 1 >= 3
+
+
+@pytest.mark.slow
+def test_no_node_of_eight_is_needed_for_more_than_a_fifth_of_the_hits():
+    requests = workloads.chat(2000)
+    outcome = node_loss(workloads.distinct_pages(requests) // 4, requests, is_colocated=False)
+    assert outcome.worst_loss <= 20 and 0 < outcome.replicas <= 2.2
