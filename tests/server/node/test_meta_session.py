@@ -1,31 +1,52 @@
-"""A node leaves a slow service only for another that leads."""
+"""Many nodes can report to a slow service at once, and each leaves it only for another that leads."""
 
 import time
 
 import pytest
 
-from benchmarks.failover import measure
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.pages.digests import DIGEST_BYTES
+from kvstore_server.node.core.effects import Flush
 from tests.support import wait_until
+from tests.support.fleet import full_node, listed_pages, start_fleet, starved
+
+NODES, PAGES_EACH = 32, 1024
 
 
 @pytest.mark.slow
-def test_a_node_stays_with_a_silent_service_until_another_leads(cluster):
+def test_nodes_report_once_to_a_starved_service_and_stay_until_another_leads(cluster):
     urls = [cluster.url, f"tcp://127.0.0.1:{cluster.reserve_port()}"]
     cluster.url = ",".join(urls)
     first, second = (cluster.daemon("meta", listen_url=url) for url in urls)
     first.start()
-    node = cluster.add_node()
+    with starved(first, 0.2):
+        start_fleet(cluster, NODES, PAGES_EACH)
+        wait_until(lambda: "joined with" in first.log())
     with first.frozen():
         time.sleep(3)
-    assert len(cluster.stats()["nodes"]) == 1 and node.log().count("registered with") == 1
-    assert "is gone" not in first.log()
+    wait_until(lambda: listed_pages(first) == NODES * PAGES_EACH)
+    assert first.log().count("joined with") == NODES and "is gone" not in first.log()
 
     second.start()
     with first.frozen():
-        wait_until(lambda: "joined with" in second.log(), timeout_s=8)  # With no other leader, it would wait 10 s.
+        wait_until(lambda: "joined with" in second.log(), timeout_s=8)  # With no other leader, they would wait 10 s.
+        wait_until(lambda: listed_pages(second) == NODES * PAGES_EACH)
 
 
-@pytest.mark.slow
-def test_each_node_reports_once_to_a_standby_that_is_short_of_cpu():
-    outcome = measure(nodes=64, pages_each=512, share=0.2, limit_s=60)
-    assert (outcome["listed_share"], outcome["registrations"]) == (1, 64)
+@pytest.mark.parametrize(("answer_s", "most_parts"), [(0.001, 2048), (20, 128)])
+def test_a_full_report_takes_small_steps_while_the_service_is_slow(answer_s, most_parts):
+    reporter = full_node(0, 8192).core.register(pb.NodeInfo())
+    steps, sizes, now = reporter.send_full_report(False, 0), [], 0
+    effect = next(steps)
+    with pytest.raises(StopIteration):
+        while True:
+            if reporter.outbox:
+                sent = [parts for request in reporter.outbox for parts in request.report.stored]
+                sizes.append(sum(len(parts.digests) for parts in sent) // DIGEST_BYTES)
+                reporter.outbox.clear()
+                answered_at = now + answer_s
+            now = now if isinstance(effect, Flush) else min(effect.until, answered_at)
+            if now >= answered_at:
+                reporter.apply(pb.Orders(acked_sequence=reporter.sequence))
+            effect = steps.send(now)
+    assert (sum(sizes), max(sizes)) == (8192, most_parts)

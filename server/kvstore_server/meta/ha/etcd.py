@@ -33,7 +33,8 @@ class Etcd:
     def get(self, key: str) -> Entry | None:
         """The read is linearizable, so a member that is cut off from the others cannot answer it."""
         for found in self._call("kv/range", {"key": self._path(key)}).get("kvs", ()):
-            return Entry(base64.b64decode(found.get("value", "")), int(found["create_revision"]), found.get("lease", 0))
+            value = base64.b64decode(found.get("value", ""))
+            return Entry(value, int(found["create_revision"]), found.get("lease", "0"))
         return None
 
     def grant(self, ttl_s: int) -> Lease:

@@ -105,10 +105,11 @@ class Gateway:
 
 
 def _parse(status: int, body: bytes) -> Fields:
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, TypeError):
         if isinstance(reply := json.loads(body), dict):
-            # A route that streams wraps its reply, and newer releases of etcd give an error only as a message.
-            return reply.get("result", reply) if status == 200 else {"error": reply.get("message", status)}
+            if status != 200:  # Which of these holds the error depends on the route, and on etcd's release.
+                return {"error": reply.get("message") or reply.get("error") or f"status {status}"}
+            return dict(reply.get("result", reply))  # A route that streams wraps its reply.
     if status == 404:
         raise RefusedError(
             "its JSON gateway is off, or it is not etcd 3.4 or later."
@@ -127,10 +128,10 @@ def _says(reply: Fields, *phrases: str) -> bool:
 
 
 def _unless_failed(reply: Fields) -> Fields:
-    if _says(reply, "remote error: tls", "authentication handshake failed"):
-        raise RefusedError(
-            "its JSON gateway cannot reach etcd itself. The gateway presents etcd's own certificate,"
-            " so issue that for clientAuth as well as serverAuth."
+    if _says(reply, "connection closed", "connection error"):
+        raise UnavailableError(
+            "its JSON gateway cannot reach etcd itself. If that lasts, issue etcd's own certificate"
+            " for clientAuth as well as serverAuth, since the gateway presents it"
         )
     if "error" in reply or "header" not in reply:
         raise UnavailableError(str(reply.get("error", "its reply is not etcd's"))[:200])

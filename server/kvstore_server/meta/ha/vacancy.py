@@ -27,7 +27,8 @@ class Vacancy:
     def is_open(self) -> bool:
         if holder := self._etcd.get(LEADER):
             is_short = self._etcd.whole_seconds_left(holder.lease_id) < 2
-            since = self._short_since if holder == self.holder else math.inf
+            # A lease that is short at first sight is most likely our own, from before a restart.
+            since = self._short_since if holder == self.holder else -math.inf
             self._short_since = min(since, time.monotonic()) if is_short else math.inf
         elif self.holder:
             has_stopped = time.monotonic() - self._short_since > _RUNNING_OUT_S or self._has_resigned(self.holder)
@@ -37,4 +38,4 @@ class Vacancy:
 
     def _has_resigned(self, holder: Entry) -> bool:
         resigned = self._etcd.get(RESIGNED)
-        return resigned is not None and resigned.value == str(holder.lease_id).encode()
+        return resigned is not None and resigned.value == holder.lease_id.encode()

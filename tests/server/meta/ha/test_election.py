@@ -83,8 +83,8 @@ def test_an_election_within_etcd_costs_the_leader_nothing(cluster):
     assert leader.log().count("joined with") == 1 and "no longer leading" not in leader.log()
     assert "leading" not in standby.log()
 
-    leader.kill()
-    wait_until(lambda: client.lookup(KEYS) == 64)
+    leader.popen.terminate()
+    wait_until(lambda: "leading" in standby.log() and client.lookup(KEYS) == 64)
     assert PASSWORD not in leader.log() + standby.log()
 
 
