@@ -9,6 +9,7 @@ from typing import Any
 
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError, cause
 from kvstore_proto.settings import Address, MetaSettings
+from kvstore_proto.settings.address import asks_for_tls
 
 Fields = dict[str, Any]
 
@@ -93,10 +94,8 @@ class Gateway:
             with contextlib.suppress(IndexError, ConnectionError, ssl.SSLError):
                 return exchange(self._idle[member].pop())
             return exchange(self._new_connection(member))
-        except ssl.SSLError as error:
-            raise _explain_tls(error) from None
         except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(cause(error)) from None
+            raise _explain(error, asks_for_tls(self._settings.etcd_url)) from None
 
     def _new_connection(self, member: Address) -> http.client.HTTPConnection:
         if context := self._settings.etcd_tls():
@@ -138,7 +137,7 @@ def _unless_failed(reply: Fields) -> Fields:
     return reply
 
 
-def _explain_tls(error: ssl.SSLError) -> KVStoreError:
+def _explain(error: Exception, uses_tls: bool) -> KVStoreError:
     reason = str(getattr(error, "reason", None))
     if isinstance(error, ssl.SSLCertVerificationError):
         return RefusedError(
@@ -147,4 +146,7 @@ def _explain_tls(error: ssl.SSLError) -> KVStoreError:
         )
     if "ALERT" in reason and ("CERTIFICATE" in reason or "UNKNOWN_CA" in reason):
         return RefusedError("it wants a client certificate that it trusts. Check etcd_cert_file and etcd_key_file.")
-    return UnavailableError(f"TLS failed: {cause(error)}")
+    if uses_tls and isinstance(error, ssl.SSLEOFError | ConnectionResetError | BrokenPipeError):
+        # In TLS 1.3, the reset can overtake the alert that says why.
+        return UnavailableError("it hung up, as it does if it has no TLS or does not accept etcd_cert_file")
+    return UnavailableError(cause(error))
