@@ -138,7 +138,9 @@ class Cluster:
         self.run(self._maintenance.check_service())
         if not self.state.meta.why_down:
             self._transports.start(self._own_host)
-        self.has_tried.set()
+        if not self.has_tried.is_set():
+            self.run(self._maintenance.check_nodes())  # A forked child's first call needs the nodes' names resolved.
+            self.has_tried.set()
         return RETRY_EVERY_S
 
     def _maintain_nodes(self) -> float:

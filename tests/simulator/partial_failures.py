@@ -54,7 +54,7 @@ class PartialFailure:
         for host in pick.sample([*hosts, "a host", "another host"], 4):
             cluster.add_engine(model, host)
         self._fills_store = pick.random() < 0.5
-        self._kind, nodes = pick.choice(KINDS), list(cluster.nodes.values())
+        self._kind, nodes = KINDS[seed % len(KINDS)], list(cluster.nodes.values())
         if pick.random() < 0.6:  # Nobody else can use one or two nodes.
             self._bad_nodes, self._bad_host = nodes[: pick.randint(1, 2)], None
         else:  # One host can use only two nodes beside its own.
@@ -125,6 +125,7 @@ class PartialFailure:
             for node in client.state.nodes.values():
                 is_blamed = node.why_suspect or self.cluster.loop.now < node.slowness.until
                 assert node.incarnation in its_bad or not is_blamed, "a healthy node was blamed"
+                self.checks.exercised["a node doubted"] += bool(is_blamed)
         for node in self.cluster.service.store.health.shunned:
             assert node.incarnation in bad and not self._bad_host, "one host had a node shunned by all"
             self.checks.exercised["a node shunned"] += 1

@@ -21,12 +21,12 @@ def test_the_cluster_keeps_its_promises(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(10))
 def test_hits_and_puts_recover_while_links_half_work(seed):
     print(f"Replay it with: python -m tests.simulator --partial --first {seed}")
     scenario = PartialFailure(seed)
     scenario.run()
-    assert scenario.cluster.loop.links.faults
+    assert scenario.checks.exercised["a node doubted"], "no client ever met the fault"
 
 
 @pytest.mark.slow

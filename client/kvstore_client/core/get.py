@@ -146,7 +146,11 @@ def _check(transfer: Transfer, request: NodeRequest, faults: bytes) -> Steps[byt
     if not transfer.has_time:
         return faults
     timeout_s = transfer_timeout_s(sum(request.page_sizes), len(faults))
-    held = (yield from request.node.ask(request.message("check"), transfer.deadline, timeout_s)).get("held")
+    answer = yield from request.node.ask(request.message("check"), transfer.deadline, timeout_s)
+    held = answer.get("held")
     if not isinstance(held, bytes) or len(held) != len(faults):
         return faults
-    return bytes(fault if is_held else Status.MISSING for fault, is_held in zip(faults, held))
+    faults = bytes(fault if is_held else Status.MISSING for fault, is_held in zip(faults, held))
+    if Status.CORRUPT in faults and answer.get("damaged") == 0:
+        yield from request.node.note_damage()
+    return faults

@@ -30,8 +30,10 @@ _CONNECT_TIMEOUT_S = 1.0  # This leaves a put enough time to try another node.
 _PROBE_TIMEOUT_S = 1.0
 _MAX_IDLE_CONNECTIONS = 16
 _IDLE_FOR_S = 10.0  # A node has room for only so many connections.
-# A request over TCP is slow if it takes longer than this, plus its bytes and pages at these rates.
-_SLOW_BASE_S, _SLOW_BYTES_PER_S, _SLOW_PAGES_PER_S = 0.25, 25e6, 10e3
+# A request over TCP is late if it takes longer than this, plus its bytes and pages at these rates.
+# They are low because dozens of ranks may share one link.
+_SLOW_BASE_S, _SLOW_BYTES_PER_S, _SLOW_PAGES_PER_S = 0.25, 2.5e6, 10e3
+_LATE_AGAIN_S = 30.0
 # A read of pages that cannot exist, which nodes of every release serve. It moves 80 KiB one way and 48 KiB back, so it
 # fails on a link that passes only small packets.
 _PROBED_PAGES = 4096
@@ -44,7 +46,7 @@ PROBE = wire.message(
 class Node:
     """After a failure a node is suspect, and calls to it fail at once until a background probe succeeds.
 
-    After a slow request it is slow for a while, and the service sends this client elsewhere when it can.
+    After late requests it is slow for a while, and the service sends this client elsewhere when it can.
     """
 
     def __init__(self, info: pb.NodeInfo, protocol: str, boot_id: str, telemetry: Telemetry, clock: Clock) -> None:
@@ -64,7 +66,8 @@ class Node:
         self.watch: NodeConnection | None = None  # An unused connection that keeps the mapping until the node ends.
         self._protocol, self._telemetry, self._clock = protocol, telemetry, clock
         self._failed_probes = Backoff(0.2, 4, forgotten_after_s=5)
-        self._stalls = Backoff(0.1, 30, forgotten_after_s=10)  # A node may pass each probe, and stall each time after.
+        self._relapses = Backoff(0.1, 30, forgotten_after_s=10)  # A node may pass each probe, and fail each time after.
+        self._late_at = -math.inf
         self._is_doubted = False  # A call ran out of time with it, which may be no fault of its own.
         self._idle: list[tuple[float, NodeConnection]] = []  # each with the time of its last use, the oldest first
         self._is_closed = False
@@ -78,7 +81,7 @@ class Node:
         """A healthy node on this host is tried once too, so that its memory is mapped before a request needs it."""
         if not self.why_suspect:
             return self._is_doubted or (self.is_on_this_host and not self.path)
-        return not self.is_barred and self._clock() >= max(self._failed_probes.until, self._stalls.until)
+        return not self.is_barred and self._clock() >= max(self._failed_probes.until, self._relapses.until)
 
     def acquire(self, deadline: float) -> Steps[NodeConnection | None]:
         """Returns a connection, or None if the node is suspect. The caller then calls `release` or `fail`."""
@@ -116,11 +119,24 @@ class Node:
             yield from self.release(connection)
         return connection is not None
 
-    def note_time(self, elapsed_s: float, sizes: Sequence[int]) -> None:
-        """A request for pages of these sizes took that long."""
-        late_s = elapsed_s - _SLOW_BASE_S - len(sizes) / _SLOW_PAGES_PER_S
-        if self.path == "tcp" and late_s > 0 and late_s > sum(sizes) / _SLOW_BYTES_PER_S:
-            self.slowness.strike(self._clock(), 10 * late_s)  # Trying it again then costs a tenth of the time.
+    def note_time(self, elapsed_s: float, sizes: Sequence[int]) -> bool:
+        """A request for pages of these sizes took that long. Returns whether it was later than any hiccup explains."""
+        if self.path != "tcp" or (late_s := elapsed_s - _SLOW_BASE_S) <= 0:
+            return False
+        if (late_s := late_s - sum(sizes) / _SLOW_BYTES_PER_S - len(sizes) / _SLOW_PAGES_PER_S) <= 0:
+            return False
+        # One pause of either host or of the service makes all the requests that are under way late.
+        now = self._clock()
+        is_again, self._late_at = now - _LATE_AGAIN_S < self._late_at <= now - elapsed_s, now
+        if is_again or late_s > wire.STALL_S:
+            self.slowness.strike(now, 10 * late_s)  # Trying it again then costs a tenth of the time.
+        return late_s > wire.STALL_S
+
+    def note_damage(self) -> Steps[None]:
+        """Pages that were sound at one end failed their checksums at the other. No probe would show that."""
+        if self.path == "tcp":
+            self._relapses.strike(self._clock())
+            yield from self._suspect(ConnectionError("bytes change on the way between it and this host"))
 
     def fail(self, error: BaseException, deadline: float = math.inf) -> Steps[None]:
         """If the caller's own deadline has passed, another node may have used up the time, so a probe decides."""
@@ -130,7 +146,7 @@ class Node:
                 self._is_doubted = True
                 return
             if not self.why_suspect:
-                self._stalls.strike(self._clock())
+                self._relapses.strike(self._clock())
         yield from self._suspect(error)
 
     def probe(self) -> Steps[None]:

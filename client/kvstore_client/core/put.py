@@ -116,6 +116,8 @@ def _send(transfer: Transfer, group: Sequence[PageRange], placed: pb.Placed, nod
         incarnation = request.node.info.incarnation
         count("written_bytes", request.done_bytes, node=incarnation)
         count("checksum_failures", request.statuses.count(Status.CORRUPT), node=incarnation)
+        if Status.CORRUPT in request.statuses:
+            yield from request.node.note_damage()
         if not request.statuses or request.statuses.strip(bytes([Status.OK, Status.STALE])):
             failed.add(request.node)
     return failed

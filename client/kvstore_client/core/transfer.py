@@ -1,5 +1,6 @@
 """One get or put: its jobs, its deadline, and the running of its node requests in rounds."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -79,6 +80,10 @@ class Transfer:
         for (request, connection), (statuses, error, elapsed_s) in zip(this.requests, (yield this)):
             if statuses:
                 request.record(statuses)
-            if not is_waiting and not (error and self.has_time):  # One that failed by itself is suspect instead.
-                request.node.note_time(elapsed_s, request.page_sizes)
-            yield from request.node.fail(error, this.deadline) if error else request.node.release(connection)
+            # One that failed by itself is no measure of speed. One that crawled until the time ran out has failed.
+            is_timed = not is_waiting and not (error and self.has_time)
+            has_crawled = is_timed and request.node.note_time(elapsed_s, request.page_sizes)
+            if error:
+                yield from request.node.fail(error, math.inf if has_crawled else this.deadline)
+            else:
+                yield from request.node.release(connection)

@@ -67,12 +67,12 @@ class Node:
         deadline = time.monotonic() + wire.MOST_TRANSFER_S
         return native.receive(source.fileno(), *parts, self.packed_segments, trailer_bytes, deadline, wire.STALL_S)
 
-    def check(self, pages: Pages) -> bytes:
-        """Computes the checksums of pages that a reader could not get, without the lock. Returns which were here."""
+    def check(self, pages: Pages) -> tuple[bytes, int]:
+        """Checks pages that a reader could not get, outside the lock. Returns which were here and how many were bad."""
         found = zip(pages.digests, self.run(self.core.find(pages, False, time.monotonic())))
         seed = wire.checksum_seed(*pages.partition)
         damaged = [(digest, record) for digest, record in found if record and not self._is_intact(seed, digest, record)]
-        return self.run(self.core.report_unreadable(pages, damaged, time.monotonic()))
+        return self.run(self.core.report_unreadable(pages, damaged, time.monotonic())), len(damaged)
 
     def _is_intact(self, seed: int, digest: bytes, record: bytes) -> bool:
         addresses, sizes = wire.pieces_of(record[records.EXTENTS], [made.address for made in self.segments])

@@ -3,7 +3,7 @@
 import pytest
 
 from kvstore_client.core import effects
-from kvstore_proto.net.wire import STALL_S
+from kvstore_proto.net.wire import STALL_S, Status
 from kvstore_proto.pages.digests import digest_keys
 from tests.client.core.world import World
 
@@ -35,14 +35,29 @@ def background(world, seconds):
     return seen
 
 
-def test_a_transfer_that_keeps_moving_finishes_and_one_past_the_cap_blames_nobody():
+def test_a_transfer_that_keeps_moving_finishes_and_one_that_crawls_past_the_cap_is_stored_elsewhere():
     world = World(transfer_timeout_s=20)
     world.put(KEYS)
     world.transfer_s = {1: 19}
     assert world.get(KEYS) == [1, 1, 1]
     world.transfer_s, started_at = {1: 21}, world.now
     assert world.get(KEYS) == [0, 0, 0]
-    assert world.now - started_at == 20 and not suspects(world)
+    assert world.now - started_at == 20 and suspects(world) == {1}
+    assert world.put(KEYS) == world.get(KEYS) == [1, 1, 1]
+
+
+def test_a_link_that_damages_pages_has_them_stored_elsewhere(world):
+    world.put(KEYS)
+    world.read_status, world.node_answer = Status.CORRUPT, {"held": b"\1\1\1", "damaged": 0}
+    assert world.get(KEYS) == [0, 0, 0]
+    assert world.put(KEYS) == [1, 1, 1] and set(world.holders.values()) == {2}
+
+
+def test_one_hiccup_does_not_make_a_node_slow_and_two_do(world):
+    world.transfer_s = {1: 0.6}
+    for key in KEYS:
+        world.put([key])
+    assert list(world.holders.values()) == [1, 1, 2]
 
 
 def test_a_frozen_node_is_found_out_by_a_probe_when_the_cap_is_too_short_to_tell():

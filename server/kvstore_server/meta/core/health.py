@@ -16,7 +16,7 @@ from kvstore_server.meta.directory.tree import Choice
 from kvstore_server.meta.events import Complaints
 
 _HEARD_FOR_S = 5.0  # Clients report every second.
-_AVOIDED_FOR_S = 60.0  # A client of protocol 1 names the nodes that it avoids only when it writes.
+AVOIDED_FOR_S = 60.0  # A client of protocol 1 names the nodes that it avoids only when it writes.
 _LEAST_HOSTS, _LEAST_SHARE_OF_HOSTS = 2, 1 / 3
 
 
@@ -66,7 +66,7 @@ class Health:
 
     def note_avoided(self, incarnations: Iterable[int], now: float) -> None:
         for node in self._connected(incarnations):
-            node.avoided_until = now + _AVOIDED_FOR_S
+            node.avoided_until = now + AVOIDED_FOR_S
 
     def tick(self, now: float) -> None:
         while self._hosts and next(iter(self._hosts.values())) < now - _HEARD_FOR_S:
@@ -100,7 +100,10 @@ class Health:
         return unavailable | {node.number for node in self._connected(view.avoided)} if view.avoided else unavailable
 
     def choice(self, view: View | None, now: float) -> Choice:
-        """Prefers a healthy holder, then a near one, and equals take turns. With no view, all clients' doubts count."""
+        """Prefers a healthy holder, then a near one, and equals take turns.
+
+        With no view, all clients' doubts count, and equals do not: the first may be the only one that it can read.
+        """
         nodes, its = self._nodes, view or View()
 
         def rank(number: int) -> tuple[bool, ...]:
@@ -112,6 +115,8 @@ class Health:
         def choose(numbers: tuple[int, ...]) -> int:
             best = min(map(rank, numbers))
             equals = [number for number in numbers if rank(number) == best]
+            if view is None:
+                return equals[0]
             node = min((nodes.by_number[number] for number in equals), key=lambda node: node.chosen_in_turn)
             node.chosen_in_turn = self._turn = self._turn + 1
             return node.number

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.net.wire import PULLS_SINCE
+from kvstore_proto.net.wire import MOST_TRANSFER_S, PULLS_SINCE
 from kvstore_proto.pages.digests import DIGEST_BYTES, slice_digests
 from kvstore_proto.pages.holders import NOBODY, ranges
 from kvstore_proto.settings.sizes import MIB
@@ -44,7 +44,11 @@ class Moves:
         if now > self._filled_at:
             self._allowed_bytes += (now - self._filled_at) * self._bytes_per_s
             self._allowed_bytes, self._filled_at = min(self._allowed_bytes, self._bytes_per_s), now
-        open_tickets = self._store.reservations.by_ticket
+        nodes, open_tickets = self._store.nodes, self._store.reservations.by_ticket
+        for ticket in self._under_way.keys() & open_tickets.keys():
+            for node in list(open_tickets[ticket].size_bytes):
+                if not nodes.is_connected(node) or node.number in nodes.unavailable:
+                    self._store.reservations.give_up(ticket, node)
         self._under_way = {ticket: move for ticket, move in self._under_way.items() if ticket in open_tickets}
         self._failed_at = {pair: at for pair, at in self._failed_at.items() if now < at + _RETRY_AFTER_S}
 
@@ -70,6 +74,7 @@ class Moves:
         _, holders = store.placement.place(sizes, span.digests[-DIGEST_BYTES:], view, reservation, now)
         size_bytes = sum(reservation.size_bytes.values())
         ticket, chain = store.reservations.open(reservation, len(sizes), 0, now), span.parent_digest + span.digests
+        reservation.expires_at = now + MOST_TRANSFER_S  # However slow a pull is, its node says how it ended.
         for number, first, end in ranges(holders):
             if number != NOBODY:
                 parts = tree.parts_message(part, slice_digests(span.digests, start + first, start + end))
@@ -85,7 +90,7 @@ class Moves:
         return size_bytes
 
     def note_failure(self, node: Node, report: pb.Report, now: float) -> None:
-        if move := self._under_way.pop(report.ticket, None):
+        if move := self._under_way.get(report.ticket):
             self._failed_at[move.source.incarnation, node.incarnation] = now
             self._store.events.append(PullFailed(node.info.name, move.source.info.name, report.pull_failure))
             self._store.reservations.give_up(report.ticket, node)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, takewhile
 
+from kvstore_server.meta.core.health import AVOIDED_FOR_S
 from kvstore_server.meta.core.moves import Moves
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.directory import MAX_ANCESTORS
@@ -26,16 +27,16 @@ class Replication:
         self._moves = moves
         self._now = self._planned_at = -math.inf
         self._planned_for: object = None  # what the last plan saw, if it left nothing to do
-        self._is_planning = False
+        self._planning: Iterator[None] | None = None
 
     def tick(self, now: float) -> None:
         store, self._now = self._store, now
         self._moves.tick(now)
         situation = store.heads.requests, store.nodes.map_version, len(store.nodes.writable()), store.health.shunned
         pause_s = _PLAN_WHEN_IDLE_EVERY_S if situation == self._planned_for else _PLAN_EVERY_S
-        if not self._is_planning and now >= self._planned_at + pause_s:
-            self._is_planning, self._planned_at, self._planned_for = True, now, situation
-            store.tasks.append(self._plan())
+        if now >= self._planned_at + pause_s and self._planning not in store.tasks:
+            self._planning, self._planned_at, self._planned_for = self._plan(), now, situation
+            store.tasks.append(self._planning)
 
     def _plan(self) -> Iterator[None]:
         """Works in short steps, between which the tree may change."""
@@ -61,7 +62,6 @@ class Replication:
             if room_bytes > 0 or before_bytes < _VITAL_SHARE * budget_bytes:
                 room_bytes -= self._replicate(span)
                 yield
-        self._is_planning = False
 
     def _trim(self, wanted: dict[Span, int], most_bytes: float) -> Iterator[None]:
         """A replica stays while some client does without another of its holders, since that client was told True."""
@@ -71,10 +71,7 @@ class Replication:
                 return
             if span in directory.replicated:
                 directory.replicated.move_to_end(span)
-                holders = [nodes.by_number[number] for number in span.holder_numbers()]
-                if span not in wanted and all(
-                    self._is_sound(node) and node.avoided_until < self._now for node in holders
-                ):
+                if span not in wanted and all(self._serves_all(nodes.by_number[at]) for at in span.holder_numbers()):
                     directory.drop_replicas(span)
                     self._planned_for = None
             yield
@@ -104,6 +101,10 @@ class Replication:
             return []
         others = [node for node in self._store.nodes.writable() if node.number not in numbers and not node.is_shunned]
         return [node for node in others if node.info.boot_id not in hosts] or (others if len(sound) < 2 else [])
+
+    def _serves_all(self, node: Node) -> bool:
+        """After a full report, the clients that avoid the node may not have said so yet."""
+        return self._is_sound(node) and self._now > max(node.avoided_until, node.recovered_at + AVOIDED_FOR_S)
 
     def _is_sound(self, node: Node) -> bool:
         return node.number not in self._store.nodes.unavailable and not node.is_shunned

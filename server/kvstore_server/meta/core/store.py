@@ -160,6 +160,8 @@ class Store:
 
     def apply(self, node: Node, report: pb.Report, now: float) -> None:
         node.latest_epoch = max(node.latest_epoch, report.latest_epoch)
+        if report.backlog and report.stored:
+            node.recovered_at = now
         if report.synced:
             self.nodes.set_synced(node)
         for parts in report.damaged:

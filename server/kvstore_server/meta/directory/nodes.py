@@ -32,6 +32,7 @@ class Node:
         self.synced = False  # Its full report is complete.
         self.commands = pb.Orders()  # chosen and not yet sent
         self.avoided_until = -math.inf  # Until then, some client is taken to do without it.
+        self.recovered_at = -math.inf  # when its full report last brought parts
         self.is_shunned = False  # Clients on several hosts find it slow or out of reach.
         self.chosen_in_turn = 0  # when a reader was last sent here rather than to an equal holder
 

@@ -58,8 +58,9 @@ def end_pull(core: Core, pull: Pull, arrived: Mapping[int, Arrival], failure: st
         sizes, checksums = zip(*(arrived[page] for page in kept))
         new = records.make(sizes, [parents[page] for page in kept], checksums, list(map(pull.extents, kept, sizes)))
         stored = Pages(pages.partition, b"".join(digests), digests, array("I", sizes))
-        yield from core.commit(stored, new, sum(map(footprint, sizes)), order.ticket, False, now)
-    if lacking:
+        if (yield from core.commit(stored, new, sum(map(footprint, sizes)), order.ticket, False, now)) is Status.STALE:
+            failure = "they were cleared meanwhile"
+    if lacking or failure:
         yield from _give_up(core, order, failure or f"{len(lacking)} parts were missing or damaged")
 
 

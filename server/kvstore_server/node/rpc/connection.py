@@ -55,7 +55,8 @@ class Connection:
                 case "write":
                     self._write(request, pages_of(request))
                 case "check":
-                    self._reply(held=self._node.check(pages_of(request)))
+                    held, damaged = self._node.check(pages_of(request))
+                    self._reply(held=held, damaged=damaged)
                 case "claim":
                     begin = partial(self._node.core.begin_copies, pages_of(request), time.monotonic())
                     self._reply(granted=self._node.update(begin))

@@ -53,7 +53,7 @@ def complain(model, host, node, kind="unreachable_nodes"):
 
 
 def test_a_writer_that_cannot_reach_the_holder_stores_a_copy_that_outlives_a_restart_of_the_service():
-    model = cluster()
+    model = cluster(pages_each=20)  # The copy is more than the share for replicas.
     first, second, third = model.nodes
     model.put(HEAD, local_nodes=incarnations(first))
     confined = {"avoided_nodes": incarnations(first, third)}
@@ -150,6 +150,18 @@ def test_a_pull_that_fails_is_tried_on_another_node_and_its_space_is_returned():
     assert [event["why"] for event in model.stats()["events"] if event["kind"] == "pull_failed"] == ["timed out"]
 
 
+def test_a_slow_pull_lands_and_one_whose_node_is_lost_is_ordered_again():
+    model = cluster("abcd")
+    chat_under(model, HEAD)
+    for is_lost in (True, False):
+        for _ in range(30):
+            model.wait(1), model.maintain()
+        (pulling,) = [node for node in model.nodes if node.writes]
+        assert len(pulling.writes) == 1
+        (model.kill if is_lost else model.arrive)(pulling)
+    assert model.stats()["replica_bytes"] == 4 * PAGE_BYTES and not model.store.reservations.by_ticket
+
+
 def test_a_clear_and_an_eviction_take_every_copy():
     model = cluster(pages_each=100)
     for remove in (lambda: model.clear(MODEL), lambda: [model.serve(chain(other, 50)) for other in range(12)]):
@@ -187,6 +199,7 @@ def test_a_reader_gets_its_nearest_healthy_holder_and_equals_take_turns(replicat
 def test_for_a_client_of_protocol_1_the_service_goes_by_what_others_and_its_own_puts_have_said(replicated):
     model, one, other = replicated
     model.handle("client", Opened(1))
+    assert sent_to(model) == {one.number: 10}
     complain(model, "elsewhere", one, "avoided_nodes")
     assert sent_to(model) == {other.number: 10}
     model.put(chain("its own", 1), avoided_nodes=incarnations(other))
