@@ -1,6 +1,6 @@
-"""How long each fault lasts, with default settings, and what an idle daemon costs.
+"""How long each clean fault lasts, what each partial one costs in hits, and what an idle daemon costs.
 
-python -m benchmarks.recovery [--runs 3]
+python -m benchmarks.recovery [SCENARIO ...] [--runs 3] [--past-releases]
 """
 
 import argparse
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import partial_faults
+from tests.compatibility import releases
 from tests.support import wait_until
 from tests.support.cluster import Cluster
 from tests.support.pages import chain, get, put
@@ -53,6 +55,7 @@ def service_frozen(cluster):
     _, hits = attached(cluster.start("64MB"))
     with cluster.meta.frozen():
         yield "Service frozen: the first lookup", timed(hits)
+        yield "Service frozen: the second lookup", timed(hits)
         yield "Service frozen: the slowest of the next 100", max(timed(hits) for _ in range(100))
     yield "Service thawed: hits are back", timed(wait_until, hits)
 
@@ -94,23 +97,51 @@ def idle(cluster):
         yield f"Idle {name}: CPU seconds in 100 s", (sum(daemon.cpu_times()[:2]) - before[name]) * 10
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=3)
-    runs, worst = parser.parse_args().runs, {}
-    scenarios = [
-        service_restarted,
-        service_restarted_when_large,
-        service_frozen,
-        *map(leader_fails, ["kill", "freeze"]),
-    ]
-    for scenario in [*scenarios, node_killed, node_frozen, idle] * runs:
+TIMED = {
+    "service-restarted": service_restarted,
+    "service-restarted-when-large": service_restarted_when_large,
+    "service-frozen": service_frozen,
+    "leader-killed": leader_fails("kill"),
+    "leader-frozen": leader_fails("freeze"),
+    "node-killed": node_killed,
+    "node-frozen": node_frozen,
+    "idle": idle,
+}
+
+
+def print_times(scenarios, runs):
+    worst = {}
+    for scenario in scenarios * runs:
         with Cluster() as cluster:
             for name, seconds in scenario(cluster):
                 worst[name] = max(seconds, worst.get(name, 0))
     print(f"| | Seconds, worst of {runs} |\n|---|---|")
     for name, seconds in worst.items():
         print(f"| {name} | {seconds:.3f} |")
+    print()
+
+
+def main():
+    known = [*TIMED, *partial_faults.SCENARIOS]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="SCENARIO", help="All by default:\n" + "\n".join(known))
+    parser.add_argument("--runs", type=int, default=3, help="Of each clean fault. A partial one runs once.")
+    parser.add_argument("--past-releases", action="store_true", help="Run the partial faults on those too.")
+    arguments = parser.parse_args()
+    names = arguments.names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"there is no scenario {unknown[0]!r}. Choose from: {', '.join(known)}")
+    compared = [releases.TODAY, *(releases.PAST if arguments.past_releases else [])]
+    if missing := [release for release in compared if not (release.bin_dir / "kvstore").exists()]:
+        parser.error(f"release {missing[0]} is not installed. Run scripts/install-releases")
+
+    if timed_ones := [TIMED[name] for name in names if name in TIMED]:
+        print_times(timed_ones, arguments.runs)
+    if partial := [name for name in names if name not in TIMED]:
+        print(partial_faults.HEADER)
+        for name in partial:
+            for release in compared:
+                print(partial_faults.measure(name, release), flush=True)
 
 
 if __name__ == "__main__":
