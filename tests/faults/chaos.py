@@ -12,6 +12,7 @@ import itertools
 import json
 import random
 import re
+import threading
 import time
 from collections import Counter
 
@@ -29,7 +30,7 @@ KEPT = chain("kept", 64)
 FAULTS = [
     *itertools.product(["kill", "freeze"], ["service", "node", "client"]),
     *itertools.product(["stall", "one-way"], ["service's link", "node's link"]),
-    ("slow", "node's link"),
+    *itertools.product(["slow", "damage"], ["node's link"]),
 ]
 # Both are several times what the product needs, so that a busy machine fails neither.
 LONGEST_CALL_S = 15
@@ -152,7 +153,7 @@ class Chaos:
         return self.links[victim] if role.endswith("link") else victim
 
     def _strike(self, stack, fault, victim):
-        """The fault lasts until the stack closes. For a link, returns the event that it has held bytes back."""
+        """The fault lasts until the stack closes. For a link, returns an event that traffic has met it."""
         if fault == "kill":
             _check_alive(victim)
             victim.kill()
@@ -162,6 +163,10 @@ class Chaos:
             for worker in self.workers:
                 if worker.process is victim:
                     worker.frozen_at.append(time.monotonic())
+        elif fault == "damage":
+            victim.tamper = _damage_pages(felt := threading.Event())
+            stack.callback(setattr, victim, "tamper", None)
+            return felt
         else:
             one_way = relay.one_way(self.rng.choice(["in", "out"]))
             link = {"stall": relay.stalled(), "one-way": one_way, "slow": relay.slow(MIB)}[fault]
@@ -244,6 +249,19 @@ def _await(what, condition, *arguments):
                 return value
         assert time.monotonic() < deadline, f"waited {RECOVERY_S} s for {what}"
         time.sleep(0.02)
+
+
+def _damage_pages(felt):
+    """Only a checksum can tell. Without this, a wrong byte would need a rare race between a read and an eviction."""
+
+    def tamper(direction, _offset, data):
+        if direction == "out" and len(data) > 16 * KIB:
+            felt.set()
+            data = bytearray(data)
+            data[len(data) // 2] ^= 1
+        return data
+
+    return tamper
 
 
 def _leads(service):
