@@ -39,14 +39,17 @@ def service():
         assert not cluster.tracebacks()
 
 
-@pytest.mark.parametrize(
-    ("size_bytes", "compression"),
-    [pytest.param(60 * MIB, None, marks=pytest.mark.slow), (14 * MIB, grpc.Compression.Gzip)],
-)
-def test_a_strangers_large_message_is_not_buffered(service, size_bytes, compression):
+@pytest.mark.slow
+def test_a_strangers_large_message_is_not_buffered(service):
     before = peak_bytes(service.meta)
-    assert not replies_to(str(Address.parse(service.url)), bytes(size_bytes), compression=compression, timeout=20)
+    assert not replies_to(str(Address.parse(service.url)), bytes(60 * MIB), timeout=20)
     assert peak_bytes(service.meta) < before + 8 * MIB
+
+
+def test_a_caller_may_compress_its_messages(service):
+    hello = pb.Request(hello={"oldest_version": 1, "newest_version": 1, "nonce": bytes(16)}).SerializeToString()
+    (reply,) = replies_to(str(Address.parse(service.url)), hello, compression=grpc.Compression.Gzip, timeout=20)
+    assert pb.Reply.FromString(reply).challenge.token_required
 
 
 def test_the_socket_behind_the_relay_serves_no_one_else(service):

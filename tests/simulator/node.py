@@ -146,8 +146,8 @@ class Node(Server):
             else:
                 reporter = self.core.register(self.info)
                 self.loop.spawn(self, self._take_orders(self.session, reporter))
-                yield from self._run(reporter.send_full_report(False, self.loop.now))
-                yield from self._run(reporter.keep_alive(False))
+                yield from self._run(reporter.send_full_report(self.loop.now))
+                yield from self._run(reporter.keep_alive())
                 self.session.close()
             yield self.loop.sleep(_RETRY_S)
 

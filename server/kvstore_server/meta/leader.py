@@ -9,6 +9,7 @@ from typing import Any
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
+from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.daemon import health
@@ -39,11 +40,13 @@ class Leader:
         self._save_epochs = save_epochs
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._is_maintenance_due = self._is_maintenance_scheduled = False
+        self._is_maintenance_due = self._is_maintenance_scheduled = self._has_resigned = False
         self.handle(None, messages.Tick(time.time()))
         self._spawn(self._tick())
 
     def handle(self, peer: messages.Peer, request: messages.Input) -> None:
+        if self._has_resigned:
+            return
         now = time.monotonic()
         for output in self._core.handle(peer, request, now):
             match output:
@@ -74,6 +77,8 @@ class Leader:
         for task in self._tasks:
             task.cancel()
         self.handle(None, Signal.RESIGN)
+        self._has_resigned = True
+        del self._core, self.collector  # An idle session keeps this object for as long as it stays connected.
 
     def _observe(self, event: events.Event) -> None:
         match event:
@@ -87,6 +92,8 @@ class Leader:
                 log.info("%s was cleared by %r", "every namespace" if label is None else repr(label), who)
             case events.EpochsLearnt(node_name):
                 log.warning("node %r knows of a clear that the stored state lacks; keeping it", node_name)
+            case events.PullFailed(node, source, why):
+                log.warning("node %r could not copy pages from node %r: %r", node, source, why[:MAX_LABEL_CHARS])
             case events.EpochsNotSaved(error):
                 log.error("%s", error)
 

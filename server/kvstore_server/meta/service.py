@@ -9,7 +9,6 @@ import time
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import MetaSettings
 from kvstore_server.memory.host import read_host
-from kvstore_server.meta import messages
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
 from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.leader import EpochSaver, Leader
@@ -17,21 +16,6 @@ from kvstore_server.meta.memory_limit import directory_budget
 from kvstore_server.meta.stats.collector import Collector
 
 MOST_DOUBT_S = 5.0  # for which requests wait, once the lease may have ended
-
-
-class _Term(Leader):
-    """An idle session keeps its leader for as long as it stays connected, so one that resigns lets go of its core."""
-
-    _has_resigned = False
-
-    def handle(self, peer: messages.Peer, request: messages.Input) -> None:
-        if not self._has_resigned:
-            super().handle(peer, request)
-
-    def resign(self) -> None:
-        super().resign()
-        self._has_resigned = True
-        del self._core, self.collector
 
 
 class Service:
@@ -61,7 +45,7 @@ class Service:
         core = Core(config, epochs, now)
         collector = Collector(core.ranking, now, settings.world_size or 0)
         self.resign()
-        self._leader, self._lease_ends_at = _Term(core, collector, self._recorder, term, save_epochs), until
+        self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs), until
 
     def set_lease(self, until: float, term: int) -> None:
         """Any thread may call this."""

@@ -115,14 +115,14 @@ class MetaSessions:
             with self._changed:
                 session = self._session = _Session(node, leader, info)
                 self._has_next = False
-            node.run(session.reporter.send_full_report(False, time.monotonic()))
+            node.run(session.reporter.send_full_report(time.monotonic()))
             if session.reporter.is_open:
                 self.is_synced.set()
                 self.has_tried.set()
                 self._has_joined = True
                 self._warnings.clear()
                 log.info("registered with the metadata service at %s", leader.address)
-                node.run(session.reporter.keep_alive(False))
+                node.run(session.reporter.keep_alive())
             self.is_synced.clear()
             session.close()
             self._warn(leader.address, session.why_ended or ConnectionError())

@@ -79,7 +79,7 @@ def test_a_frozen_leader_costs_two_deadlines_and_the_standby_is_tried_first(worl
     assert world.now == pytest.approx(2 * world.state.settings.lookup_timeout_s, abs=0.01)
 
 
-def test_a_lower_term_is_refused_for_a_minute(world):
+def test_a_lower_term_is_refused_for_a_few_seconds(world):
     world.put(KEYS)
     world.frozen, world.terms = {"a"}, {"a": 1, "b": 2}
     world.lookup(KEYS), world.lookup(KEYS), world.run(world.maintenance.check_service())
@@ -87,7 +87,7 @@ def test_a_lower_term_is_refused_for_a_minute(world):
     world.lookup(KEYS), world.lookup(KEYS), world.run(world.maintenance.check_service())
     assert "no longer the leader" in str(world.state.meta.why_down)
     assert {connection.to for connection in world.open} == {1}
-    world.now += 60
+    world.now += 5
     world.run(world.maintenance.check_service())
     assert world.lookup(KEYS) == [1, 1]
 

@@ -36,7 +36,7 @@ def test_nodes_report_once_to_a_starved_service_and_stay_until_another_leads(clu
 @pytest.mark.parametrize(("answer_s", "most_parts"), [(0.001, 2048), (20, 128)])
 def test_a_full_report_takes_small_steps_while_the_service_is_slow(answer_s, most_parts):
     reporter = full_node(0, 8192).core.register(pb.NodeInfo())
-    steps, sizes, now = reporter.send_full_report(False, 0), [], 0
+    steps, sizes, now = reporter.send_full_report(0), [], 0
     effect = next(steps)
     with pytest.raises(StopIteration):
         while True:

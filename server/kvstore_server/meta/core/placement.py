@@ -59,6 +59,8 @@ class Placement:
         smallest = min(map(_CAPACITY, usable), default=0)
         taken, ends = reservation.size_bytes, list(accumulate(sizes))
         holders, at = [], 0
+        if sizes and ends[-1] <= smallest and when_full is WhenFull.RESERVE_NOTHING:
+            self._gather_space(candidates, ends[-1], now)
         while at < len(sizes):
             able = candidates
             if ends[at] > smallest:
@@ -124,6 +126,18 @@ class Placement:
         local.sort(key=lambda node: (node is not follows, -node.free_bytes))
         return [self._recent.get(last_page), *local, follows]
 
+    def _gather_space(self, able: Sequence[Node], size_bytes: int, now: float) -> None:
+        """Evicts until one node can take a whole write, within the space that would be kept free ahead in any case."""
+        if max(map(_FREE_BYTES, able)) >= size_bytes:
+            return
+        most_free_bytes = size_bytes + int(self._evictor.spare_share * sum(map(_CAPACITY, able)))
+
+        def shortfall() -> int:
+            free = list(filter((0).__lt__, map(_FREE_BYTES, able)))
+            return min(size_bytes - max(free, default=0), most_free_bytes - sum(free))
+
+        self._evictor.free_on(able, shortfall, now, is_for_write=True)
+
     def _free_space(self, able: Sequence[Node], first_bytes: int, wanted_bytes: int, now: float) -> Room:
         def in_all() -> int:
             return wanted_bytes - sum(filter((0).__lt__, map(_FREE_BYTES, able)))
@@ -140,11 +154,11 @@ class Placement:
 def _with_space(
     able: Sequence[Node], next_bytes: int, rest_bytes: int, favourites: Sequence[Node | None]
 ) -> Node | None:
-    """A favourite with space for less than half of the rest gives way to a node that can take it all."""
-    for favourite_bytes, other_bytes in ((rest_bytes // 2, rest_bytes), (0, 0)):
-        for node in favourites:
-            if node and node.free_bytes >= next_bytes + favourite_bytes and node in able:
-                return node
-        if (emptiest := max(able, key=_FREE_BYTES)).free_bytes >= next_bytes + other_bytes:
-            return emptiest
-    return None
+    """The first favourite that can take half as much of the write as the emptiest node can, or else that node."""
+    usable = [node for node in favourites if node and node.free_bytes >= next_bytes and node in able]
+    if usable and usable[0].free_bytes >= next_bytes + rest_bytes:
+        return usable[0]
+    emptiest = max(able, key=_FREE_BYTES)
+    enough_bytes = min(emptiest.free_bytes, next_bytes + rest_bytes) / 2
+    best = next((node for node in usable if node.free_bytes >= enough_bytes), emptiest)
+    return best if best.free_bytes >= next_bytes else None

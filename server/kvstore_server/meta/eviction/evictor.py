@@ -39,12 +39,12 @@ class Evictor:
     ) -> None:
         self.evicted_at: float | None = None
         self.evicted_pages = 0
+        self.spare_share = 1 - low_watermark  # of the capacity, kept free ahead
         self.cleared: deque[Tree] = deque()
         self._directory = directory
         self._policy = policy
         self._versions = versions
         self._gaps = gaps
-        self._low_watermark = low_watermark
         self.begin_step()
 
     def begin_step(self) -> None:
@@ -52,7 +52,7 @@ class Evictor:
 
     def free_on(self, nodes: Collection[Node], shortfall: Shortfall, now: float, is_for_write: bool) -> Room:
         is_everywhere = len(nodes) == len(self._directory.nodes.connected)
-        write_bytes = shortfall() if is_for_write else 0
+        write_bytes = shortfall() if is_for_write and not is_everywhere else 0
         choose = self._victim if is_everywhere else lambda: self._victim_on(nodes, write_bytes)
         return self._free(shortfall, lambda: self._cleared_victim() or choose(), now)
 
@@ -139,7 +139,7 @@ class Evictor:
             if (keep_pages := leaf.pages_before_tail_on(numbers)) < leaf.pages:
                 return victim.at_most(keep_pages)
             free_bytes = sum(node.free_bytes for node in cluster.connected.values())
-            spare_bytes = int((1 - self._low_watermark) * cluster.capacity_bytes) - free_bytes
+            spare_bytes = int(self.spare_share * cluster.capacity_bytes) - free_bytes
             self._work += len(cluster.connected) // (4 * _SPANS_A_UNIT)
             if spare_bytes > 0:
                 return victim.at_most(leaf.pages_to_keep(spare_bytes))

@@ -18,8 +18,6 @@ _MAX_STREAMS = 256
 _IDLE_MS = int(HANDSHAKE_TIMEOUT_S * 1000)
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
-    # No compression, or the few bytes that a stranger may send could unpack to a whole message.
-    ("grpc.compression_enabled_algorithms_bitset", 1),
     ("grpc.max_connection_idle_ms", _IDLE_MS),
     ("grpc.server_handshake_timeout_ms", _IDLE_MS),
 ]

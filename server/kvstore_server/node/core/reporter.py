@@ -15,9 +15,9 @@ from kvstore_server.node.core.records import Partition
 from kvstore_server.node.core.table import Table
 
 HEARTBEAT_S = 0.4
-# The limit is on heartbeats rather than seconds, which would also count a pause of our own. With no standby to turn
-# to, giving up early would only cost a full report.
-_MOST_UNANSWERED_WITH_STANDBYS, _MOST_UNANSWERED_ALONE = 5, 25
+# The limit is on heartbeats rather than seconds, which would also count a pause of our own. Giving up early
+# would only cost a full report.
+_MOST_UNANSWERED = 25
 _MOST_UNANSWERED_IN_FULL_REPORT = 75  # Every other node may be reporting too.
 # The service takes one report from each node in turn, and a lookup waits for the whole round. So a full report starts
 # in small steps, which double while the answers are prompt and halve while they are not.
@@ -70,24 +70,23 @@ class Reporter:
             now = yield Wait(deadline)
         return now
 
-    def send_full_report(self, has_standbys: bool, now: float) -> Steps[None]:
+    def send_full_report(self, now: float) -> Steps[None]:
         """Ends when the service has all of it, or when the session is closed."""
-        most_unanswered = _MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_IN_FULL_REPORT
         for sequence in self._full_report():
             sent_at = now
             while self.acked_sequence < sequence:
                 now = yield from self.await_ack(sequence, now + HEARTBEAT_S)
                 if self.acked_sequence < sequence:  # A heartbeat would only queue behind the report.
-                    self._count_unanswered(most_unanswered)
+                    self._count_unanswered(_MOST_UNANSWERED_IN_FULL_REPORT)
                 if not self.is_open:
                     return
             parts = self._parts_a_report * 2 if now - sent_at < _PROMPT_S else self._parts_a_report // 2
             self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
 
-    def keep_alive(self, has_standbys: bool) -> Steps[None]:
+    def keep_alive(self) -> Steps[None]:
         """Sends heartbeats until the session is closed. Frees cleared parts meanwhile, so that no writer has to."""
         while self.is_open:
-            self._heartbeat(has_standbys)
+            self._heartbeat()
             now = yield Flush()
             until = now + HEARTBEAT_S
             while self.is_open and now < until:
@@ -127,8 +126,8 @@ class Reporter:
                     yield self.stored(partition, still, [held[digest] for digest in still], backlog=True)
         yield self._report(backlog=True, synced=True)
 
-    def _heartbeat(self, has_standbys: bool) -> None:
-        self._count_unanswered(_MOST_UNANSWERED_WITH_STANDBYS if has_standbys else _MOST_UNANSWERED_ALONE)
+    def _heartbeat(self) -> None:
+        self._count_unanswered(_MOST_UNANSWERED)
         self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copies.size_bytes)))
 
     def _count_unanswered(self, most: int) -> None:

@@ -92,16 +92,15 @@ def test_one_reader_fetches_a_copy_and_the_others_wait_for_it(core):
 def test_requests_get_a_turn_however_long_freeing_cleared_parts_takes(core):
     run(write(core, page("a")), lambda: answer(core))
     answer(core, epochs=pb.Epochs(floor=1))
-    steps = core.reporter.keep_alive(False)
+    steps = core.reporter.keep_alive()
     next(steps), steps.send(0)
     assert core.table.allocator.free_bytes == PAGE_BYTES
     freed_at = 0.1
     assert freed_at < steps.send(freed_at).until < freed_at + 0.01
 
 
-@pytest.mark.parametrize(("has_standbys", "seconds"), [(True, 2), (False, 10)])
-def test_a_service_that_answers_no_heartbeat_is_given_up(core, has_standbys, seconds):
-    assert run(core.reporter.keep_alive(has_standbys))[1] == pytest.approx(seconds)
+def test_a_service_that_answers_no_heartbeat_is_given_up(core):
+    assert run(core.reporter.keep_alive())[1] == pytest.approx(10)
     assert not core.reporter.is_open
 
 
@@ -116,6 +115,6 @@ def test_the_copy_that_has_gone_longest_without_a_read_leaves_first():
 def test_a_clear_frees_the_copies(core):
     run(write(core, page("a"), as_copy=True))
     answer(core, epochs=pb.Epochs(floor=1))
-    run(core.reporter.keep_alive(False))
+    run(core.reporter.keep_alive())
     assert core.table.allocator.free_bytes == PAGE_BYTES
     assert core.reporter.outbox[-1].heartbeat.copy_bytes == 0

@@ -73,7 +73,7 @@ class Network:
     def connect(self, node):
         reporter, node.inbox = node.core.register(node.info), deque()
         self.handle(reporter, reporter.outbox.popleft())
-        node.start(reporter.send_full_report(False, self.now))
+        node.start(reporter.send_full_report(self.now))
 
     def handle(self, peer, request):
         outputs = list(self.service.handle(peer, request, 0))
