@@ -32,7 +32,7 @@ spec:
           resources:
             requests: {cpu: "1", memory: 4Gi}  # enough for 10 million parts
             limits: {memory: 4Gi}
-          livenessProbe: {httpGet: {path: /health, port: 8000}, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /health, port: 8000}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /ready, port: 8000}, timeoutSeconds: 5, periodSeconds: 2}
           volumeMounts:
             - {name: state, mountPath: /var/lib/kvstore}

@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Coroutine
+from concurrent import futures
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,7 @@ from kvstore_server.meta.ha.epoch_store import EpochFile
 from kvstore_server.meta.memory_limit import FIXED_BYTES, directory_budget
 from kvstore_server.meta.rpc.grpc import GrpcServer
 from kvstore_server.meta.rpc.listener import serve
-from kvstore_server.meta.service import Service
+from kvstore_server.meta.service import MOST_DOUBT_S, Service
 
 log = logging.getLogger("kvstore")
 
@@ -50,7 +51,7 @@ async def _run(settings: MetaSettings) -> None:
 
     grpc = GrpcServer(service)
     await grpc.start()
-    server = await serve(listener, service, grpc, affordable_connections(MAX_META_CONNECTIONS))
+    server = serve(listener, service, grpc, affordable_connections(MAX_META_CONNECTIONS))
     ready = f"ready on tcp://{bound_address(listener)}"
     if http_listener:
         serve_routes(http_listener, _routes(service))
@@ -107,8 +108,17 @@ def _routes(service: Service) -> dict[str, Route]:
         leader = service.leader_now()
         return True, exposition((leader.collector, leader.snapshot()) if leader else None, time.monotonic())
 
+    def liveness() -> tuple[bool, str]:
+        """A loop that is slow to get to us is alive if it serves others, or holds them while its lease is in doubt."""
+        try:
+            return on_loop(health.verdict)()
+        except futures.TimeoutError:
+            if time.monotonic() > service.asked_at + MOST_DOUBT_S:
+                raise
+            return health.verdict()
+
     return {
-        "/health": on_loop(health.verdict),
+        "/health": liveness,
         "/ready": on_loop(lambda: (True, "leader\n") if service.leader_now() else (False, "standby\n")),
         "/metrics": on_loop(metrics),
     }

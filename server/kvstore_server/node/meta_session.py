@@ -95,7 +95,7 @@ class MetaSessions:
     def __init__(self, settings: NodeSettings) -> None:
         self.is_synced = threading.Event()
         self.has_tried = threading.Event()  # It has registered, or found that no service answers yet.
-        self._has_joined = False
+        self._refusal: RefusedError | None = None
         self._addresses = settings.meta_addresses
         self._failed: set[Address] = set()
         self._token = settings.secret()
@@ -107,7 +107,7 @@ class MetaSessions:
         self._has_next = False  # A leader has been found, and its session has yet to begin.
 
     def run(self, node: Node, info: pb.NodeInfo) -> None:
-        """Raises a refusal only at the start, while there are no pages to lose."""
+        """Raises a refusal only at the start, while there are no pages to lose, and only if no other service leads."""
         for address in self._addresses:  # Each has a thread, so that a frozen service does not hide the new leader.
             threading.Thread(target=self._watch, args=(address,), name="finds leader", daemon=True).start()
         while True:
@@ -119,7 +119,6 @@ class MetaSessions:
             if session.reporter.is_open:
                 self.is_synced.set()
                 self.has_tried.set()
-                self._has_joined = True
                 self._warnings.clear()
                 log.info("registered with the metadata service at %s", leader.address)
                 node.run(session.reporter.keep_alive())
@@ -164,13 +163,18 @@ class MetaSessions:
                 if self._take(_Leader(address, connection, self._shake_hands(connection))):
                     unless_taken.pop_all()
         except (OSError, KVStoreError) as error:
-            if not self._has_joined and isinstance(error, RefusedError):
-                raise RefusedError(f"cannot join {address}: {error}") from None
-            self._failed.add(address)
-            if self._is_wanted(address):
-                self._warn(address, error)
-                if self._failed.issuperset(self._addresses):
-                    self.has_tried.set()
+            with self._changed:
+                self._failed.add(address)
+                if isinstance(error, RefusedError):
+                    self._refusal = RefusedError(f"cannot join {address}: {error}")
+                have_all_failed = self._failed.issuperset(self._addresses)
+                if self._refusal and have_all_failed and not (self._session or self._has_next):
+                    self._found.put(self._refusal)
+                    self._has_next = True
+                elif self._is_wanted(address):
+                    self._warn(address, error)
+                    if have_all_failed:
+                        self.has_tried.set()
 
     def _shake_hands(self, connection: socket.socket) -> int:
         deadline = time.monotonic() + _HANDSHAKE_TIMEOUT_S

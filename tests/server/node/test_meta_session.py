@@ -50,3 +50,12 @@ def test_a_full_report_takes_small_steps_while_the_service_is_slow(answer_s, mos
                 reporter.apply(pb.Orders(acked_sequence=reporter.sequence))
             effect = steps.send(now)
     assert (sum(sizes), max(sizes)) == (8192, most_parts)
+
+
+@pytest.mark.slow
+def test_one_service_that_refuses_does_not_end_a_node_that_another_takes(cluster):
+    other_url = f"tcp://127.0.0.1:{cluster.reserve_port()}"
+    cluster.daemon("meta", meta_service_url=other_url, token="a stale token").start()
+    node = cluster.start().add_node(meta_service_url=f"{other_url},{cluster.url}")
+    cluster.meta.restart()
+    wait_until(lambda: node.log().count("registered with") == 2)

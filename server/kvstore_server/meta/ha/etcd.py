@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     value: bytes
     created_at: int  # a revision
     lease_id: str
+    changed_at: int
 
 
 class Etcd:
@@ -34,7 +35,7 @@ class Etcd:
         """The read is linearizable, so a member that is cut off from the others cannot answer it."""
         for found in self._call("kv/range", {"key": self._path(key)}).get("kvs", ()):
             value = base64.b64decode(found.get("value", ""))
-            return Entry(value, int(found["create_revision"]), found.get("lease", "0"))
+            return Entry(value, int(found["create_revision"]), found.get("lease", "0"), int(found["mod_revision"]))
         return None
 
     def grant(self, ttl_s: int) -> Lease:
@@ -51,11 +52,15 @@ class Etcd:
     def revoke(self, lease: Lease) -> None:
         self._call("lease/revoke", {"ID": lease.id})
 
-    def put_in_term(self, term: int, key: str, value: bytes, lease: Lease | None = None) -> bool:
-        """Writes only if the leader's key was created at that revision, 0 meaning that it is absent."""
-        compare = {"key": self._path(LEADER), "target": "CREATE", "result": "EQUAL", "create_revision": term}
+    def put_in_term(
+        self, term: int, key: str, value: bytes, lease: Lease | None = None, changed_at: int | None = None
+    ) -> bool:
+        """Writes only if the leader's key was created at `term`, and this key last changed then. 0 means absent."""
+        compare = [{"key": self._path(LEADER), "target": "CREATE", "result": "EQUAL", "create_revision": term}]
+        if changed_at is not None:
+            compare.append({"key": self._path(key), "target": "MOD", "result": "EQUAL", "mod_revision": changed_at})
         put = {"key": self._path(key), "value": _text(value), "lease": lease.id if lease else 0}
-        return bool(self._call("kv/txn", {"compare": [compare], "success": [{"request_put": put}]}).get("succeeded"))
+        return bool(self._call("kv/txn", {"compare": compare, "success": [{"request_put": put}]}).get("succeeded"))
 
     def _path(self, key: str) -> str:
         return _text((self.prefix + key).encode())

@@ -4,10 +4,12 @@ import contextlib
 import http.client
 import json
 import ssl
+import time
 from collections import deque
 from typing import Any
 
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError, cause
+from kvstore_proto.net import sockets
 from kvstore_proto.settings import Address, MetaSettings
 from kvstore_proto.settings.address import asks_for_tls
 
@@ -27,7 +29,7 @@ class Gateway:
         self._settings = settings
         self._members = settings.etcd_addresses  # The first is the one that answered last.
         self._token: str | None = None  # It is empty if etcd asks for no login.
-        # A new connection costs a name lookup and a TLS handshake, so one to each member is kept.
+        # A new connection costs a TLS handshake, so one to each member is kept.
         self._idle = {member: deque[http.client.HTTPConnection](maxlen=1) for member in self._members}
 
     def call(self, route: str, request: Fields) -> Fields:
@@ -76,8 +78,6 @@ class Gateway:
     def _post(self, member: Address, route: str, request: Fields, token: str, timeout_s: float = _TIMEOUT_S) -> Fields:
         def exchange(connection: http.client.HTTPConnection) -> Fields:
             try:
-                if connection.sock is None:
-                    connection.connect()
                 connection.sock.settimeout(timeout_s)
                 headers = {"Authorization": token} if token else {}
                 connection.request("POST", f"/v3/{route}", json.dumps(request), headers)
@@ -86,7 +86,8 @@ class Gateway:
             except BaseException:
                 connection.close()
                 raise
-            self._idle[member].append(connection)
+            if connection.sock:
+                self._idle[member].append(connection)
             return reply
 
         try:
@@ -98,9 +99,12 @@ class Gateway:
             raise _explain(error, asks_for_tls(self._settings.etcd_url)) from None
 
     def _new_connection(self, member: Address) -> http.client.HTTPConnection:
-        if context := self._settings.etcd_tls():
-            return http.client.HTTPSConnection(*member, timeout=_TIMEOUT_S, context=context)
-        return http.client.HTTPConnection(*member, timeout=_TIMEOUT_S)
+        """We dial it ourselves, because http.client would wait for the name server each time."""
+        context, connection = self._settings.etcd_tls(), http.client.HTTPConnection(*member)
+        dialled = sockets.dial(member, time.monotonic() + _TIMEOUT_S)
+        dialled.settimeout(_TIMEOUT_S)
+        connection.sock = context.wrap_socket(dialled, server_hostname=member.host) if context else dialled
+        return connection
 
 
 def _parse(status: int, body: bytes) -> Fields:

@@ -10,6 +10,7 @@ from kvstore_server.meta.ha.epoch_store import decode_epochs, encode_epochs
 from kvstore_server.meta.ha.etcd import EPOCHS, LEADER, RESIGNED, Entry, Etcd, Lease
 
 LEASE_S = 3  # It outlasts most elections within etcd, and still lets a standby serve within 5 s.
+_SAVE_TRIES = 3
 
 
 class DeposedError(KVStoreError):
@@ -54,9 +55,14 @@ class Tenure:
         self._key, self.sure_until = key, until
 
     def save(self, epochs: Epochs) -> None:
-        if not self._etcd.put_in_term(self.term, EPOCHS, encode_epochs(epochs)):
-            raise UnavailableError("it is no longer the leader")
-        self.epochs = epochs
+        """A write that timed out on one member may land after later ones, so each names the value that it replaces."""
+        value = encode_epochs(epochs)
+        for _ in range(_SAVE_TRIES):
+            stored = self._etcd.get(EPOCHS)
+            if self._etcd.put_in_term(self.term, EPOCHS, value, changed_at=stored.changed_at if stored else 0):
+                self.epochs = epochs
+                return
+        raise UnavailableError("it is no longer the leader")
 
     def end(self) -> None:
         """Lets a standby take over at once, so the service must have stopped serving."""

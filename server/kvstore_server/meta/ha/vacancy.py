@@ -8,6 +8,7 @@ from kvstore_server.meta.ha.tenure import LEASE_S
 
 # A lease that runs out shows under 2 s left for 2 s. One that etcd ends on waking from a stall does so for 0.5 s.
 _RUNNING_OUT_S = 0.9
+_MOST_UNSEEN_S = 0.8  # In a longer gap between two looks, the leader may have renewed its lease.
 
 
 class Vacancy:
@@ -22,10 +23,14 @@ class Vacancy:
         self.holder: Entry | None = None
         self._etcd = etcd
         self._short_since = math.inf
-        self._opens_at = -math.inf
+        self._opens_at = self._looked_at = -math.inf
 
     def is_open(self) -> bool:
-        if holder := self._etcd.get(LEADER):
+        holder = self._etcd.get(LEADER)
+        if time.monotonic() - self._looked_at > _MOST_UNSEEN_S:
+            self._short_since = math.inf
+        self._looked_at = time.monotonic()
+        if holder:
             is_short = self._etcd.whole_seconds_left(holder.lease_id) < 2
             # A lease that is short at first sight is most likely our own, from before a restart.
             since = self._short_since if holder == self.holder else -math.inf

@@ -23,7 +23,7 @@ _TURN_S = 0.001  # A peer that sends many requests at once then lets the others 
 _Limit = ConnectionLimit["_Connection"]
 
 
-async def serve(listener: socket.socket, service: Service, grpc: GrpcServer, most_connections: int) -> "Server":
+def serve(listener: socket.socket, service: Service, grpc: GrpcServer, most_connections: int) -> "Server":
     limit = ConnectionLimit(most_connections, _Connection.abort)
     # A relay takes three descriptors where the limit counts one, so strangers get only a few.
     unproved_relays = ConnectionLimit(max(most_connections // 32, 4), _Connection.abort)

@@ -1,9 +1,13 @@
 """A standby takes over from a leader, with a real etcd."""
 
 import asyncio
+import json
+import re
+import socket
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,16 +15,19 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net import control
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import Address, MetaSettings
-from kvstore_server.meta.ha import election
+from kvstore_server.meta.ha import election, vacancy
 from kvstore_server.meta.ha.epoch_store import encode_epochs
+from kvstore_server.meta.ha.etcd import Entry, Etcd
 from kvstore_server.meta.ha.tenure import LEASE_S
 from kvstore_server.meta.messages import Signal
 from kvstore_server.meta.service import Service
 from tests.support import raw, wait_until
 from tests.support.etcd import PASSWORD, EtcdCluster, start_services
 from tests.support.pages import chain, get, put
+from tests.support.relay import Relay
 
 KEYS = chain("a", 64)
+NO_NAMES = {"flags": socket.AI_NUMERICHOST}
 
 
 @pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.slow)])
@@ -178,6 +185,46 @@ async def test_a_lost_term_frees_its_directory_although_a_session_still_holds_it
     service.free_old_directory()
     assert directory() is None
     leader.handle(None, Signal.DISCONNECTED)
+
+
+@pytest.mark.slow
+def test_a_save_that_etcd_applies_late_does_not_undo_a_later_clear(cluster):
+    etcd = EtcdCluster(cluster)
+    relay = cluster.enter_context(Relay(Address.parse(etcd.urls[0]).port))
+    settings = etcd.settings | {"etcd_url": relay.url.replace("tcp", "http")}
+    service = cluster.daemon("meta", **settings).start()
+    wait_until(lambda: "leading, in term" in service.log())
+    cluster.client("first").clear()
+    save = json.loads(re.findall(rb'\{"compare".*?\}\}\]\}', relay.seen["in"])[-1])
+    cluster.client("second").clear()
+    stored = etcd.get("epochs")
+    etcd.call("kv/txn", **save)
+    assert etcd.get("epochs") == stored
+
+
+@pytest.mark.slow
+def test_a_leader_does_not_need_the_name_server_to_reach_etcd_again(cluster, monkeypatch):
+    etcd = EtcdCluster(cluster)
+    etcd.leader()
+    settings = MetaSettings(ha_enable=True, etcd_url=etcd.urls[0].replace("127.0.0.1", "localhost"))
+    assert Etcd(settings).get("leader") is None
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, port, *_, **named: resolve(host, port, **named | NO_NAMES))
+    assert Etcd(settings).get("leader") is None
+
+
+def test_a_standby_that_looked_away_does_not_take_a_missing_key_for_a_lease_that_ran_out(monkeypatch):
+    def opens_at_once(looks_s):
+        etcd = SimpleNamespace(whole_seconds_left=lambda _: 1)
+        watch = vacancy.Vacancy(etcd)
+        for now in looks_s:
+            holder = Entry(b"leader", 1, "7", 1) if now < looks_s[-1] else None
+            etcd.get = {"leader": holder}.get
+            monkeypatch.setattr(vacancy, "time", SimpleNamespace(monotonic=lambda now=now: now))
+            is_open = watch.is_open()
+        return is_open
+
+    assert opens_at_once([0, 0.5, 1, 1.5, 2]) and not opens_at_once([0, 0.5, 2])
 
 
 def announced_term(service):
