@@ -125,11 +125,7 @@ class Node:
             return False
         if (late_s := late_s - sum(sizes) / _SLOW_BYTES_PER_S - len(sizes) / _SLOW_PAGES_PER_S) <= 0:
             return False
-        # One pause of either host or of the service makes all the requests that are under way late.
-        now = self._clock()
-        is_again, self._late_at = now - _LATE_AGAIN_S < self._late_at <= now - elapsed_s, now
-        if is_again or late_s > wire.STALL_S:
-            self.slowness.strike(now, 10 * late_s)  # Trying it again then costs a tenth of the time.
+        self._note_late(elapsed_s, late_s)
         return late_s > wire.STALL_S
 
     def note_damage(self) -> Steps[None]:
@@ -147,6 +143,7 @@ class Node:
                 return
             if not self.why_suspect:
                 self._relapses.strike(self._clock())
+                self._note_late(wire.STALL_S, wire.STALL_S)  # A lossy link passes probes, and stalls now and then.
         yield from self._suspect(error)
 
     def probe(self) -> Steps[None]:
@@ -179,6 +176,13 @@ class Node:
     def close(self) -> Steps[None]:
         self._is_closed, self.has_failed, self.why_suspect = True, True, "the client is closed"
         yield from self._disconnect()
+
+    def _note_late(self, elapsed_s: float, late_s: float) -> None:
+        """One pause of either host or of the service makes all the requests under way late, so those count once."""
+        now = self._clock()
+        is_again, self._late_at = now - _LATE_AGAIN_S < self._late_at <= now - elapsed_s, now
+        if self.path == "tcp" and (is_again or late_s > wire.STALL_S):
+            self.slowness.strike(now, 10 * late_s)  # Trying it again then costs a tenth of the time.
 
     def _suspect(self, error: BaseException) -> Steps[None]:
         is_news, self.has_failed = not self.has_failed, True

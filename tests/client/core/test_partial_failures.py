@@ -110,7 +110,7 @@ def test_a_node_that_passes_each_probe_and_then_stalls_takes_ever_less_of_the_ti
         assert world.put([str(world.now)]) == [1]
         world.passes_only_small_packets, stalls = set(), stalls + (world.now > started_at)
         background(world, 0.1)
-    assert 10 < stalls < 20
+    assert 4 < stalls < 15
 
 
 def test_a_slow_node_is_reported_and_gets_no_writes_for_a_while(world):
