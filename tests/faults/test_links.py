@@ -64,6 +64,15 @@ def test_a_shared_head_is_pulled_to_another_node_and_one_get_turns_to_it(cluster
     cluster.await_stats(lambda stats: stats["nodes"][0]["unreachable_from"])
 
 
+def test_a_connection_that_was_reset_while_idle_costs_no_page(cluster):
+    _, relay = relayed_node(cluster.start())
+    client = cluster.client(protocol="tcp")
+    assert all(put(client, ["first"]))
+    for call in (put, get):
+        relay.cut()
+        assert all(call(client, HEAD))
+
+
 def test_a_page_that_is_damaged_on_its_way_to_another_node_is_not_kept(cluster):
     _, relay = relayed_node(cluster.start(), "32MB")
     client = cluster.client()

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from kvstore_server.meta.core.health import Health
 from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory import gaps
 from kvstore_server.meta.eviction import evictor
@@ -30,6 +31,13 @@ def test_hits_and_puts_recover_while_links_half_work(seed):
 
 
 @pytest.mark.slow
+def test_it_catches_a_put_that_counts_on_a_node_that_its_client_cannot_reach(monkeypatch):
+    monkeypatch.setattr(Health, "unreadable", lambda self, _: self._nodes.unavailable)
+    with pytest.raises(AssertionError, match="fell from"):
+        PartialFailure(0).run()
+
+
+@pytest.mark.slow
 def test_a_seed_replays_exactly():
     def outcome():
         scenario = Scenario(1)
@@ -42,10 +50,10 @@ def test_a_seed_replays_exactly():
 # What to patch, the complaint to expect, and the first seed that is known to make it.
 FAULTS = {
     "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
-    "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 4),
-    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 27),
+    "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 7),
+    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 38),
     "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 1),
-    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 83),
+    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 23),
 }
 
 

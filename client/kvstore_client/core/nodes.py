@@ -163,8 +163,8 @@ class Node:
         if has_returned:
             yield Log(f"kvstore reaches node {self.info.name!r} again", is_warning=False)
 
-    def close_idle(self) -> Steps[None]:
-        if old := [connection for used_at, connection in self._idle if used_at < self._clock() - _IDLE_FOR_S]:
+    def close_idle(self, for_s: float = _IDLE_FOR_S) -> Steps[None]:
+        if old := [connection for used_at, connection in self._idle if used_at <= self._clock() - for_s]:
             del self._idle[: len(old)]
             yield Close(old)
 

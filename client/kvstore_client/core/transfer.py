@@ -15,6 +15,7 @@ from kvstore_proto.net import wire
 Route = tuple[Node, int, PageRange]  # The number is the epoch.
 
 _SPARE_S = 28.0  # for a link that is slow or shared
+_RESETS = ConnectionResetError, BrokenPipeError
 
 
 class Transfer:
@@ -50,8 +51,11 @@ class Transfer:
         """Returns the requests as they were run, which may have split them. One that could not run has no statuses."""
         ran = []
         for this_round in rounds(requests, writing=op == "write", streams=self._threads):
-            if ready := (yield from self._connect(this_round)) if self.has_time else []:
-                yield from self._run_round(RunRound(op, fields, ready, self._threads, self.deadline))
+            # A connection may have been reset while it was idle, which says nothing of its node.
+            waiting, pooled = this_round, {request.node for request in this_round if request.node.is_connected}
+            while waiting and self.has_time and (ready := (yield from self._connect(waiting))):
+                waiting = yield from self._run_round(RunRound(op, fields, ready, self._threads, self.deadline), pooled)
+                pooled = set()
             ran += this_round
         return ran
 
@@ -71,7 +75,9 @@ class Transfer:
         connections.update(zip(dialling, dialled))
         return [(request, connection) for request in requests if (connection := connections[request])]
 
-    def _run_round(self, this: RunRound) -> Steps[None]:
+    def _run_round(self, this: RunRound, pooled: set[Node]) -> Steps[list[NodeRequest]]:
+        """Returns the requests to run again: those to `pooled` nodes that were reset before any page was done."""
+        again = []
         if is_waiting := bool(this.fields.get("await_copies")):
             # No byte moves while another rank fetches the pages, so this round has a time for its size instead.
             sizes = [size_bytes for request, _ in this.requests for size_bytes in request.page_sizes]
@@ -83,7 +89,11 @@ class Transfer:
             # One that failed by itself is no measure of speed. One that crawled until the time ran out has failed.
             is_timed = not is_waiting and not (error and self.has_time)
             has_crawled = is_timed and request.node.note_time(elapsed_s, request.page_sizes)
-            if error:
+            if isinstance(error, _RESETS) and request.node in pooled and not request.done_bytes:
+                again.append(request)
+                yield from request.node.close_idle(for_s=0)
+            elif error:
                 yield from request.node.fail(error, math.inf if has_crawled else this.deadline)
             else:
                 yield from request.node.release(connection)
+        return again
