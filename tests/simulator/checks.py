@@ -35,6 +35,7 @@ class Checks(Observer):
         self._ledgers, self._trees = {}, {}  # by encoded namespace
         self._faulty_until = self._fault_at = self._cleared_at = -math.inf
         self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._used_bytes = self._steps = 0
+        self._relisted_bytes = 0  # by full reports, which can take a namespace past its quota
         self._useful_bytes = self._useful_by_fault_bytes = 0  # evicted from pages that had a head
 
     @property
@@ -121,7 +122,7 @@ class Checks(Observer):
         if config.memory_limit_bytes == math.inf:
             ahead_bytes = (1 - config.low_watermark) * sum(node.core.capacity_bytes for node in nodes)
             ahead_bytes += len(nodes) * max(ledger.model.page_bytes for ledger in self._ledgers.values())
-            most_bytes = ahead_bytes + self._most_under_way_bytes
+            most_bytes = ahead_bytes + self._most_under_way_bytes + (self._relisted_bytes if config.quota_bytes else 0)
             assert self._unpaid_bytes <= most_bytes, f"{self._unpaid_bytes:.0f} bytes were evicted for nothing"
 
     def _move(self, batch, steps):
@@ -141,6 +142,8 @@ class Checks(Observer):
                 self._cleared_at = self._loop.now
                 ledger.note_clear(epoch, self._trees.get(name), self._loop.now)
         self._trees = dict(self._store.trees)
+        if isinstance(request, pb.Request) and request.report.backlog:
+            self._relisted_bytes += sum(sum(array("I", parts.sizes)) for parts in request.report.stored)
         removals = [output for output in outputs if isinstance(output, events.Removed)]
         for removal in removals:
             self._check_removal(removal)
