@@ -59,7 +59,8 @@ class Placement:
         smallest = min(map(_CAPACITY, usable), default=0)
         taken, ends = reservation.size_bytes, list(accumulate(sizes))
         holders, at = [], 0
-        if sizes and ends[-1] <= smallest and when_full is WhenFull.RESERVE_NOTHING:
+        has_room = not sizes or any(node and node.free_bytes >= ends[-1] for node in favourites)
+        if not has_room and ends[-1] <= smallest and when_full is WhenFull.RESERVE_NOTHING:
             self._gather_space(candidates, ends[-1], now)
         while at < len(sizes):
             able = candidates
