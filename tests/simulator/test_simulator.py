@@ -53,7 +53,7 @@ FAULTS = {
     "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 7),
     "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 38),
     "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 1),
-    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 23),
+    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 17),
 }
 
 

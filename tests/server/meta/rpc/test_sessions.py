@@ -90,7 +90,7 @@ class Served:
         self._stack.push_async_callback(server.stop)
         port = socket.create_server(("127.0.0.1", 0))
         self._port = port.getsockname()[1]
-        self._stack.callback((await listener.serve(port, self.service, server, MOST_CONNECTIONS)).close)
+        self._stack.callback(listener.serve(port, self.service, server, MOST_CONNECTIONS).close)
         self._stack.callback(self.service.resign)
 
     async def connect(self, kind=InFrames):
