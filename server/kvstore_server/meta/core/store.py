@@ -44,6 +44,9 @@ SUSPECT_AFTER_S = 1.5  # Lookups then pass over the node's pages, and it gets no
 LOST_AFTER_S = 30.0  # Its pages are then unlisted. It reports them again if it returns.
 _RECENTLY_FULL_S = 60.0
 _MEMORY_OVERSHOOT = 1.02
+# After a restart, the first node to report may be full, and its last pages may be the head of another's. So nothing is
+# evicted ahead for this long after a full report.
+_OTHERS_REPORT_WITHIN_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class Store:
         self._over_quota: dict[Tree, None] = {}
         self._capacity_pages = math.inf
         self._is_draining = False
+        self._recovered_at = -math.inf
         self._ever_joined: deque[int] = deque(maxlen=MAX_NODES)
 
     # ---- Clients
@@ -161,7 +165,7 @@ class Store:
     def apply(self, node: Node, report: pb.Report, now: float) -> None:
         node.latest_epoch = max(node.latest_epoch, report.latest_epoch)
         if report.backlog and report.stored:
-            node.recovered_at = now
+            node.recovered_at = self._recovered_at = now
         if report.synced:
             self.nodes.set_synced(node)
         for parts in report.damaged:
@@ -225,7 +229,8 @@ class Store:
         self._resize()
         excess_bytes = used_bytes - int(self._config.low_watermark * capacity_bytes)
         is_full = used_bytes > self._config.high_watermark * capacity_bytes
-        self._is_draining = excess_bytes > 0 and (self._is_draining or is_full)
+        is_settled = now > self._recovered_at + _OTHERS_REPORT_WITHIN_S
+        self._is_draining = is_settled and excess_bytes > 0 and (self._is_draining or is_full)
         return self._is_draining and self.evictor.step_ahead(excess_bytes, now)
 
     def _resize(self) -> None:

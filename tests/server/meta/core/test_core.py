@@ -118,3 +118,17 @@ def test_a_gap_in_a_nodes_reports_ends_its_session(core):
     outputs = handle(core, "node", report=pb.Report(sequence=3))
     assert names(outputs) == ["refusal to node", "Close", "NodeChanged"]
     assert outputs[0].reply.refusal.try_again
+
+
+def test_a_full_node_that_reports_first_after_a_restart_loses_nothing():
+    model, pages = Model("lru", [200 * PAGE_BYTES] * 2), chain("long", 300)
+    model.serve(pages)
+    full, other = sorted(model.nodes, key=lambda node: -node.used_bytes)
+    assert full.used_bytes == full.info.capacity_bytes
+    model.nodes.remove(other)
+    model.restart_service()
+    model.wait(1), model.maintain()
+    model.nodes.append(other)
+    model.register(other)
+    model.wait(1), model.maintain()
+    assert model.lookup(pages) == 300
