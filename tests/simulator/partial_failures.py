@@ -51,13 +51,13 @@ class PartialFailure:
         for host in hosts:
             cluster.add_node(_NODE_BYTES, host)
         model = Model(Namespace("model"), _PAGE_BYTES)
-        for host in pick.sample([*hosts, "a host", "another host"], 4):
+        for host in ["no node's host", *pick.sample(hosts, 3)]:  # The first writes to every node.
             cluster.add_engine(model, host)
         self._fills_store = pick.random() < 0.5
         self._kind, nodes = KINDS[seed % len(KINDS)], list(cluster.nodes.values())
         if pick.random() < 0.6:  # Nobody else can use one or two nodes.
             self._bad_nodes, self._bad_host = nodes[: pick.randint(1, 2)], None
-        else:  # One host can use only two nodes beside its own.
+        else:  # One host can use only two nodes.
             self._bad_nodes, self._bad_host = pick.sample(nodes, len(nodes) - 2), cluster.engines[0].clients[0].boot_id
 
     def run(self):

@@ -11,7 +11,7 @@ from kvstore_server.meta import events
 from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.core.store import LOST_AFTER_S
 from kvstore_server.meta.messages import Close, EpochsSaved, MaintenanceDue, SaveEpochs, Send, Signal, Tick
-from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, chain
+from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, Model, chain
 
 PAGES = chain("a", 4)
 SIZES = array("I", [PAGE_BYTES] * 4).tobytes()
