@@ -44,7 +44,7 @@ static void check_round(void)
 {
     static const uint8_t digests[2 * DIGEST_BYTES];
     uint32_t crc = reference(reference(SEED, digests, DIGEST_BYTES), source, PART_BYTES);
-    const uint32_t reply[] = {'K' | 'V' << 8 | WIRE_VERSION << 16 | FRAME_ENTRIES << 24, 56,
+    const uint32_t reply[] = {'K' | 'V' << 8 | FRAME_VERSION << 16 | FRAME_ENTRIES << 24, 56,
                               STATUS_OK, crc, 1, 0, 0, PART_BYTES, 0,
                               STATUS_OK, crc, 1, PART_BYTES, 0, PART_BYTES, 0};
     int fds[2];
