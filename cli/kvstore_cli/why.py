@@ -128,6 +128,7 @@ def _cause(stop: Answer) -> str:
         "cleared": f"was cleared{when}" + (f" by {plain(stop['who'])}" if "who" in stop else ""),
         "incomplete": f"lacks a part ({lacking})" if lacking else f"was dropped{when} for lack of one rank's part",
         "unreachable": f"is on {node}, last heard from{when}",
+        "expired": f"expired{when}, after going unused for page_ttl_s",
         "corrupt": f"was found damaged{when}, and dropped",
         "forgotten": "is not stored, for a reason that has been forgotten",
     }

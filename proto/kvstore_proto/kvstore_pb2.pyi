@@ -326,23 +326,25 @@ class Register(_message.Message):
     def __init__(self, node: _Optional[_Union[NodeInfo, _Mapping]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., has_dropped: bool = ...) -> None: ...
 
 class Parts(_message.Message):
-    __slots__ = ("namespace", "epoch", "part", "digests", "parents", "sizes")
+    __slots__ = ("namespace", "epoch", "part", "digests", "parents", "sizes", "idle_s")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
     PARENTS_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
+    IDLE_S_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     epoch: int
     part: bytes
     digests: bytes
     parents: bytes
     sizes: bytes
-    def __init__(self, namespace: _Optional[bytes] = ..., epoch: _Optional[int] = ..., part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parents: _Optional[bytes] = ..., sizes: _Optional[bytes] = ...) -> None: ...
+    idle_s: bytes
+    def __init__(self, namespace: _Optional[bytes] = ..., epoch: _Optional[int] = ..., part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parents: _Optional[bytes] = ..., sizes: _Optional[bytes] = ..., idle_s: _Optional[bytes] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure")
+    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure", "expired", "unerased_bytes")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
@@ -352,6 +354,8 @@ class Report(_message.Message):
     WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
     LATEST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     PULL_FAILURE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    UNERASED_BYTES_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     stored: _containers.RepeatedCompositeFieldContainer[Parts]
     damaged: _containers.RepeatedCompositeFieldContainer[Parts]
@@ -361,13 +365,17 @@ class Report(_message.Message):
     wanted_bytes: int
     latest_epoch: int
     pull_failure: str
-    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ...) -> None: ...
+    expired: _containers.RepeatedCompositeFieldContainer[Parts]
+    unerased_bytes: int
+    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unerased_bytes: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("copy_bytes",)
+    __slots__ = ("copy_bytes", "unerased_bytes")
     COPY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    UNERASED_BYTES_FIELD_NUMBER: _ClassVar[int]
     copy_bytes: int
-    def __init__(self, copy_bytes: _Optional[int] = ...) -> None: ...
+    unerased_bytes: int
+    def __init__(self, copy_bytes: _Optional[int] = ..., unerased_bytes: _Optional[int] = ...) -> None: ...
 
 class Drop(_message.Message):
     __slots__ = ("parts", "seen_sequence")
@@ -388,13 +396,17 @@ class Pull(_message.Message):
     def __init__(self, source: _Optional[_Union[NodeInfo, _Mapping]] = ..., parts: _Optional[_Union[Parts, _Mapping]] = ..., ticket: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("acked_sequence", "drops", "epochs", "pulls")
+    __slots__ = ("acked_sequence", "drops", "epochs", "pulls", "page_ttl_s", "renewals")
     ACKED_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     DROPS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     PULLS_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TTL_S_FIELD_NUMBER: _ClassVar[int]
+    RENEWALS_FIELD_NUMBER: _ClassVar[int]
     acked_sequence: int
     drops: _containers.RepeatedCompositeFieldContainer[Drop]
     epochs: Epochs
     pulls: _containers.RepeatedCompositeFieldContainer[Pull]
-    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ...) -> None: ...
+    page_ttl_s: float
+    renewals: _containers.RepeatedCompositeFieldContainer[Parts]
+    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ..., page_ttl_s: _Optional[float] = ..., renewals: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ...) -> None: ...

@@ -14,6 +14,7 @@ _BY_REASON = {
     "node_lost": "were lost with a node: a kvstore-node of its own outlives engine restarts, and a rank's does not.",
     "cleared": "had been cleared: kvstore stats --since 1h shows by whom.",
     "incomplete": "lacked one rank's or one pool's part: look for failed puts by engine.",
+    "expired": "had expired: raise page_ttl_s, if you may keep pages for longer.",
     "corrupt": "failed their checksum: check the memory and the network of the nodes.",
 }
 
@@ -29,7 +30,7 @@ def advise(stats: dict[str, Any]) -> str | None:
     lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats
     asked = lately["lookup_pages"]
     if asked >= _ENOUGH_PAGES:
-        reason = max(_BY_REASON, key=lately["misses"].__getitem__)
+        reason = max(_BY_REASON, key=lambda reason: lately["misses"].get(reason, 0))
         if lately["misses"][reason] >= _NOTABLE_SHARE * asked:
             return f"{percent(lately['misses'][reason], asked)} of the pages asked for {_BY_REASON[reason]}"
         for event in reversed(stats["events"]):

@@ -57,6 +57,12 @@ def _summary(stats: Stats) -> list[str]:
             f"{counted(ages['count'], 'page')}; half within {duration(ages['p50'])} of their last use,"
             f" a tenth within {duration(ages['p10'])}"
         )
+    if ttl_s := stats.get("page_ttl_s"):
+        lines["Expiry"] = f"pages go after {duration(ttl_s)} unused"
+        if old := sum(node["protocol_version"] == 1 for node in stats["nodes"]):
+            lines["Expiry"] += f"; until they are upgraded, {counted(old, 'node')} will not erase them"
+    if stats.get("unerased_bytes"):
+        lines["Erasing"] = f"{format_size(stats['unerased_bytes'])} still to be overwritten"
     if (directory := stats.get("directory")) and directory["limit_bytes"]:  # An older service does not say.
         lines["Directory"] = (
             f"{format_size(directory['memory_bytes'])} of the {format_size(directory['limit_bytes'])}"

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.settings import foreign
-from kvstore_proto.settings.models import BackendSettings, MetaSettings, NodeSettings, Settings
+from kvstore_proto.settings.models import BackendSettings, KeeperSettings, MetaSettings, NodeSettings, Settings
 from kvstore_proto.settings.reader import read_file
 from kvstore_proto.settings.values import did_you_mean, plain
 
@@ -101,6 +101,8 @@ def _known_keys(
                 raise SettingsError(f"{source}{key} is set twice, to different values: keep one")
         elif key in foreign.MEMCACHE_KEYS:
             notes.append(f"{key} is a MemCache setting with no meaning here: {foreign.MEMCACHE_KEYS[key]}")
+        elif model is KeeperSettings and key in NodeSettings.model_fields:
+            continue  # A keeper and its node share one file.
         elif key in _ALL_KEYS:
             roles = " and ".join(role for role, other in _ROLES.items() if key in other.model_fields)
             notes.append(f"{key} has no meaning here: it is a setting of {roles}")

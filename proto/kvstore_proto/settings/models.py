@@ -126,6 +126,9 @@ class MetaSettings(Settings):
     move_bandwidth: values.Size = Field(
         default=256 * MIB, description="The most that nodes copy from each other in a second, over the whole cluster."
     )
+    page_ttl_s: values.Lifetime | None = Field(
+        default=None, description="Drop and erase a page that has gone unused for this many seconds."
+    )
     trace_file: values.FilePath | None = Field(default=None, description="Record traffic here, for kvstore replay.")
     trace_max_size: values.Size = Field(default=GIB, description="The most that the trace may take on disk.")
 
@@ -210,9 +213,7 @@ class _TransportSettings(Settings):
     )
 
 
-class DonorSettings(_TransportSettings):
-    """The settings of a node, whether it was started by hand or by a rank."""
-
+class _MemorySettings(Settings):
     engine_reserve: values.Amount | None = Field(
         default=None,
         description="Memory to leave for engines yet to start; kvstore doctor works it out."
@@ -230,15 +231,39 @@ class DonorSettings(_TransportSettings):
         description="auto uses the huge pages that the host has reserved, except those of SGLANG_HUGEPAGE_SIZE;"
         " off leaves them all.",
     )
+    socket_mode: values.FileMode = Field(
+        default=0o660, description="The Unix socket's permissions. Whoever may open it can read and write every page."
+    )
+
+
+class DonationSettings(_MemorySettings):
+    """The settings of a daemon that takes memory."""
+
+    dram_size: values.DonationSize = Field(
+        default=GIB, description="Memory to donate: a size, a percentage of the host's or container's memory, or auto."
+    )
+    socket_dir: values.FilePath = Field(
+        default_factory=lambda: Path(f"/tmp/kvstore-{os.getuid()}"),
+        description="Where the Unix sockets of nodes and a keeper live. Default: /tmp/kvstore-UID.",
+    )
+
+
+class KeeperSettings(DonationSettings):
+    """The settings of `kvstore-keeper`."""
+
+    def check(self) -> None:
+        """It talks to no network, so it never reads the token."""
+
+
+class DonorSettings(_MemorySettings, _TransportSettings):
+    """The settings of a node, whether it was started by hand or by a rank."""
+
     data_url: values.UrlOfAnyPort | None = Field(
         default=None,
         description="Where the node listens. Default: a free port on the address that routes to the metadata service.",
     )
     advertise_url: values.UrlOfAnyPort | None = Field(
         default=None, description="Where clients reach the node, if not at data_url. Without a port, the same port."
-    )
-    socket_mode: values.FileMode = Field(
-        default=0o660, description="The Unix socket's permissions. Whoever may open it can read and write every page."
     )
 
     @model_validator(mode="after")
@@ -257,18 +282,16 @@ class DonorSettings(_TransportSettings):
         return _address_or_none(self.advertise_url)
 
 
-class NodeSettings(DonorSettings):
+class NodeSettings(DonationSettings, DonorSettings):
     """The settings of `kvstore-node`."""
 
-    dram_size: values.DonationSize = Field(
-        default=GIB, description="Memory to donate: a size, a percentage of the host's or container's memory, or auto."
-    )
-    socket_dir: values.FilePath = Field(
-        default_factory=lambda: Path(f"/tmp/kvstore-{os.getuid()}"),
-        description="Where the node's Unix socket lives. Default: /tmp/kvstore-UID.",
-    )
     metrics_url: values.Url | None = Field(default=None, description="Where to serve the node's health routes.")
     node_name: values.Text | None = Field(default=None, description="The node's name in kvstore stats.")
+    use_keeper: values.Switch = Field(
+        default=False,
+        description="Take the memory, with the pages in it, from the kvstore-keeper in socket_dir, and wait for it if"
+        " need be. The keeper's memory settings then hold.",
+    )
 
     @property
     def metrics_address(self) -> Address | None:

@@ -19,6 +19,7 @@ class Reason(str, Enum):
     EVICTED = "evicted"
     NODE_LOST = "node_lost"
     CLEARED = "cleared"
+    EXPIRED = "expired"
     INCOMPLETE = "incomplete"
     UNREACHABLE = "unreachable"
     CORRUPT = "corrupt"
@@ -144,6 +145,7 @@ class NodeState(NamedTuple):
     parts: int
     used_bytes: int
     copy_bytes: int
+    unerased_bytes: int
     version: int
     complaints: Complaints
     is_shunned: bool
@@ -165,6 +167,7 @@ class Snapshot(NamedTuple):
     memory_bytes: int  # that the directory takes, by estimate
     memory_limit_bytes: float
     replica_bytes: int
+    page_ttl_s: float
 
 
 Event = (

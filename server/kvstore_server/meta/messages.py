@@ -1,5 +1,8 @@
 """What goes into the core besides a peer's `pb.Request`, and what the core asks its caller to do."""
 
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -10,6 +13,20 @@ from kvstore_server.meta.events import Snapshot
 
 # Any hashable object that stands for one session. The core only hands it back.
 Peer = Any
+
+
+@dataclass(frozen=True)
+class Config:
+    policy: str = "hit_density"
+    # Eviction starts when the higher share of the capacity is used, and stops at the lower.
+    high_watermark: float = 0.995
+    low_watermark: float = 0.985
+    quota_bytes: Mapping[str, int] = field(default_factory=dict)  # by label
+    # Node maps and tickets are numbered from here. It must be far from the numbers of the service before this one.
+    first_number: int = 1
+    memory_limit_bytes: float = math.inf  # for the directory
+    move_bytes_per_s: float = math.inf  # from node to node
+    page_ttl_s: float = math.inf
 
 
 class Signal(Enum):
@@ -36,7 +53,13 @@ class EpochsSaved(NamedTuple):
     error: KVStoreError | None = None
 
 
-Input = pb.Request | Signal | Opened | Tick | EpochsSaved
+class Reconfigured(NamedTuple):
+    """The settings have been read again."""
+
+    config: Config
+
+
+Input = pb.Request | Signal | Opened | Tick | EpochsSaved | Reconfigured
 
 
 class Send(NamedTuple):

@@ -41,6 +41,7 @@ class Service:
             first_number,
             self._directory_bytes,
             settings.move_bandwidth,
+            settings.page_ttl_s or math.inf,
         )
         core = Core(config, epochs, now)
         collector = Collector(core.ranking, now, settings.world_size or 0)

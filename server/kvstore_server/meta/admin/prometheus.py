@@ -45,6 +45,10 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
         "pages": ("Pages stored.", snapshot.pages),
         "used_bytes": ("Memory in pages.", sum(node.used_bytes for node in live)),
         "replica_bytes": ("Memory in the second and later copies of parts.", snapshot.replica_bytes),
+        "unerased_bytes": (
+            "Memory that nodes have yet to overwrite.",
+            sum(node.unerased_bytes for node in (*live, *snapshot.suspect_nodes)),
+        ),
         "shunned_nodes": (
             "Nodes that clients on several hosts find slow or out of reach.",
             sum(node.is_shunned for node in live),

@@ -94,5 +94,7 @@ class Clears:
             return
 
     def _announce(self, nodes: list[Node]) -> Iterator[Message]:
-        reply = pb.Reply(orders=pb.Orders(epochs=self._store.epochs.to_message()))
+        expiry = self._store.directory.expiry
+        orders = pb.Orders(epochs=self._store.epochs.to_message(), page_ttl_s=expiry.ttl_s if expiry.is_on else 0)
+        reply = pb.Reply(orders=orders)
         return (Send(node.peer, reply) for node in nodes)

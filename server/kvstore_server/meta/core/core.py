@@ -13,18 +13,20 @@ from kvstore_server.meta.core.lookups import Lookups
 from kvstore_server.meta.core.moves import Moves
 from kvstore_server.meta.core.puts import Puts
 from kvstore_server.meta.core.replication import Replication
-from kvstore_server.meta.core.store import Config, Store
+from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.tree import Choice
 from kvstore_server.meta.events import Event, Ranking, UsageReported
 from kvstore_server.meta.messages import (
     Close,
+    Config,
     EpochsSaved,
     Input,
     MaintenanceDue,
     Message,
     Opened,
     Peer,
+    Reconfigured,
     Send,
     Signal,
     Tick,
@@ -116,7 +118,7 @@ class Core:
         store, report = self._store, request.report
         store.hear(node, now)
         if not request.HasField("report"):  # It is a heartbeat, or something that a later release sends.
-            node.copy_bytes = request.heartbeat.copy_bytes
+            node.copy_bytes, node.unerased_bytes = request.heartbeat.copy_bytes, request.heartbeat.unerased_bytes
             yield self._commands(node)
         elif not store.accept(node, report):
             yield self._commands(node)
@@ -132,7 +134,9 @@ class Core:
                 yield self._commands(node)
             yield _MAINTENANCE_DUE
 
-    def _serve_caller(self, peer: Peer, request: Signal | Opened | Tick | EpochsSaved, now: float) -> Iterator[Message]:
+    def _serve_caller(
+        self, peer: Peer, request: Signal | Opened | Tick | EpochsSaved | Reconfigured, now: float
+    ) -> Iterator[Message]:
         store = self._store
         match request:
             case Signal.MAINTAIN:
@@ -155,6 +159,8 @@ class Core:
                 yield _MAINTENANCE_DUE
             case Opened(version):
                 self._versions[peer] = version
+            case Reconfigured(config):
+                store.reconfigure(config)
             case Signal.DISCONNECTED:
                 yield from self._close(peer, now)
             case Signal.DESCRIBE:

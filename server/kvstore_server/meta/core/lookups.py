@@ -10,7 +10,6 @@ from kvstore_proto.pages.holders import NOBODY, leading, presence, ranges, slice
 from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
-from kvstore_server.meta.directory.directory import with_ancestors
 from kvstore_server.meta.directory.policy import Access
 from kvstore_server.meta.directory.tree import Choice, Holders
 from kvstore_server.meta.events import FirstHit, FoundLater, LookedUp, Reason
@@ -46,7 +45,7 @@ class Lookups:
         """Call after `find`, before anything else changes the store."""
         store, tree, digests = self._store, holders.tree, holders.digests
         if request.locate_only:
-            store.use(with_ancestors([match.span for match in holders.matches if match.span]), now)
+            store.use(store.directory.path(holders.matches, holders.pages), now)
             return
         parts, sparse_parts = tree.last_wanted = (
             list(map(tree.part_number, request.parts)),

@@ -1,5 +1,6 @@
 """Has nodes pull parts from each other, within the cluster's `move_bandwidth`."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Collection
 from itertools import accumulate
@@ -82,6 +83,7 @@ class Moves:
                     slice_digests(chain, start + first, start + end),
                     sizes[first:end].tobytes(),
                 )
+                parts.idle_s = array("d", [now - span.touched_at]).tobytes() * (end - first)
                 store.nodes.queue_pull(
                     store.nodes.by_number[number], pb.Pull(source=source.info, parts=parts, ticket=ticket)
                 )

@@ -42,12 +42,23 @@ def answer(store: Store, peer: Peer, inspect: pb.Inspect, now: float) -> Send | 
 def snapshot(store: Store) -> Snapshot:
     directory, complaints = store.directory, store.health.complaints()
     state = Snapshot(
-        [], [], [], directory.pages, directory.memory_bytes, store.memory_limit_bytes, directory.replica_bytes
+        [],
+        [],
+        [],
+        directory.pages,
+        directory.memory_bytes,
+        store.memory_limit_bytes,
+        directory.replica_bytes,
+        directory.expiry.ttl_s,
     )
     for node in store.nodes.connected.values():
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
         health = complaints[node.incarnation], node.is_shunned
-        group.append(NodeState(node.info, node.parts, node.used_bytes, node.copy_bytes, node.version, *health))
+        group.append(
+            NodeState(
+                node.info, node.parts, node.used_bytes, node.copy_bytes, node.unerased_bytes, node.version, *health
+            )
+        )
     state.namespaces.extend(
         NamespaceState(tree.namespace, tree.pages, tree.used_bytes) for tree in store.trees.values()
     )

@@ -3,8 +3,7 @@
 import math
 from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError, UnavailableError
@@ -38,7 +37,7 @@ from kvstore_server.meta.events import (
 )
 from kvstore_server.meta.eviction.evictor import Evictor, Room
 from kvstore_server.meta.eviction.registry import POLICIES
-from kvstore_server.meta.messages import Peer
+from kvstore_server.meta.messages import Config, Peer
 
 SUSPECT_AFTER_S = 1.5  # Lookups then pass over the node's pages, and it gets no writes.
 LOST_AFTER_S = 30.0  # Its pages are then unlisted. It reports them again if it returns.
@@ -47,19 +46,6 @@ _MEMORY_OVERSHOOT = 1.02
 # After a restart, the first node to report may be full, and its last pages may be the head of another's. So nothing is
 # evicted ahead for this long after a full report.
 _OTHERS_REPORT_WITHIN_S = 3.0
-
-
-@dataclass(frozen=True)
-class Config:
-    policy: str = "hit_density"
-    # Eviction starts when the higher share of the capacity is used, and stops at the lower.
-    high_watermark: float = 0.995
-    low_watermark: float = 0.985
-    quota_bytes: Mapping[str, int] = field(default_factory=dict)  # by label
-    # Node maps and tickets are numbered from here. It must be far from the numbers of the service before this one.
-    first_number: int = 1
-    memory_limit_bytes: float = math.inf  # for the directory
-    move_bytes_per_s: float = math.inf  # from node to node
 
 
 class Store:
@@ -71,7 +57,7 @@ class Store:
         self.policy = POLICIES[config.policy]()
         self.nodes = Nodes(config.first_number)
         self.reasons = MissReasons(self.nodes, now)
-        self.directory = Directory(self.nodes, self.policy, self._on_loss)
+        self.directory = Directory(self.nodes, self.policy, self._on_loss, config.page_ttl_s)
         self.versions = Versions(self.trees)
         self.gaps = Gaps(self.directory, self.reasons.ghosts)
         self.evictor = Evictor(self.directory, self.policy, self.versions, self.gaps, config.low_watermark)
@@ -84,9 +70,14 @@ class Store:
         self._config = config
         self._over_quota: dict[Tree, None] = {}
         self._capacity_pages = math.inf
-        self._is_draining = False
+        self._is_evicting_ahead = False
         self._recovered_at = -math.inf
         self._ever_joined: deque[int] = deque(maxlen=MAX_NODES)
+
+    def reconfigure(self, config: Config) -> None:
+        """Takes the quotas and the watermarks. The rest hold for the whole term."""
+        self._config, self.quota_bytes = config, config.quota_bytes
+        self.evictor.spare_share = 1 - config.low_watermark
 
     # ---- Clients
 
@@ -164,13 +155,15 @@ class Store:
 
     def apply(self, node: Node, report: pb.Report, now: float) -> None:
         node.latest_epoch = max(node.latest_epoch, report.latest_epoch)
+        node.unerased_bytes = report.unerased_bytes
         if report.backlog and report.stored:
             node.recovered_at = self._recovered_at = now
         if report.synced:
             self.nodes.set_synced(node)
-        for parts in report.damaged:
-            if tree := self._current_tree(parts, now):
-                self.directory.discard(node, tree, tree.part_number(parts.part), parts.digests, Reason.CORRUPT, now)
+        for reason, dropped in ((Reason.CORRUPT, report.damaged), (Reason.EXPIRED, report.expired)):
+            for parts in dropped:
+                if tree := self._current_tree(parts, now):
+                    self.directory.discard(node, tree, tree.part_number(parts.part), parts.digests, reason, now)
         listed = [span for parts in report.stored for span, _ in self._list(node, parts, report, now)]
         self.evictor.trim_cut_off(now)
         if self.directory.memory_bytes > self.memory_limit_bytes:
@@ -212,6 +205,8 @@ class Store:
 
     def maintain(self, now: float) -> bool:
         """Does one short step. False if there was nothing to do."""
+        if self.directory.expire(now):
+            return True
         if self.tasks:
             if next(self.tasks[0], self) is self:
                 self.tasks.popleft()
@@ -230,8 +225,8 @@ class Store:
         excess_bytes = used_bytes - int(self._config.low_watermark * capacity_bytes)
         is_full = used_bytes > self._config.high_watermark * capacity_bytes
         is_settled = now > self._recovered_at + _OTHERS_REPORT_WITHIN_S
-        self._is_draining = is_settled and excess_bytes > 0 and (self._is_draining or is_full)
-        return self._is_draining and self.evictor.step_ahead(excess_bytes, now)
+        self._is_evicting_ahead = is_settled and excess_bytes > 0 and (self._is_evicting_ahead or is_full)
+        return self._is_evicting_ahead and self.evictor.step_ahead(excess_bytes, now)
 
     def _resize(self) -> None:
         directory, capacity_pages = self.directory, math.inf

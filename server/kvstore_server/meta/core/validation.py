@@ -1,5 +1,6 @@
 """Refuses a message that is malformed or past a limit, before it changes anything."""
 
+import math
 from array import array
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -40,7 +41,11 @@ def check_report(report: pb.Report) -> None:
         pages = _pages(parts.digests)
         _within("parents in a report", _pages(parts.parents), pages, pages)
         _check_sizes(parts.sizes, pages)
-    for parts in report.damaged:
+        if parts.idle_s:
+            _within("bytes of ages", len(parts.idle_s), 8 * pages, 8 * pages)
+            if not math.isfinite(sum(array("d", parts.idle_s))):  # It could not be put in order.
+                raise RefusedError("the ages in a report are malformed")
+    for parts in (*report.damaged, *report.expired):
         _pages(parts.digests)
 
 

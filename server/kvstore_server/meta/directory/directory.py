@@ -19,6 +19,7 @@ from kvstore_proto.pages.digests import (
     split_digests,
 )
 from kvstore_server.meta.directory.column import Column, Run
+from kvstore_server.meta.directory.expiry import Expiry
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.policy import Policy
 from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Span, estimate_memory
@@ -51,8 +52,9 @@ class Listed(NamedTuple):
 
 
 class Directory:
-    def __init__(self, nodes: Nodes, policy: Policy, on_loss: OnLoss) -> None:
+    def __init__(self, nodes: Nodes, policy: Policy, on_loss: OnLoss, ttl_s: float = math.inf) -> None:
         self.nodes = nodes
+        self.expiry = Expiry(nodes, ttl_s)
         self.used_bytes = self.pages = 0
         self.replica_bytes = 0  # of those used, in the second and later copies of parts
         self.replicated: OrderedDict[Span, None] = OrderedDict()  # the spans that have such copies
@@ -69,16 +71,23 @@ class Directory:
         part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
         sizes, listed = array("I", parts.sizes), []
         self.written_bytes += 0 if is_recovered else sum(sizes)
-        for chain_start, chain_stop in _chains(digests, parents):
+        is_dated = self.expiry.is_on and (is_recovered or bool(parts.idle_s))
+        # A node of protocol 1 does not say how old its parts are, so they may be past any limit.
+        idle_s = (array("d", parts.idle_s) or array("d", [self.expiry.ttl_s]) * len(sizes)) if is_dated else array("d")
+        for chain_start, chain_stop in _chains(digests, parents, idle_s):
+            used_at = now - idle_s[chain_start] if idle_s else now
             for span, offset, start, pages in tree.matches(slice_digests(digests, chain_start, chain_stop)):
                 start += chain_start
                 is_new = span is None
-                span = span or tree.add(slice_digests(digests, start, start + pages), now)
+                span = span or tree.add(slice_digests(digests, start, start + pages), used_at)
+                if is_dated and used_at > span.touched_at:  # Another holder knew only of an earlier use.
+                    span = self._ending_at(span, offset + pages)
+                    span.touched_at = used_at
                 if offset == 0 and span.parent_digest == NO_DIGEST:
                     self._link(span, slice_digests(parents, start, start + 1))
                 self._list(node, span, part, offset, sizes[start : start + pages], is_recovered or is_pulled, now)
                 if is_new:
-                    self._admit(span, is_recovered, now)
+                    self._admit(span, is_recovered or is_dated, now)
                 listed.append(Listed(span, pages if is_new else 0))
         return _surviving(listed)
 
@@ -107,6 +116,13 @@ class Directory:
         if keep_pages:
             tree.truncate(leaf, keep_pages)
         self._prune(leaf)
+
+    def expire(self, now: float) -> bool:
+        """Looks at one leaf that may have gone unused for too long. False if there is none."""
+        leaf = self.expiry.next_due(now)
+        if leaf and self.expiry.is_expired(leaf, now):
+            self.cut_tail(Victim(leaf, 0, Reason.EXPIRED), now)
+        return leaf is not None
 
     def drop_replicas(self, span: Span) -> None:
         """Leaves each part with its first holder."""
@@ -148,6 +164,8 @@ class Directory:
         """Notes the use, and joins spans that no longer differ, so that splits do not pile up."""
         for span in path:
             span.touched_at = now
+            if self.expiry.is_on:
+                self.expiry.renew(span, now)
             head = span.parent
             if (
                 head
@@ -284,8 +302,10 @@ class Directory:
         can_go = span.is_leaf and not span.holds
         if can_go and span.queued is None:
             self._policy.exposed(span)
+            self.expiry.enter(span)
         elif not can_go and span.queued is not None:
             self._policy.withdrawn(span)
+            self.expiry.withdraw(span)
 
     def _count_memory(self, span: Span) -> None:
         """Call after any change to the span's shape."""
@@ -361,13 +381,15 @@ def with_ancestors(spans: Sequence[Span]) -> list[Span]:
     return list(path)
 
 
-def _chains(digests: bytes, parents: bytes) -> Iterator[tuple[int, int]]:
-    """Cuts a report into ranges that could each be a span: distinct pages, each the parent of the next."""
+def _chains(digests: bytes, parents: bytes, idle_s: Sequence[float]) -> Iterator[tuple[int, int]]:
+    """Cuts a report into ranges that could each be a span: distinct pages of one age, each the parent of the next."""
     start, total = 0, count_digests(digests)
     while start < total:
         stop = min(start + MAX_SPAN_PAGES, total)
         window = slice_digests(digests, start, stop)
         stop = start + 1 + shared_digests(window[:-DIGEST_BYTES], slice_digests(parents, start + 1, stop))
+        if idle_s:
+            stop = start + len(list(takewhile(idle_s[start].__eq__, idle_s[start + 1 : stop]))) + 1
         if len(set(split_digests(slice_digests(digests, start, stop)))) < stop - start:
             stop = start + 1
         yield start, stop

@@ -23,7 +23,7 @@ class Node:
         self.version = version  # of the protocol, as agreed with it
         self.incarnation = info.incarnation
         self.capacity_bytes = info.capacity_bytes
-        self.used_bytes = self.parts = self.copy_bytes = 0
+        self.used_bytes = self.parts = self.copy_bytes = self.unerased_bytes = 0
         self.free_bytes = info.capacity_bytes  # neither used nor reserved for a write
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.heard_at = now
@@ -93,6 +93,11 @@ class Nodes:
     def queue_drop(self, node: Node, parts: pb.Parts) -> None:
         if self.is_connected(node):
             node.commands.drops.add(parts=parts, seen_sequence=node.sequence)
+            self.with_commands[node] = None
+
+    def queue_renewal(self, node: Node, parts: pb.Parts) -> None:
+        if self.is_connected(node):
+            node.commands.renewals.append(parts)
             self.with_commands[node] = None
 
     def queue_pull(self, node: Node, pull: pb.Pull) -> None:

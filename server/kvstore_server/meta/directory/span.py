@@ -30,6 +30,7 @@ class Span:
         "parent",
         "parent_digest",
         "queued",
+        "renewed_at",
         "touched_at",
         "tree",
         "written_at",
@@ -44,6 +45,7 @@ class Span:
         self.parent_digest = NO_DIGEST  # known even while the parent is not stored
         self.children: dict[Span, None] | None = None
         self.written_at = self.touched_at = now
+        self.renewed_at = now  # the last use that its holders know of
         self.holds = 0  # writes under way that hang from its last page, which cannot be evicted meanwhile
         self.memory_bytes = 0  # as the directory last counted it
         self.asked = False  # a lookup has found it
@@ -135,6 +137,7 @@ class Span:
         head = Span(self.tree, self.digests, self.written_at)
         head.columns, head.node_numbers = self.columns, self.node_numbers
         head.touched_at, head.asked, head.cohort = self.touched_at, self.asked, self.cohort
+        head.renewed_at = self.renewed_at
         head.narrow(0, pages)
         return head
 
@@ -147,6 +150,7 @@ class Span:
         }
         self.digests = head.digests + self.digests
         self.written_at = min(self.written_at, head.written_at)
+        self.renewed_at = min(self.renewed_at, head.renewed_at)
 
 
 def estimate_memory(pages: int, columns: int) -> int:
