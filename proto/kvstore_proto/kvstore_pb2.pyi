@@ -316,14 +316,16 @@ class Epochs(_message.Message):
     def __init__(self, floor: _Optional[int] = ..., by_namespace: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Register(_message.Message):
-    __slots__ = ("node", "epochs", "has_dropped")
+    __slots__ = ("node", "epochs", "has_dropped", "former_incarnation")
     NODE_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     HAS_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    FORMER_INCARNATION_FIELD_NUMBER: _ClassVar[int]
     node: NodeInfo
     epochs: Epochs
     has_dropped: bool
-    def __init__(self, node: _Optional[_Union[NodeInfo, _Mapping]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., has_dropped: bool = ...) -> None: ...
+    former_incarnation: int
+    def __init__(self, node: _Optional[_Union[NodeInfo, _Mapping]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., has_dropped: bool = ..., former_incarnation: _Optional[int] = ...) -> None: ...
 
 class Parts(_message.Message):
     __slots__ = ("namespace", "epoch", "part", "digests", "parents", "sizes", "idle_s")
@@ -370,12 +372,14 @@ class Report(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unerased_bytes: _Optional[int] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("copy_bytes", "unerased_bytes")
+    __slots__ = ("copy_bytes", "unerased_bytes", "clock_s")
     COPY_BYTES_FIELD_NUMBER: _ClassVar[int]
     UNERASED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_S_FIELD_NUMBER: _ClassVar[int]
     copy_bytes: int
     unerased_bytes: int
-    def __init__(self, copy_bytes: _Optional[int] = ..., unerased_bytes: _Optional[int] = ...) -> None: ...
+    clock_s: float
+    def __init__(self, copy_bytes: _Optional[int] = ..., unerased_bytes: _Optional[int] = ..., clock_s: _Optional[float] = ...) -> None: ...
 
 class Drop(_message.Message):
     __slots__ = ("parts", "seen_sequence")
@@ -396,17 +400,19 @@ class Pull(_message.Message):
     def __init__(self, source: _Optional[_Union[NodeInfo, _Mapping]] = ..., parts: _Optional[_Union[Parts, _Mapping]] = ..., ticket: _Optional[int] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("acked_sequence", "drops", "epochs", "pulls", "page_ttl_s", "renewals")
+    __slots__ = ("acked_sequence", "drops", "epochs", "pulls", "page_ttl_s", "renewals", "renewed_at_s")
     ACKED_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     DROPS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     PULLS_FIELD_NUMBER: _ClassVar[int]
     PAGE_TTL_S_FIELD_NUMBER: _ClassVar[int]
     RENEWALS_FIELD_NUMBER: _ClassVar[int]
+    RENEWED_AT_S_FIELD_NUMBER: _ClassVar[int]
     acked_sequence: int
     drops: _containers.RepeatedCompositeFieldContainer[Drop]
     epochs: Epochs
     pulls: _containers.RepeatedCompositeFieldContainer[Pull]
     page_ttl_s: float
     renewals: _containers.RepeatedCompositeFieldContainer[Parts]
-    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ..., page_ttl_s: _Optional[float] = ..., renewals: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ...) -> None: ...
+    renewed_at_s: float
+    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ..., page_ttl_s: _Optional[float] = ..., renewals: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., renewed_at_s: _Optional[float] = ...) -> None: ...

@@ -119,6 +119,7 @@ class Core:
         store.hear(node, now)
         if not request.HasField("report"):  # It is a heartbeat, or something that a later release sends.
             node.copy_bytes, node.unerased_bytes = request.heartbeat.copy_bytes, request.heartbeat.unerased_bytes
+            node.clock_s = request.heartbeat.clock_s
             yield self._commands(node)
         elif not store.accept(node, report):
             yield self._commands(node)

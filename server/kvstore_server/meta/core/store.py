@@ -132,7 +132,8 @@ class Store:
         evicted_at = self.evictor.evicted_at
         if evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S:
             self.placement.new_nodes.add(node)
-        self.reasons.ghosts.is_past_unknown |= request.has_dropped and node.incarnation not in self._ever_joined
+        is_known = node.incarnation in self._ever_joined or request.former_incarnation in self._ever_joined
+        self.reasons.ghosts.is_past_unknown |= request.has_dropped and not is_known
         self._ever_joined.append(node.incarnation)
         self._note("node_joined", node)
         return node

@@ -27,6 +27,7 @@ class Node:
         self.free_bytes = info.capacity_bytes  # neither used nor reserved for a write
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.heard_at = now
+        self.clock_s = 0.0  # its own, at its last heartbeat
         self.sequence = 0  # of the last report applied
         self.latest_epoch = 0
         self.synced = False  # Its full report is complete.
@@ -98,6 +99,7 @@ class Nodes:
     def queue_renewal(self, node: Node, parts: pb.Parts) -> None:
         if self.is_connected(node):
             node.commands.renewals.append(parts)
+            node.commands.renewed_at_s = node.commands.renewed_at_s or node.clock_s
             self.with_commands[node] = None
 
     def queue_pull(self, node: Node, pull: pb.Pull) -> None:
