@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shlex
+import signal
 import time
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,8 @@ def up(
     state_dir: Annotated[Path | None, typer.Option(help="Where clears are remembered.")] = None,
 ) -> None:
     """Start a metadata service and a node on this host, and print the flags for SGLang. Ctrl-C stops both."""
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it goes on.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)  # A closed terminal stops both, as Ctrl-C does.
     given = load(NodeSettings, overrides={"dram_size": dram_size, "meta_service_url": meta_service_url})
     start = partial(running, log_level=None if "log_level" in given.model_fields_set else "warning")
     with (

@@ -19,18 +19,19 @@ from kvstore_client.transports.rounds import run_round
 from kvstore_proto.host import identity
 from kvstore_proto.net import control, sockets
 from kvstore_proto.settings import ClientSettings
+from kvstore_proto.settings.tokens import REFRESH_EVERY_S, Tokens
 
 log = logging.getLogger("kvstore")
 
 
 class Cluster:
-    def __init__(self, settings: ClientSettings, engine: str, rank: int) -> None:
+    def __init__(self, settings: ClientSettings, tokens: Tokens, engine: str, rank: int) -> None:
         self.pid = os.getpid()
         self.has_tried = threading.Event()  # It is set after the first background try to reach the service.
-        self._token = settings.secret()
+        self._tokens = tokens
         self.state = ClientState(settings, engine, rank, identity.boot_id(), time.monotonic)
         self._maintenance = Maintenance(self.state)
-        self._transports = Transports(settings, self._token, self._count_fallback)
+        self._transports = Transports(settings, tokens, self._count_fallback)
         self._own_host = ""  # our address on the way to the service
         self._lock = threading.RLock()  # Reentrant, because a signal handler may call `close` under it.
         self._is_abandoned = False
@@ -45,7 +46,10 @@ class Cluster:
             except BaseException:
                 self.close()
                 raise
-        for name, task in {"kvstore-service": self._maintain_service, "kvstore-nodes": self._maintain_nodes}.items():
+        tasks = {"kvstore-service": self._maintain_service, "kvstore-nodes": self._maintain_nodes}
+        if self.state.settings.token_file:  # It has a thread of its own, since a mount can hang.
+            tasks["kvstore-tokens"] = self._refresh_tokens
+        for name, task in tasks.items():
             threading.Thread(target=self._repeat, args=(task,), name=name, daemon=True).start()
         atexit.register(self.close)
 
@@ -88,9 +92,9 @@ class Cluster:
                 case effects.AskNode(connection, message, deadline):
                     return connection.ask(message, deadline)
                 case effects.ConnectToService(address, deadline):
-                    connection, term = control.connect(address, self._token, deadline)
+                    connection, admission = control.connect(address, self._tokens.presented, deadline)
                     self._own_host = connection.getsockname()[0]
-                    return connection, term
+                    return connection, admission.welcome["term"]
                 case effects.ConnectToNode(node, watch, deadline):
                     return self._transports.connect(node, deadline, watch)
                 case effects.IsHungUp(connection):
@@ -146,6 +150,10 @@ class Cluster:
     def _maintain_nodes(self) -> float:
         self.run(self._maintenance.check_nodes())
         return 0 if self._populate_some() else RETRY_EVERY_S
+
+    def _refresh_tokens(self) -> float:
+        self._tokens.refresh()
+        return REFRESH_EVERY_S
 
     def _populate_some(self) -> bool:
         watches = [node.watch for node in self.state.node_map.nodes.values()]

@@ -13,7 +13,7 @@ from kvstore_client.core.transfer import Transfer
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import digest_keys
-from kvstore_proto.settings import ClientSettings
+from kvstore_proto.settings import ClientSettings, Tokens
 
 _MAX_DEFAULT_THREADS = 4
 
@@ -26,6 +26,7 @@ class Session:
         self._settings, self._engine, self._rank = settings, engine, rank
         self._leads = rank == 0 if leads is None else leads
         self._is_closed = False
+        self._tokens = Tokens(settings)  # A forked child inherits them, so that its first call reads no file.
         if "log_level" in settings.model_fields_set:
             logging.getLogger("kvstore").setLevel(settings.log_level.upper())
         self._new_cluster()
@@ -73,7 +74,7 @@ class Session:
         self._cluster.close()
 
     def _new_cluster(self) -> None:
-        self._cluster = Cluster(self._settings, self._engine, self._rank)
+        self._cluster = Cluster(self._settings, self._tokens, self._engine, self._rank)
         weakref.finalize(self, self._cluster.abandon).atexit = False
 
     def _current(self) -> Cluster:

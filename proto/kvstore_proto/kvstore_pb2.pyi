@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "roster_version")
+    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "roster_version", "mac")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class Request(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     LIST_NODES_FIELD_NUMBER: _ClassVar[int]
     ROSTER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MAC_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     proof: Proof
     lookup: Lookup
@@ -31,7 +32,8 @@ class Request(_message.Message):
     heartbeat: Heartbeat
     list_nodes: ListNodes
     roster_version: int
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., roster_version: _Optional[int] = ...) -> None: ...
+    mac: bytes
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., roster_version: _Optional[int] = ..., mac: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "roster")

@@ -8,7 +8,7 @@ from kvstore_client import Client, KVStoreError
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.net import control, sockets, wire
-from kvstore_proto.settings import Address
+from kvstore_proto.settings import Address, Settings, Tokens
 from tests.support import raw
 from tests.support.cluster import Cluster, run_program
 from tests.support.pages import chain, get, put
@@ -55,8 +55,9 @@ def test_the_data_port_serves_nothing_before_the_proof(guarded):
     with raw.dial(guarded.node_relay.url) as caller:
         caller.sendall(wire.message(raw.request("read", KEYS, 4096)))
         assert b"refusal" in caller.recv(1000) and caller.recv(1) == b""
+    wrong = Tokens(Settings(token="wrong"))
     with pytest.raises(RefusedError, match="the token is not that of node"):
-        raw.Transports(raw.only("tcp"), b"wrong").connect(raw.admin.nodes(guarded.settings)[0], raw.deadline())
+        raw.Transports(raw.only("tcp"), wrong).connect(raw.admin.nodes(guarded.settings)[0], raw.deadline())
 
 
 def test_the_control_port_serves_nothing_before_the_proof(guarded):

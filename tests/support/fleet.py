@@ -13,7 +13,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net.wire import GRANULE_BYTES
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, split_digests
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_proto.settings import NodeSettings
+from kvstore_proto.settings import NodeSettings, Tokens
 from kvstore_server.node.core import records
 from kvstore_server.node.core.core import Core
 from kvstore_server.node.meta_session import MetaSessions
@@ -44,7 +44,8 @@ def run_nodes(url, numbers, pages_each):
         info = pb.NodeInfo(
             incarnation=number + 1, name=f"n{number}", host="127.0.0.1", port=1, capacity_bytes=node.core.capacity_bytes
         )
-        threading.Thread(target=MetaSessions(NodeSettings(meta_service_url=url)).run, args=(node, info)).start()
+        settings = NodeSettings(meta_service_url=url)
+        threading.Thread(target=MetaSessions(settings, Tokens(settings)).run, args=(node, info)).start()
 
 
 def full_node(number, pages):

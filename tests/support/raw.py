@@ -11,7 +11,7 @@ from kvstore_proto import native
 from kvstore_proto.net import control, wire
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_proto.settings import Address, ClientSettings
+from kvstore_proto.settings import Address, ClientSettings, Tokens
 from tests.support.pages import size_of
 
 NAMESPACE, PART = Namespace("test").encoded, Part().encoded
@@ -39,7 +39,7 @@ def only(protocol):
 
 def node_connection(cluster, protocol="shm"):
     """To the first node."""
-    return Transports(only(protocol), cluster.settings.secret()).connect(admin.nodes(cluster.settings)[0], deadline())
+    return Transports(only(protocol), Tokens(cluster.settings)).connect(admin.nodes(cluster.settings)[0], deadline())
 
 
 def request(op, keys, size, **fields):

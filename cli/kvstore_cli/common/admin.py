@@ -1,6 +1,7 @@
 """Calls the metadata service over gRPC."""
 
 import contextlib
+import functools
 import json
 import queue
 import time
@@ -14,7 +15,7 @@ from kvstore_proto.errors import HOW_TO_START, KVStoreError, RefusedError, Unava
 from kvstore_proto.kvstore_pb2_grpc import MetaStub
 from kvstore_proto.limits import MAX_FRAME_BYTES
 from kvstore_proto.net import control, sockets
-from kvstore_proto.settings import Address, Settings
+from kvstore_proto.settings import Address, Settings, Tokens
 
 _OPEN_TIMEOUT_S = 2.0
 _TIMEOUT_S = 8.0
@@ -25,6 +26,10 @@ _OPTIONS = [
     ("grpc.min_reconnect_backoff_ms", int(_OPEN_TIMEOUT_S * 1000)),  # It is gRPC's timeout for connecting.
     ("grpc.initial_reconnect_backoff_ms", int(_OPEN_TIMEOUT_S * 1000)),
 ]
+
+
+# A command that asks again and again keeps its last good token while the file is being replaced.
+_tokens_of = functools.lru_cache(maxsize=1)(Tokens)
 
 
 def inspect(settings: Settings, question: str, **arguments: object) -> dict[str, Any]:
@@ -42,11 +47,13 @@ def nodes(settings: Settings) -> list[pb.NodeInfo]:
 
 
 def _ask(settings: Settings, request: pb.Request) -> pb.Reply:
+    tokens = _tokens_of(settings)
+    tokens.refresh()
     causes = []
     for address in settings.meta_addresses:
         try:
             with _session(address) as call:
-                control.open_session(call, settings.secret())
+                control.open_session(call, tokens.presented)
                 return control.accepted(call(request))
         except RefusedError as error:
             raise RefusedError(f"the metadata service at {address} refused: {error}") from None

@@ -12,7 +12,7 @@ from kvstore_client.core.nodes import PROBE
 from kvstore_client.transports.registry import Transports
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, cause
-from kvstore_proto.settings import Address, ClientSettings
+from kvstore_proto.settings import Address, ClientSettings, Tokens
 from kvstore_proto.settings.sizes import format_size
 
 _CONNECT_TIMEOUT_S = 2.0
@@ -47,7 +47,7 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
     """Returns the transport that reaches the node, if any does, and what is wrong."""
     address = Address(node.host, node.port)
     try:
-        connection = Transports(settings, settings.secret()).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
+        connection = Transports(settings, Tokens(settings)).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
     except (OSError, KVStoreError) as error:
         message = (
             f"node {node.name!r} is registered, and cannot be reached at {address}: {cause(error)}."

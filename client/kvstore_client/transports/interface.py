@@ -8,9 +8,8 @@ from typing import Any
 from kvstore_client.core.effects import FAILURES, Outcome, RunRound
 from kvstore_client.core.requests import NodeRequest
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto import native
-from kvstore_proto.net import auth, wire
-from kvstore_proto.settings import ClientSettings
+from kvstore_proto.net import data, wire
+from kvstore_proto.settings import ClientSettings, Tokens
 
 NativeRequest = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]  # as `native.read` takes it
 Finish = Callable[[], Outcome]
@@ -30,9 +29,9 @@ class Transport(ABC):
     - Only the request's own pieces of the caller's memory are touched, and none once the round has ended.
     """
 
-    def __init__(self, settings: ClientSettings, token: bytes | None, count_fallback: Callable[[int], None]) -> None:
+    def __init__(self, settings: ClientSettings, tokens: Tokens | None, count_fallback: Callable[[int], None]) -> None:
         """`count_fallback` takes a node's incarnation, or 0, whenever a slower way has to stand in for this one."""
-        self._settings, self._token, self._count_fallback = settings, token, count_fallback
+        self._settings, self._tokens, self._count_fallback = settings, tokens, count_fallback
 
     @staticmethod
     @abstractmethod
@@ -54,27 +53,32 @@ class Connection:
     """An authenticated connection to a node, for one caller at a time."""
 
     def __init__(
-        self, transport: Transport, dialled: socket.socket, node: pb.NodeInfo, token: bytes | None, deadline: float
+        self, transport: Transport, dialled: socket.socket, node: pb.NodeInfo, tokens: Tokens | None, deadline: float
     ) -> None:
         self.transport = transport
         self.socket = dialled
         self.path = "shm" if dialled.family == socket.AF_UNIX else "tcp"
         self.why_not_shm = ""
         self.mapping: Any = None
+        self._tokens = tokens
         try:
-            self.welcome = auth.authenticate(
-                lambda fields: self.ask(wire.message(fields), deadline),
-                token,
-                auth.node_name(node.incarnation),
-                incarnation=node.incarnation,
+            self._admission = data.shake_hands(
+                dialled, node.incarnation, tokens.presented if tokens else None, deadline
             )
         except FAILURES:
             self.close()
             raise
+        self.welcome = self._admission.welcome
+
+    def renewal(self) -> dict[str, bytes]:
+        """The fields that each request needs once this client has switched to another token."""
+        mac = self._tokens and self._admission.renewal(self._tokens.presented)
+        return {"mac": mac} if mac else {}
 
     def ask(self, message: bytes, deadline: float) -> dict[str, Any]:
-        _, kind, payload = native.exchange(self.socket.fileno(), message, deadline)
-        return {} if kind == wire.Kind.ENTRIES else wire.parse_message(payload)
+        if renewal := self.renewal():
+            message = wire.message(wire.parse_message(message[wire.PREFIX.size :]) | renewal)
+        return data.ask(self.socket, message, deadline)
 
     def is_hung_up(self) -> bool:
         try:

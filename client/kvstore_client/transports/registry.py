@@ -9,7 +9,7 @@ from kvstore_client.transports.tcp import TcpTransport
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.net import mooncake
-from kvstore_proto.settings import ClientSettings
+from kvstore_proto.settings import ClientSettings, Tokens
 
 # The best comes first. A connection uses the first that the settings allow and that has a route to the node.
 TRANSPORTS: tuple[type[Transport], ...] = (ShmTransport, MooncakeTransport, TcpTransport)
@@ -17,10 +17,10 @@ TRANSPORTS: tuple[type[Transport], ...] = (ShmTransport, MooncakeTransport, TcpT
 
 class Transports:
     def __init__(
-        self, settings: ClientSettings, token: bytes | None, count_fallback: Callable[[int], None] = lambda _: None
+        self, settings: ClientSettings, tokens: Tokens | None, count_fallback: Callable[[int], None] = lambda _: None
     ) -> None:
         self._settings = settings
-        self._allowed = [kind(settings, token, count_fallback) for kind in TRANSPORTS if kind.is_allowed(settings)]
+        self._allowed = [kind(settings, tokens, count_fallback) for kind in TRANSPORTS if kind.is_allowed(settings)]
         self._has_started = False
 
     def start(self, own_host: str) -> None:

@@ -15,7 +15,8 @@ class TcpTransport(Transport):
         return settings.protocol not in SHM_ONLY
 
     def connect(self, node: pb.NodeInfo, deadline: float, watch: Connection | None) -> Connection:
-        return Connection(self, sockets.dial(Address(node.host, node.port), deadline), node, self._token, deadline)
+        return Connection(self, sockets.dial(Address(node.host, node.port), deadline), node, self._tokens, deadline)
 
     def begin(self, connection: Connection, request: NodeRequest, of: RunRound) -> NativeRequest | Finish:
-        return connection.socket.fileno(), request.message(of.op, **of.fields), *request.packed(), None
+        message = request.message(of.op, **of.fields, **connection.renewal())
+        return connection.socket.fileno(), message, *request.packed(), None

@@ -18,6 +18,7 @@ _STOP_TIMEOUT_S = 5
 # could deadlock in a process with as many threads as a rank. The signal is SIGKILL, which also ends a stopped child.
 _END_WITH_PARENT = """
 import ctypes, os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # until the daemon can take it
 PR_SET_PDEATHSIG = 1
 ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 if os.getppid() == int(sys.argv[1]):

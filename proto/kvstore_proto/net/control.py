@@ -1,5 +1,6 @@
 """The caller's side of a session with the metadata service, in bare frames or over gRPC."""
 
+import math
 import socket
 from collections.abc import Callable
 
@@ -24,15 +25,15 @@ def fields_of(message: Message) -> auth.Fields:
     return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
 
 
-def open_session(call: Call, token: bytes | None) -> int:
-    """Does the handshake, and returns the service's term."""
+def open_session(call: Call, token: bytes | None) -> auth.Admission:
+    """Does the handshake. The welcome has the service's `term`, which the caller checks against its Fence."""
 
     def exchange(fields: auth.Fields) -> auth.Fields:
         if "mac" in fields:
             return fields_of(accepted(call(pb.Request(proof=fields))).welcome)
         return fields_of(accepted(call(pb.Request(hello=fields))).challenge)
 
-    return int(auth.authenticate(exchange, token, auth.META)["term"])
+    return auth.authenticate(exchange, token, auth.META)
 
 
 def framed(request: pb.Request) -> bytes:
@@ -50,12 +51,13 @@ def exchange(connection: socket.socket, frames: bytes, deadline: float) -> pb.Re
         raise ConnectionError("its reply is malformed") from None
 
 
-def connect(address: Address, token: bytes | None, deadline: float) -> tuple[socket.socket, int]:
-    """Opens a session in bare frames. Returns it with the service's term, which the caller checks against its Fence."""
-    connection = sockets.dial(address, deadline)
+def connect(
+    address: Address, token: bytes | None, deadline: float, dial_deadline: float = math.inf
+) -> tuple[socket.socket, auth.Admission]:
+    """Opens a session in bare frames."""
+    connection = sockets.dial(address, min(deadline, dial_deadline))
     try:
-        term = open_session(lambda request: exchange(connection, framed(request), deadline), token)
+        return connection, open_session(lambda request: exchange(connection, framed(request), deadline), token)
     except BaseException:
         connection.close()
         raise
-    return connection, term

@@ -1,5 +1,6 @@
 """Reads the secrets and certificates that settings name. No message holds any of their content."""
 
+import re
 import ssl
 from pathlib import Path
 from typing import NoReturn
@@ -7,6 +8,7 @@ from typing import NoReturn
 from kvstore_proto.errors import SettingsError
 
 _MAX_SECRET_BYTES = 4096
+_ACCEPT = re.compile(rb"(?:\A|[\r\n])[ \t]*accept[ \t]*:", re.IGNORECASE)
 
 
 def read_secret(setting: str, path: Path, noun: str) -> bytes:
@@ -15,6 +17,17 @@ def read_secret(setting: str, path: Path, noun: str) -> bytes:
     if not stripped or len(secret) > _MAX_SECRET_BYTES:
         raise SettingsError(f"{setting} {path} must hold 1 to {_MAX_SECRET_BYTES} bytes of {noun}")
     return stripped
+
+
+def split_tokens(source: str, text: bytes) -> tuple[bytes, ...]:
+    """The token to present, then those that follow `accept:`.
+
+    A bare line break divides nothing. It may be part of a token, such as wrapped base64, whose last line is short.
+    """
+    tokens = [token.strip() for token in _ACCEPT.split(text)]
+    if not all(tokens):
+        raise SettingsError(f"{source} must start with a token, and have one after each `accept:`")
+    return tuple(dict.fromkeys(tokens))
 
 
 def etcd_tls(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:

@@ -3,6 +3,7 @@
 import os
 import ssl
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -26,6 +27,10 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
 
+    # A daemon takes these at SIGHUP. Any other change needs a restart, unless the daemon never uses that setting.
+    RELOADABLE: ClassVar[frozenset[str]] = frozenset({"log_level", "token", "token_file"})
+    UNUSED: ClassVar[frozenset[str]] = frozenset()
+
     meta_service_url: values.Urls = Field(
         default="tcp://127.0.0.1:5000",
         description="The metadata service. With standbys, all of them, as a list or separated by commas.",
@@ -34,7 +39,9 @@ class Settings(BaseModel):
         default=None,
         description="The cluster's shared secret. Prefer KVSTORE_TOKEN or token_file: other users can see a flag.",
     )
-    token_file: values.FilePath | None = Field(default=None, description="A file that holds the token.")
+    token_file: values.FilePath | None = Field(
+        default=None, description="A file that holds the token. It is read again whenever it changes."
+    )
     auth: values.AutoOrOff = Field(
         default="auto",
         description="auto: peers prove the token, and a daemon needs one to listen beyond loopback. off: no check.",
@@ -54,13 +61,22 @@ class Settings(BaseModel):
     def meta_addresses(self) -> list[Address]:
         return _addresses(self.meta_service_url)
 
+    @property
+    def has_token(self) -> bool:
+        return self.auth != "off" and (self.token is not None or self.token_file is not None)
+
+    def tokens(self) -> tuple[bytes, ...]:
+        """All that are accepted, which is none if `auth` is off. Reads `token_file` on each call."""
+        if self.has_token and self.token is not None:
+            return credentials.split_tokens("token", os.fsencode(self.token.get_secret_value()))
+        if self.has_token and self.token_file is not None:
+            text = credentials.read_secret("token_file", self.token_file, "token")
+            return credentials.split_tokens(f"token_file {self.token_file}", text)
+        return ()
+
     def secret(self) -> bytes | None:
-        """The token, or None when there is none or `auth` is off. Reads `token_file` on each call."""
-        if self.auth == "off":
-            return None
-        if self.token is not None:
-            return os.fsencode(self.token.get_secret_value())
-        return None if self.token_file is None else credentials.read_secret("token_file", self.token_file, "token")
+        """The token to present. Reads `token_file` on each call."""
+        return next(iter(self.tokens()), None)
 
     def require_auth(self, listen: Address) -> None:
         """Refuses to listen where anyone could connect without authenticating."""
@@ -77,6 +93,8 @@ class Settings(BaseModel):
 
 class MetaSettings(Settings):
     """The settings of `kvstore-meta`."""
+
+    RELOADABLE = Settings.RELOADABLE | {"namespace_quotas", "evict_threshold_high", "evict_threshold_low"}
 
     listen_url: values.Url | None = Field(
         default=None, description="Where to listen, if not on meta_service_url. Needed when that lists several."
@@ -250,6 +268,8 @@ class DonationSettings(_MemorySettings):
 
 class KeeperSettings(DonationSettings):
     """The settings of `kvstore-keeper`."""
+
+    UNUSED = frozenset(Settings.model_fields) - {"log_level"}
 
     def check(self) -> None:
         """It talks to no network, so it never reads the token."""

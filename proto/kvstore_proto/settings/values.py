@@ -152,22 +152,20 @@ def _items(value: object) -> list[str]:
     return list(dict.fromkeys(words))
 
 
-def _urls(value: object) -> str:
+def _urls(value: object, allows_tls: bool = False) -> str:
     urls = _items(str(value) if isinstance(value, Address) else value)
     for url in urls:
-        Address.parse(url)
+        Address.parse(url, allows_tls=allows_tls)
     return ",".join(urls)
 
 
 def _etcd_urls(value: object) -> str:
     if "@" in str(value):  # The value is not echoed, since what precedes the @ is a password.
         raise ValueError("an address cannot hold a user or a password: set etcd_user and etcd_password_file")
-    urls = _items(str(value) if isinstance(value, Address) else value)
-    for url in urls:
-        Address.parse(url, allows_tls=True)
-    if len(set(map(asks_for_tls, urls))) > 1:
+    urls = _urls(value, allows_tls=True)
+    if len(set(map(asks_for_tls, urls.split(",")))) > 1:
         raise ValueError("only some members have https://: give it to all of them, or to none")
-    return ",".join(urls)
+    return urls
 
 
 def _url(value: object, default_port: int | None = None) -> str:

@@ -1,4 +1,4 @@
-"""The command line that kvstore-meta and kvstore-node share."""
+"""The command line that the daemons share."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from typing import NoReturn, TypeVar
 from kvstore_proto.errors import KVStoreError, SettingsError
 from kvstore_proto.settings import Settings, load
 from kvstore_proto.settings.values import did_you_mean
-from kvstore_server.daemon import output
+from kvstore_server.daemon import output, reloading
 
 Model = TypeVar("Model", bound=Settings)
 
@@ -27,7 +27,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) -> None:
-    """Reads the settings and calls `serve`. A KVStoreError ends the process with its message and no traceback."""
+    """Reads the settings and calls `serve`. A KVStoreError ends the process with its message and no traceback.
+
+    SIGHUP reads the settings again and sets the log level. `reloading.subscribe` gives the other changes.
+    """
+    reloading.hold_signal()
     # Until `serve` sets its own. A container's first process ignores a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
@@ -41,18 +45,24 @@ def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) ->
             output.never_block(name)
             threading.excepthook = _end_with_thread
         log = _log_to_stderr(name)
-        settings = load(model, flags.config, {key: getattr(flags, key) for key in model.model_fields})
+        settings = _read_settings(model, flags)
         log.setLevel(settings.log_level.upper())
-        settings.check()
         if flags.check:
             print(json.dumps(settings.model_dump(mode="json"), indent=2))
         else:
+            reloading.start(settings, lambda: _read_settings(model, flags))
             serve(settings)
     except KVStoreError as error:
         print(f"{name}: {error}", file=sys.stderr)
         sys.exit(_EXIT_BAD_SETTINGS if isinstance(error, SettingsError) else _EXIT_REFUSED)
     except KeyboardInterrupt:
         sys.exit(_EXIT_INTERRUPTED)
+
+
+def _read_settings(model: type[Model], flags: argparse.Namespace) -> Model:
+    settings = load(model, flags.config, {key: getattr(flags, key) for key in model.model_fields})
+    settings.check()
+    return settings
 
 
 def _end_with_thread(failure: threading.ExceptHookArgs) -> None:

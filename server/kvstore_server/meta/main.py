@@ -16,7 +16,7 @@ import uvloop
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.limits import MAX_META_CONNECTIONS
 from kvstore_proto.settings import MetaSettings
-from kvstore_server.daemon import health, output
+from kvstore_server.daemon import health, output, reloading
 from kvstore_server.daemon.command import run_daemon
 from kvstore_server.daemon.http import ROUTE_TIMEOUT_S, Route, serve_routes
 from kvstore_server.daemon.listening import affordable_connections, bound_address, listen
@@ -41,6 +41,9 @@ async def _run(settings: MetaSettings) -> None:
     listener = _listen(settings)
     http_listener = _listen_for_http(settings)
     service = Service(settings)
+    reloading.keep_fresh(service.tokens)
+    loop = asyncio.get_running_loop()
+    reloading.subscribe(lambda reloaded: loop.call_soon_threadsafe(service.reconfigure, reloaded))
     limit_bytes = FIXED_BYTES + directory_budget(settings.memory_limit, read_host())
     jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [partial(collect_only_leaks, limit_bytes)]
     if settings.ha_enable:
@@ -59,7 +62,7 @@ async def _run(settings: MetaSettings) -> None:
 
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
+        loop.add_signal_handler(signal_number, stopping.set)
     output.print_line(ready)
     tasks = [asyncio.create_task(job()) for job in jobs]
     await asyncio.wait([*tasks, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED)

@@ -7,12 +7,13 @@ import threading
 import time
 
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_proto.settings import MetaSettings
+from kvstore_proto.settings import MetaSettings, Tokens
 from kvstore_server.memory.host import read_host
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
 from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.leader import EpochSaver, Leader
 from kvstore_server.meta.memory_limit import directory_budget
+from kvstore_server.meta.messages import Reconfigured
 from kvstore_server.meta.stats.collector import Collector
 
 MOST_DOUBT_S = 5.0  # for which requests wait, once the lease may have ended
@@ -20,7 +21,7 @@ MOST_DOUBT_S = 5.0  # for which requests wait, once the lease may have ended
 
 class Service:
     def __init__(self, settings: MetaSettings) -> None:
-        self.token = settings.secret()
+        self.tokens = Tokens(settings)
         self.asked_at = -math.inf  # when a request last came up, which shows that the event loop runs
         self._settings = settings
         self._directory_bytes = directory_budget(settings.memory_limit, read_host())
@@ -31,22 +32,17 @@ class Service:
 
     def lead(self, term: int, epochs: Epochs, save_epochs: EpochSaver, until: float = math.inf) -> None:
         """Starts with an empty directory, which the nodes fill."""
-        settings, now = self._settings, time.monotonic()
-        watermarks = settings.evict_threshold_high / 100, settings.evict_threshold_low / 100
-        first_number = secrets.randbits(62) + 1
-        config = Config(
-            settings.eviction_policy,
-            *watermarks,
-            settings.namespace_quotas,
-            first_number,
-            self._directory_bytes,
-            settings.move_bandwidth,
-            settings.page_ttl_s or math.inf,
-        )
-        core = Core(config, epochs, now)
-        collector = Collector(core.ranking, now, settings.world_size or 0)
+        now = time.monotonic()
+        core = Core(self._config(), epochs, now)
+        collector = Collector(core.ranking, now, self._settings.world_size or 0)
         self.resign()
         self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs), until
+
+    def reconfigure(self, settings: MetaSettings) -> None:
+        """A standby keeps the settings for when it leads."""
+        self._settings = settings
+        if self._leader:
+            self._leader.handle(None, Reconfigured(self._config()))
 
     def set_lease(self, until: float, term: int) -> None:
         """Any thread may call this."""
@@ -83,3 +79,16 @@ class Service:
                 while 0 <= (doubt_s := time.monotonic() - self._lease_ends_at) < MOST_DOUBT_S:
                     self._lease_changed.wait(MOST_DOUBT_S - doubt_s)
         return self._leader if time.monotonic() < self._lease_ends_at else None
+
+    def _config(self) -> Config:
+        settings = self._settings
+        return Config(
+            policy=settings.eviction_policy,
+            high_watermark=settings.evict_threshold_high / 100,
+            low_watermark=settings.evict_threshold_low / 100,
+            quota_bytes=settings.namespace_quotas,
+            first_number=secrets.randbits(62) + 1,
+            memory_limit_bytes=self._directory_bytes,
+            move_bytes_per_s=settings.move_bandwidth,
+            page_ttl_s=settings.page_ttl_s or math.inf,
+        )

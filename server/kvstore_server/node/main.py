@@ -13,9 +13,9 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.host import identity
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
 from kvstore_proto.net import mooncake
-from kvstore_proto.settings import Address, NodeSettings
+from kvstore_proto.settings import Address, NodeSettings, Tokens
 from kvstore_proto.settings.sizes import format_size
-from kvstore_server.daemon import health, output
+from kvstore_server.daemon import health, output, reloading
 from kvstore_server.daemon.command import run_daemon
 from kvstore_server.daemon.http import serve_routes
 from kvstore_server.daemon.listening import affordable_connections, bound_address, listen
@@ -36,13 +36,15 @@ def main() -> None:
 
 def _serve(settings: NodeSettings) -> None:
     incarnation = random.SystemRandom().getrandbits(64)
+    tokens = Tokens(settings)
+    reloading.keep_fresh(tokens)
     with contextlib.ExitStack() as stack:
         # Ports first: a clash should not come to light after minutes of taking memory.
         tcp = stack.enter_context(listen(addresses.data_address(settings), "data_url"))
         unix = stack.enter_context(
             contextlib.closing(UnixSocket(settings.socket_dir, incarnation, settings.socket_mode))
         )
-        sessions = MetaSessions(settings)
+        sessions = MetaSessions(settings, tokens)
         probes = Probes(sessions.is_synced)
         if settings.metrics_address:
             serve_routes(listen(settings.metrics_address, "metrics_url"), probes.routes)
@@ -54,9 +56,7 @@ def _serve(settings: NodeSettings) -> None:
         node = probes.node = Node(donation.segments)
         regions = [(made.address, made.size_bytes) for made in donation.segments]
         offers = mooncake.offer(settings, advertised.host, regions)
-        listener = Listener(
-            node, Identity(incarnation, settings.secret(), offers), affordable_connections(MAX_NODE_CONNECTIONS)
-        )
+        listener = Listener(node, Identity(incarnation, tokens, offers), affordable_connections(MAX_NODE_CONNECTIONS))
         info = _describe(settings, incarnation, advertised, donation, node.core.capacity_bytes)
         gc.freeze()
 
@@ -70,7 +70,7 @@ def _serve(settings: NodeSettings) -> None:
         _run_until_one_fails(
             lambda: health.keep_running("serving the TCP port", lambda: listener.accept_from(tcp)),
             lambda: health.keep_running("serving the Unix socket", lambda: listener.accept_from_unix(unix)),
-            lambda: health.keep_running("pulling pages", Puller(node, settings.secret()).run),
+            lambda: health.keep_running("pulling pages", Puller(node, tokens).run),
             # This one retries what it can. Started again half way, it could leave the node alive and never registered.
             lambda: sessions.run(node, info),
             announce,

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, cause
-from kvstore_proto.net import control, sockets
+from kvstore_proto.net import auth, control, sockets
 from kvstore_proto.net.fence import Fence
-from kvstore_proto.settings import Address, NodeSettings
+from kvstore_proto.settings import Address, NodeSettings, Tokens
 from kvstore_server.daemon.connections import shut_down
 from kvstore_server.node.node import Node
 
@@ -32,15 +32,20 @@ _MAX_WARNINGS = 100
 class _Leader(NamedTuple):
     address: Address
     connection: socket.socket
-    term: int
+    admission: auth.Admission
+
+    @property
+    def term(self) -> int:
+        return int(self.admission.welcome["term"])
 
 
 class _Session:
-    def __init__(self, node: Node, leader: _Leader, info: pb.NodeInfo) -> None:
+    def __init__(self, node: Node, leader: _Leader, info: pb.NodeInfo, tokens: Tokens) -> None:
         self.leader = leader
         self.heard_at = time.monotonic()
         self.why_ended: Exception | None = None
         self._node = node
+        self._tokens = tokens
         self._connection = leader.connection
         self._sending = threading.Lock()
         node.update(partial(self._register, info))
@@ -61,7 +66,12 @@ class _Session:
     def _flush(self) -> None:
         with self._sending:
             outbox = self.reporter.outbox
-            frames = b"".join([control.framed(outbox.popleft()) for _ in range(len(outbox))])
+            requests = [outbox.popleft() for _ in range(len(outbox))]
+            # The session must outlive its token, because the service unlists a node's pages when it ends.
+            if renewal := self.leader.admission.renewal(self._tokens.presented):
+                for request in requests:
+                    request.mac = renewal
+            frames = b"".join(map(control.framed, requests))
             try:
                 if frames and self.reporter.is_open:
                     sockets.send(self._connection, frames, time.monotonic() + _SEND_TIMEOUT_S)
@@ -92,13 +102,13 @@ class MetaSessions:
     Hanging up costs a full report, which makes a slow service slower. If every node did that, none would finish.
     """
 
-    def __init__(self, settings: NodeSettings) -> None:
+    def __init__(self, settings: NodeSettings, tokens: Tokens) -> None:
         self.is_synced = threading.Event()
         self.has_tried = threading.Event()  # It has registered, or found that no service answers yet.
         self._refusal: RefusedError | None = None
         self._addresses = settings.meta_addresses
         self._failed: set[Address] = set()
-        self._token = settings.secret()
+        self._tokens = tokens
         self._fence = Fence()
         self._warnings: set[str] = set()
         self._found: queue.SimpleQueue[_Leader | Exception] = queue.SimpleQueue()
@@ -113,7 +123,7 @@ class MetaSessions:
         while True:
             leader = self._next_leader()
             with self._changed:
-                session = self._session = _Session(node, leader, info)
+                session = self._session = _Session(node, leader, info, self._tokens)
                 self._has_next = False
             node.run(session.reporter.send_full_report(time.monotonic()))
             if session.reporter.is_open:
@@ -158,9 +168,12 @@ class MetaSessions:
 
     def _try(self, address: Address) -> None:
         try:
+            now = time.monotonic()
+            connection, admission = control.connect(
+                address, self._tokens.presented, now + _HANDSHAKE_TIMEOUT_S, dial_deadline=now + _DIAL_TIMEOUT_S
+            )
             with contextlib.ExitStack() as unless_taken:
-                connection = unless_taken.enter_context(sockets.dial(address, time.monotonic() + _DIAL_TIMEOUT_S))
-                if self._take(_Leader(address, connection, self._shake_hands(connection))):
+                if self._take(_Leader(address, unless_taken.enter_context(connection), admission)):
                     unless_taken.pop_all()
         except (OSError, KVStoreError) as error:
             with self._changed:
@@ -175,12 +188,6 @@ class MetaSessions:
                     self._warn(address, error)
                     if have_all_failed:
                         self.has_tried.set()
-
-    def _shake_hands(self, connection: socket.socket) -> int:
-        deadline = time.monotonic() + _HANDSHAKE_TIMEOUT_S
-        return control.open_session(
-            lambda sent: control.exchange(connection, control.framed(sent), deadline), self._token
-        )
 
     def _take(self, leader: _Leader) -> bool:
         """Makes it the next leader, unless one is no longer wanted."""

@@ -4,23 +4,21 @@ import socket
 import time
 from array import array
 from collections.abc import Iterator
-from typing import Any
 
-from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, cause
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S
-from kvstore_proto.net import auth, sockets, wire
+from kvstore_proto.net import data, sockets, wire
 from kvstore_proto.net.wire import ENTRY, GRANULE_BYTES, Kind, Status
-from kvstore_proto.settings import Address
+from kvstore_proto.settings import Address, Tokens
 from kvstore_server.node.core.pulls import Arrival, Pull, begin_pull, end_pull
 from kvstore_server.node.node import Node
 
 
 class Puller:
-    def __init__(self, node: Node, token: bytes | None) -> None:
+    def __init__(self, node: Node, tokens: Tokens) -> None:
         self._node = node
-        self._token = token
+        self._tokens = tokens
 
     def run(self) -> None:
         node = self._node
@@ -37,17 +35,11 @@ class Puller:
         """A read must name a part's exact size. For one that misses at its rounded size, it names all that fit."""
         source, deadline = pull.order.source, time.monotonic() + HANDSHAKE_TIMEOUT_S
         with sockets.dial(Address(source.host, source.port), deadline) as connection:
-            self._shake_hands(connection, source, deadline)
+            data.shake_hands(connection, source.incarnation, self._tokens.presented, deadline)
             for shortfalls in (range(1), range(1, GRANULE_BYTES)):
                 lacking = [(page, size) for page, size in enumerate(pull.pages.sizes) if page not in arrived]
                 if guesses := [(page, size - shortfall) for page, size in lacking for shortfall in shortfalls]:
                     arrived.update(self._read(connection, pull, guesses))
-
-    def _shake_hands(self, connection: socket.socket, source: pb.NodeInfo, deadline: float) -> None:
-        def exchange(fields: auth.Fields) -> dict[str, Any]:
-            return wire.parse_message(native.exchange(connection.fileno(), wire.message(fields), deadline)[2])
-
-        auth.authenticate(exchange, self._token, auth.node_name(source.incarnation), incarnation=source.incarnation)
 
     def _read(
         self, connection: socket.socket, pull: Pull, guesses: list[tuple[int, int]]

@@ -55,8 +55,11 @@ class Session:
             if len(payload) > self.most_bytes:
                 raise RefusedError(f"a message has {len(payload)} bytes; the most is {self.most_bytes}")
             request = pb.Request.FromString(payload)
-            if self._leader is None:
+            if self._leader is None or self._handshake is None:
                 self._shake_hands(request)
+            elif not self._handshake.still_holds(self._service.tokens.accepted, request.mac):
+                # A refusal would fail the call. Without one, a client opens another session with its present token.
+                self.end()
             elif self._leader is not self._service.leader_now():
                 raise UnavailableError("it is no longer the leader")
             else:
@@ -86,7 +89,8 @@ class Session:
 
     def _shake_hands(self, request: pb.Request) -> None:
         if self._handshake is None and request.HasField("hello"):
-            self._handshake = auth.Handshake(control.fields_of(request.hello), self._service.token, auth.META)
+            tokens = self._service.tokens.accepted
+            self._handshake = auth.Handshake(control.fields_of(request.hello), tokens, auth.META)
             self.send(pb.Reply(challenge=self._handshake.challenge))
         elif self._handshake and request.HasField("proof"):
             mac = self._handshake.welcome(control.fields_of(request.proof))["mac"]

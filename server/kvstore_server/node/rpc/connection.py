@@ -13,6 +13,7 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_HANDSHAKE_BYTES, most_reserved_bytes
 from kvstore_proto.net import auth, sockets, wire
 from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
+from kvstore_proto.settings import Tokens
 from kvstore_server.node.core import records
 from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, pages_of, parents_of
 from kvstore_server.node.node import Node
@@ -20,7 +21,7 @@ from kvstore_server.node.node import Node
 
 class Identity(NamedTuple):
     incarnation: int
-    token: bytes | None
+    tokens: Tokens
     offers: Mapping[str, object]  # further ways to read, told to a client in the welcome
 
 
@@ -33,22 +34,25 @@ class Connection:
         self._socket = connection
         self._shares_memory = connection.family == socket.AF_UNIX
 
-    def shake_hands(self) -> None:
+    def shake_hands(self) -> auth.Handshake:
         deadline = time.monotonic() + HANDSHAKE_TIMEOUT_S
         incarnation = self._identity.incarnation
         hello = self._receive(MAX_HANDSHAKE_BYTES, deadline)
         # The Unix socket's permissions are its only guard.
-        token = None if self._shares_memory else self._identity.token
-        handshake = auth.Handshake(hello, token, auth.node_name(incarnation))
+        tokens = () if self._shares_memory else self._identity.tokens.accepted
+        handshake = auth.Handshake(hello, tokens, auth.node_name(incarnation))
         if field(hello, "incarnation", int) != incarnation:
             raise RefusedError("another node has this address: the one asked for has ended, or advertise_url is wrong")
         self._reply(**handshake.challenge)
         self._reply(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.offers)
+        return handshake
 
-    def serve(self) -> None:
+    def serve(self, handshake: auth.Handshake) -> None:
         """Ends by raising: OSError when the client has gone, RefusedError when it is at fault."""
         while True:
             request = self._receive(MAX_REQUEST_BYTES, math.inf)
+            if not handshake.still_holds(self._identity.tokens.accepted, field(request, "mac", bytes, b"")):
+                raise RefusedError("the token that opened this connection has been retired. Switch to the new one.")
             match field(request, "op", str):
                 case "read":
                     self._read(request, pages_of(request))

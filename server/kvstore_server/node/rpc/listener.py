@@ -29,9 +29,9 @@ class Listener:
     def _serve(self, client: socket.socket) -> None:
         connection = Connection(self._node, self._identity, client)
         try:
-            connection.shake_hands()
+            handshake = connection.shake_hands()
             self._limit.authenticate(client)
-            connection.serve()
+            connection.serve(handshake)
         except RefusedError as error:
             log.debug("refused a client: %s", error)
             connection.refuse(str(error))

@@ -228,6 +228,6 @@ def test_a_standby_that_looked_away_does_not_take_a_missing_key_for_a_lease_that
 
 
 def announced_term(service):
-    session, term = control.connect(Address.parse(service.url), None, raw.deadline())
+    session, admission = control.connect(Address.parse(service.url), None, raw.deadline())
     session.close()
-    return term
+    return admission.welcome["term"]

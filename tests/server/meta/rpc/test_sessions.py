@@ -41,7 +41,7 @@ class Caller:
         def call(request):
             return asyncio.run_coroutine_threadsafe(exchange(request), loop).result(30)
 
-        return await asyncio.to_thread(control.open_session, call, token.encode())
+        return (await asyncio.to_thread(control.open_session, call, token.encode())).welcome["term"]
 
 
 class InFrames(Caller):
