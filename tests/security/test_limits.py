@@ -13,6 +13,7 @@ from kvstore_proto.net import control, sockets, wire
 from kvstore_proto.pages.names import Namespace
 from kvstore_proto.settings import Address
 from tests.support import raw
+from tests.support.cluster import Cluster
 from tests.support.pages import MIB, chain, get, put
 
 
@@ -86,14 +87,51 @@ def test_a_version_that_we_cannot_speak_is_told_so(shared_cluster):
         assert told.encode() in peer.recv(1000)
 
 
-def test_silent_peers_give_way_when_connections_run_out(cluster):
-    few_files = ["prlimit", "--nofile=200"]
-    cluster.meta = cluster.daemon("meta", few_files).start()
-    node = cluster.add_node(prefix=few_files)
-    for url in (cluster.url, node.url, cluster.meta.settings["metrics_url"]):
-        for _ in range(250):
-            cluster.enter_context(raw.dial(url)).send(b"K")
-    assert works(cluster) and cluster.meta.http("/health")[0] == 200
+@pytest.fixture(scope="module")
+def few_files():
+    """A cluster whose daemons may open 200 files each."""
+    prefix = ["prlimit", "--nofile=200"]
+    with Cluster() as cluster:
+        cluster.meta = cluster.daemon("meta", prefix).spawn()
+        cluster.add_node(prefix=prefix)
+        cluster.meta.await_ready()
+        yield cluster
+        assert not cluster.tracebacks()
+
+
+def crowd(stack, url, count, opening=b"K"):
+    strangers = []
+    for _ in range(count):
+        strangers.append(stack.enter_context(raw.dial(url)))
+        strangers[-1].send(opening)
+    return strangers
+
+
+def await_accepted(strangers):
+    """A daemon with 200 files keeps 100 connections, so when this one hears anything, at most ten are still waiting."""
+    with contextlib.suppress(ConnectionResetError):
+        strangers[-110].recv(1)
+
+
+def test_silent_peers_give_way_when_connections_run_out(few_files):
+    with contextlib.ExitStack() as stack:
+        urls = few_files.url, few_files.nodes[0].url, few_files.meta.settings["metrics_url"]
+        for strangers in [crowd(stack, url, 250) for url in urls]:
+            await_accepted(strangers)
+        assert works(few_files) and few_files.meta.http("/health")[0] == 200
+    assert "Too many open files" not in few_files.meta.log() + few_files.nodes[0].log()
+
+
+@pytest.mark.parametrize("port", ["service", "grpc", "node", "http"])
+def test_a_burst_of_strangers_is_accepted_no_faster_than_they_are_closed(few_files, port):
+    daemon = few_files.nodes[0] if port == "node" else few_files.meta
+    url = daemon.settings["metrics_url"] if port == "http" else daemon.url
+    with contextlib.ExitStack() as stack:
+        with daemon.frozen():
+            strangers = crowd(stack, url, 400, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" if port == "grpc" else b"K")
+        await_accepted(strangers)
+        assert works(few_files) and few_files.stats()["nodes"] and few_files.meta.http("/health")[0] == 200
+    assert "Too many open files" not in daemon.log()
 
 
 def test_a_peer_that_never_reads_its_replies_holds_up_no_one(cluster):

@@ -22,10 +22,12 @@ class Acceptor:
         self._spare: int | None = None
         self._take_spare()
 
-    def accept_waiting(self, admit: Callable[[socket.socket], None]) -> bool:
+    def accept_waiting(self, admit: Callable[[socket.socket], None], has_room: Callable[[], bool]) -> bool:
         """Call it when the listener is readable. After False wait `RETRY_S`, because it may stay readable."""
         self._take_spare()
         for accepted in range(_BATCH):
+            if not has_room():  # Callers wait in the kernel's backlog, where they take no descriptor.
+                break
             try:
                 connection, _ = self._listener.accept()
             except (BlockingIOError, ConnectionAbortedError):

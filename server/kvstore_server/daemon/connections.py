@@ -11,20 +11,39 @@ from typing import Generic, TypeVar
 from kvstore_server.daemon import health
 from kvstore_server.daemon.acceptor import RETRY_S, Acceptor
 
-_WAKE_EVERY_MS = 1000
+_WAKE_EVERY_S = 1.0
+_MOST_CLOSING = 8
 
 Connection = TypeVar("Connection")
 
 
 class ConnectionLimit(Generic[Connection]):
-    """At the limit, the oldest unauthenticated connection is closed to admit a new one."""
+    """At the limit, the oldest unauthenticated connection is closed to admit a new one.
+
+    It keeps its descriptor until its thread or the event loop next runs. Accepting is quicker than that, so a burst of
+    callers would take every descriptor if the listener did not wait for `has_room`.
+    """
 
     def __init__(self, most: int, close: Callable[[Connection], None]) -> None:
         self.most = most
         self._close = close
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._open: set[Connection] = set()
         self._authenticated: set[Connection] = set()
         self._unauthenticated: dict[Connection, None] = {}  # oldest first
+
+    def has_room(self, timeout_s: float = 0) -> bool:
+        with self._lock:
+            return self._lock.wait_for(lambda: len(self._open) < self.most + _MOST_CLOSING, timeout_s)
+
+    def note_opened(self, connection: Connection) -> None:
+        with self._lock:
+            self._open.add(connection)
+
+    def note_closed(self, connection: Connection) -> None:
+        with self._lock:
+            self._open.discard(connection)
+            self._lock.notify()
 
     def admit(self, connection: Connection) -> bool:
         """False if authenticated connections take up every place."""
@@ -64,7 +83,7 @@ def serve_on_threads(
     turn_away: Callable[[socket.socket], None] = shut_down,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Accepts connections until the listener is closed or `until`, which is asked at least once a second, holds.
+    """Accepts connections until the listener is closed or `until`, which is asked about once a second, holds.
 
     `refuse` answers a caller who is past the limit, and `turn_away` one for whom there is no descriptor.
     """
@@ -75,8 +94,13 @@ def serve_on_threads(
                 handle(connection)
             finally:
                 limit.remove(connection)
+        limit.note_closed(connection)
+
+    def has_room() -> bool:
+        return limit.has_room(_WAKE_EVERY_S)
 
     def admit(connection: socket.socket) -> None:
+        limit.note_opened(connection)
         if not limit.admit(connection):
             return run(refuse, connection)
         try:
@@ -89,5 +113,5 @@ def serve_on_threads(
     poller.register(listener, select.POLLIN)
     with contextlib.closing(Acceptor(listener, turn_away)) as acceptor:
         while listener.fileno() >= 0 and not until():
-            if poller.poll(_WAKE_EVERY_MS) and not acceptor.accept_waiting(admit):
+            if poller.poll(_WAKE_EVERY_S * 1000) and not acceptor.accept_waiting(admit, has_room):
                 time.sleep(RETRY_S)

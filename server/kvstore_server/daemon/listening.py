@@ -12,6 +12,7 @@ from kvstore_proto.settings import Address
 BACKLOG = 4096
 _RESOLVE_TIMEOUT_S = 10.0
 _SPARE_FILES = 128
+_CONNECTIONS_PER_UNPROVED_RELAY = 32
 _REMEDIES = {
     errno.EADDRINUSE: "Stop what listens there, or give {} another port.",
     errno.EADDRNOTAVAIL: "Give {} an address of this host.",
@@ -48,7 +49,12 @@ def affordable_connections(wanted: int) -> int:
     """Raises the limit on open files as far as it goes, and keeps some for the daemon's own use."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return min(wanted, max(most - _SPARE_FILES, most // 2))
+    return min(wanted, max(most - _SPARE_FILES - 2 * most_unproved_relays(most), most // 2))
+
+
+def most_unproved_relays(connections: int) -> int:
+    """A relay to gRPC takes two descriptors besides its caller's, so strangers get only a few."""
+    return max(connections // _CONNECTIONS_PER_UNPROVED_RELAY, 4)
 
 
 def _bind(target: Target) -> socket.socket:

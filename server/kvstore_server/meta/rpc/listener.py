@@ -12,6 +12,7 @@ from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S
 from kvstore_proto.net import sockets, wire
 from kvstore_server.daemon.acceptor import RETRY_S, Acceptor
 from kvstore_server.daemon.connections import ConnectionLimit, shut_down
+from kvstore_server.daemon.listening import most_unproved_relays
 from kvstore_server.meta.rpc.grpc import GrpcServer
 from kvstore_server.meta.rpc.relay import Relay
 from kvstore_server.meta.rpc.session import Session
@@ -25,16 +26,17 @@ _Limit = ConnectionLimit["_Connection"]
 
 def serve(listener: socket.socket, service: Service, grpc: GrpcServer, most_connections: int) -> "Server":
     limit = ConnectionLimit(most_connections, _Connection.abort)
-    # A relay takes three descriptors where the limit counts one, so strangers get only a few.
-    unproved_relays = ConnectionLimit(max(most_connections // 32, 4), _Connection.abort)
-    return Server(listener, lambda: _Connection(service, grpc, limit, unproved_relays))
+    unproved_relays = ConnectionLimit(most_unproved_relays(most_connections), _Connection.abort)
+    relay_places = asyncio.Semaphore(unproved_relays.most)
+    return Server(listener, limit, lambda: _Connection(service, grpc, limit, unproved_relays, relay_places))
 
 
 class Server:
     """Accepts connections until it is closed. uvloop's own server says nothing when descriptors run out."""
 
-    def __init__(self, listener: socket.socket, make_protocol: Callable[[], asyncio.Protocol]) -> None:
+    def __init__(self, listener: socket.socket, limit: _Limit, make_protocol: Callable[[], "_Connection"]) -> None:
         self._listener = listener
+        self._limit = limit
         self._make_protocol = make_protocol
         self._acceptor = Acceptor(listener, shut_down)
         self._loop = asyncio.get_running_loop()
@@ -51,27 +53,37 @@ class Server:
             self._loop.add_reader(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
-        if not self._acceptor.accept_waiting(self._admit):
+        if not self._acceptor.accept_waiting(self._admit, self._limit.has_room):
             self._loop.remove_reader(self._listener.fileno())
             self._loop.call_later(RETRY_S, self._watch)
 
     def _admit(self, connection: socket.socket) -> None:
-        task = self._loop.create_task(self._start(connection))
+        self._limit.note_opened(protocol := self._make_protocol())
+        task = self._loop.create_task(self._start(connection, protocol))
         self._starting.add(task)
         task.add_done_callback(self._starting.discard)
 
-    async def _start(self, connection: socket.socket) -> None:
+    async def _start(self, connection: socket.socket, protocol: "_Connection") -> None:
         try:
-            await self._loop.connect_accepted_socket(self._make_protocol, connection)
+            await self._loop.connect_accepted_socket(lambda: protocol, connection)
         except OSError:
             connection.close()
+            self._limit.note_closed(protocol)
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, service: Service, grpc: GrpcServer, limit: _Limit, unproved_relays: _Limit) -> None:
+    def __init__(
+        self,
+        service: Service,
+        grpc: GrpcServer,
+        limit: _Limit,
+        unproved_relays: _Limit,
+        relay_places: asyncio.Semaphore,
+    ) -> None:
         self._grpc = grpc
         self._limit = limit
         self._unproved_relays = unproved_relays
+        self._relay_places = relay_places
         self._buffer = bytearray()
         self._session = Session(service, self)
         self._is_paused = False
@@ -87,6 +99,7 @@ class _Connection(asyncio.Protocol):
             self._session.refuse(UnavailableError(f"it has {self._limit.most} connections, the most"))
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._limit.note_closed(self)
         self._handshake_timer.cancel()
         self._limit.remove(self)
         self._unproved_relays.remove(self)
@@ -108,7 +121,7 @@ class _Connection(asyncio.Protocol):
         self._buffer += data
         if not self._session.is_authenticated and self._buffer.startswith(_HTTP2_PREFACE):
             self._unproved_relays.admit(self)
-            self._relay = Relay(self._transport, bytes(self._buffer), self._grpc, self._note_proof)
+            self._relay = Relay(self._transport, bytes(self._buffer), self._grpc, self._relay_places, self._note_proof)
             self._buffer.clear()
         else:
             self._serve_frames()
