@@ -6,6 +6,7 @@ import threading
 
 from kvstore_client import Client
 from kvstore_client.core.maintenance import Maintenance
+from kvstore_proto.net import wire
 from tests.support import wait_until
 from tests.support.pages import put
 
@@ -22,7 +23,7 @@ def test_an_engine_and_the_service_each_log_a_version_mismatch_once(cluster, cap
     cluster.meta.kill()
     wait_until(lambda: client.lookup(["a"]) or "until it can reconnect" in caplog.text)
     service = cluster.daemon("meta", program=[sys.executable, "-c", NEXT_RELEASE]).start()
-    wait_until(lambda: "protocol versions 1 to 2" in caplog.text and "refused a peer" in service.log())
+    wait_until(lambda: f"protocol versions 1 to {wire.VERSION}" in caplog.text and "refused a peer" in service.log())
     assert caplog.text.count("protocol versions") == 1 and "this daemon 7 to 7" in service.log()
 
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -52,7 +51,7 @@ def test_a_removed_socket_or_folder_is_made_again_as_it_was(cluster):
     assert all(put(attached, KEYS))
     (path,) = folder.iterdir()
     assert f" {path}\n" in Path("/proc/net/unix").read_text()  # systemd-tmpfiles spares what is listed there.
-    for removals, remove in enumerate([path.unlink, lambda: shutil.rmtree(folder)], 1):
+    for removals, remove in enumerate([path.unlink, lambda: folder.rename(cluster.folder / "removed")], 1):
         remove()
         wait_until(lambda removals=removals: cluster.nodes[0].log().count("has been made again") == removals)
         assert all(get(cluster.client(protocol="shm"), KEYS)) and all(get(attached, KEYS))
