@@ -1,4 +1,4 @@
-"""The token changes while the cluster serves, at a different moment for each process."""
+"""The token changes while the cluster serves, at a different moment on each host."""
 
 import contextlib
 import itertools
@@ -78,13 +78,13 @@ def under_load(client, name):
 def test_no_call_fails_during_a_rotation_and_the_old_token_then_opens_nothing(cluster, caplog):
     needs_past_releases()
     caplog.set_level(logging.INFO, "kvstore")
-    secrets = [Secret(cluster.folder / host) for host in ("service", "node", "engine")]
+    secrets = [Secret(cluster.folder / host) for host in ("service's host", "engine's host")]
     cluster.start(token_file=secrets[0].path)
     node = cluster.add_node("64MB", token_file=secrets[1].path)
-    hosts = list(zip(secrets, [cluster.meta.log, node.log, lambda: caplog.text]))
-    client = cluster.client(protocol="tcp", token_file=secrets[2].path)
+    hosts = list(zip(secrets, [[cluster.meta.log], [node.log, lambda: caplog.text]]))
+    client = cluster.client(protocol="tcp", token_file=secrets[1].path)
     released = cluster.enter_context(ClientProcess(PAST[0]))
-    old_engine = released.client(cluster, "test", protocol="tcp", token_file=str(secrets[2].path))
+    old_engine = released.client(cluster, "test", protocol="tcp", token_file=str(secrets[1].path))
 
     old_settings = Settings(meta_service_url=cluster.url, token=OLD)
     (info,) = raw.admin.nodes(old_settings)
@@ -98,12 +98,12 @@ def test_no_call_fails_during_a_rotation_and_the_old_token_then_opens_nothing(cl
     with under_load(client, "a"), under_load(client, "b"):
         with under_load(old_engine, "c"):
             for content, order in [(ACCEPT_BOTH, hosts), (SWITCH, hosts[::-1])]:
-                for secret, log in order:
-                    swap(secret, content, log)
+                for secret, logs in order:
+                    swap(secret, content, *logs)
         restarted_engine = released.client(cluster, "test", protocol="tcp", token=NEW)
         with under_load(restarted_engine, "d"):
-            for secret, log in hosts:
-                swap(secret, RETIRE, log)
+            for secret, logs in hosts:
+                swap(secret, RETIRE, *logs)
     assert node.log().count("registered with") == 1 and "is gone" not in cluster.meta.log()
 
     with pytest.raises(ConnectionError):
@@ -116,7 +116,7 @@ def test_no_call_fails_during_a_rotation_and_the_old_token_then_opens_nothing(cl
     switching.follow(Settings(token=NEW))
     switching.refresh(lambda _: None)
     assert renewed.ask(PROBE, raw.deadline()) == {}
-    assert not any(token in log() for token in (*OLD.split("\n"), NEW) for _, log in hosts)
+    assert not any(token in log() for token in (*OLD.split("\n"), NEW) for _, logs in hosts for log in logs)
 
 
 def test_a_node_pulls_and_registers_again_with_the_new_token(cluster):
