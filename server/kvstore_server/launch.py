@@ -4,6 +4,10 @@ import importlib
 import signal
 
 
+def keeper() -> None:
+    _launch("keeper")
+
+
 def meta() -> None:
     _launch("meta")
 

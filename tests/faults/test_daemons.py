@@ -201,7 +201,7 @@ def test_a_failing_task_is_logged_once_shows_in_health_and_resumes(faulty):
             "kvstore_server.meta.admin.trace_recorder:_line",
         )
     )
-    in_node = patched.failing("kvstore_server.node.unix_socket:UnixSocket.is_lost", switch)
+    in_node = patched.failing("kvstore_server.daemon.unix_socket:UnixSocket.is_lost", switch)
     meta, node = start(
         faulty,
         {"program": patched.program("meta", in_meta), "trace_file": faulty.folder / "trace"},

@@ -14,7 +14,7 @@ from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host import identity, libc
 from kvstore_proto.net import wire
 from kvstore_proto.settings import ClientSettings
-from kvstore_server.node.unix_socket import UnixSocket
+from kvstore_server.daemon.unix_socket import UnixSocket
 from tests.support import needs
 
 NAMED, STRANGER = 54321, 54322
@@ -63,11 +63,11 @@ def test_a_node_refuses_a_default_folder_or_link_that_a_stranger_made(tmp):
     os.lchown(link, STRANGER, STRANGER)
     for folder in (folder_of(tmp, STRANGER), link):
         with pytest.raises(KVStoreError, match=f"belongs to user {STRANGER}"):
-            UnixSocket(folder, 1, 0o660)
+            UnixSocket(folder / "a.sock", 0o660)
 
 
 def test_a_node_takes_another_users_folder_that_was_chosen_for_it(tmp):
-    UnixSocket(folder_of(tmp, STRANGER, "shared"), 1, 0o660).close()
+    UnixSocket(folder_of(tmp, STRANGER, "shared") / "a.sock", 0o660).close()
 
 
 @pytest.mark.parametrize(

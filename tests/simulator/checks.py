@@ -268,7 +268,9 @@ class Checks(Observer):
         assert sorted(held) == sorted(listed), "the directory is wrong"
         for node in nodes:
             table, entry = node.core.table, store.nodes.connected[node.info.incarnation]
-            assert entry.free_bytes == table.allocator.free_bytes + table.copies.size_bytes, "space has leaked"
+            assert entry.free_bytes == table.space.free_bytes + table.space.erasing_bytes + table.copies.size_bytes, (
+                "space has leaked"
+            )
         for ledger in self._ledgers.values():
             assert all(self._is_held(ledger, *promise) for promise in ledger.promised), "a page left with no reason"
         for tree in store.trees.values():

@@ -11,6 +11,7 @@ from kvstore_proto.net.control import accepted
 from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, Status
 from kvstore_server.node.core import effects, records
 from kvstore_server.node.core.core import Core
+from kvstore_server.node.core.maintenance import Maintenance
 from kvstore_server.node.core.pulls import Arrival, begin_pull, end_pull
 from kvstore_server.node.core.requests import pages_of, parents_of
 from tests.simulator.loop import Condition, Server, Wait
@@ -32,6 +33,7 @@ class Node(Server):
         self._changed, self._idle = Condition(), Condition()
         self.loop.spawn(self, self._keep_registered())
         self.loop.spawn(self, self._keep_pulling())
+        self.loop.spawn(self, self._maintain())
 
     def kill(self):
         super().kill()
@@ -78,7 +80,7 @@ class Node(Server):
                 core.release(space, size_bytes)
                 self._changed.notify_all()
                 raise ConnectionResetError
-            new = records.make(pages.sizes, parents_of(request, pages), self._fill(pages, space), space)
+            new = records.make(pages.sizes, parents_of(request, pages), self._fill(pages, space), space, self.loop.now)
             steps = core.commit(pages, new, size_bytes, request.get("ticket", 0), as_copy, self.loop.now)
             outcome = yield from self._run(steps)
         if as_copy:
@@ -112,6 +114,16 @@ class Node(Server):
             arrived = {page: arrival for page, (status, arrival) in enumerate(arrivals) if status == Status.OK}
             self._changed.notify_all()
             yield from self._run(end_pull(self.core, pull, arrived, failure, self.loop.now))
+
+    def _maintain(self):
+        maintenance = Maintenance(self.core, self.loop.now)
+        while True:
+            extents = yield from self._run(maintenance.begin_erase(self.loop.now))
+            yield self.loop.sleep(self.loop.delay_s())
+            for granules in _granules(extents):
+                self._memory[granules] = array("I", [0]) * (granules.stop - granules.start)
+            self.core.table.space.end_erase(extents)
+            self._changed.notify_all()
 
     def _is_intact(self, record):
         checksum = records.checksum(record)
@@ -147,7 +159,7 @@ class Node(Server):
                 reporter = self.core.register(self.info)
                 self.loop.spawn(self, self._take_orders(self.session, reporter))
                 yield from self._run(reporter.send_full_report(self.loop.now))
-                yield from self._run(reporter.keep_alive())
+                yield from self._run(reporter.keep_alive(self.loop.now))
                 self.session.close()
             yield self.loop.sleep(_RETRY_S)
 

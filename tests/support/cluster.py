@@ -148,6 +148,7 @@ class Cluster(contextlib.ExitStack):
         name = f"{role}{len(self.nodes) if role == 'node' else len(self.processes)}"
         defaults = {
             "meta": {"state_dir": self.folder / "state", "metrics_url": f"http://127.0.0.1:{self.reserve_port()}"},
+            "keeper": {"socket_dir": self.folder / "sockets", "pin": "off"},
             "node": {
                 "socket_dir": self.folder / "sockets",
                 "node_name": name,

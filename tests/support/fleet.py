@@ -54,7 +54,7 @@ def full_node(number, pages):
     digests = split_digests(hashlib.shake_128(str(number).encode()).digest(pages * DIGEST_BYTES))
     parents = [digests[at - 1] if at % _CHAIN_PAGES else NO_DIGEST for at in range(pages)]
     sizes, table = [GRANULE_BYTES] * pages, node.core.table
-    new = records.make(sizes, parents, [0] * pages, table.reserve(sizes, size_bytes))
+    new = records.make(sizes, parents, [0] * pages, table.reserve(sizes, size_bytes), 0)
     table.store(records.Partition(Namespace("fleet").encoded, 0, Part().encoded), digests, new, size_bytes)
     return node
 

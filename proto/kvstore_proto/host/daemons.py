@@ -27,7 +27,7 @@ if os.getppid() == int(sys.argv[1]):
 
 
 def daemon_command(role: str) -> list[str]:
-    """The command for a `meta` or a `node`. The kernel kills it when the *thread* that started it ends."""
+    """The command for a `meta`, a `node` or a `keeper`. The kernel kills it when the *thread* that started it ends."""
     return [sys.executable, "-c", _END_WITH_PARENT, str(os.getpid()), f"kvstore_server.{role}.main"]
 
 
@@ -38,7 +38,7 @@ def as_flags(settings: Mapping[str, object]) -> list[str]:
 
 def ready_url(output: str) -> str:
     """The URL at which a daemon's output says that it serves. It is empty if the daemon is not ready."""
-    match = re.search(r"^ready on (tcp://[^\s,]+)", output, re.MULTILINE)
+    match = re.search(r"^ready on ((?:tcp|unix)://[^\s,]+)", output, re.MULTILINE)
     return match[1] if match else ""
 
 

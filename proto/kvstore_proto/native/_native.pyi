@@ -65,6 +65,9 @@ def receive(
 ) -> tuple[bytes, bytes]:
     """Receive parts into their extents, then a trailer. Returns their checksums and it. Raises as `exchange` does."""
 
+def erase(extents: bytes, segments: bytes, /) -> None:
+    """Overwrite the extents with zeros."""
+
 def paths() -> list[str]:
     """The code paths that this CPU can run. The first is the default and the last is "portable"."""
 

@@ -231,6 +231,21 @@ static PyObject *py_receive(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
+static PyObject *py_erase(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct bytes extents, segments;
+    if (!PyArg_ParseTuple(args, "O&O&:erase", as_bytes, &extents, as_segments, &segments) ||
+        !require_extents_inside(extents, segments))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    for (size_t i = 0; i < extents.size / EXTENT_BYTES; i++) {
+        struct iovec piece = extent_piece(extent_at(extents.data, i), segments);
+        memset(piece.iov_base, 0, piece.iov_len);
+    }
+    Py_END_ALLOW_THREADS
+    return Py_BuildValue("");
+}
+
 static PyObject *py_paths(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     PyObject *names = PyList_New(0);
@@ -263,6 +278,7 @@ static PyMethodDef methods[] = {
     {"write", py_write, METH_VARARGS, NULL},
     {"send", py_send, METH_VARARGS, NULL},
     {"receive", py_receive, METH_VARARGS, NULL},
+    {"erase", py_erase, METH_VARARGS, NULL},
     {"paths", py_paths, METH_NOARGS, NULL},
     {"use_path", py_use_path, METH_VARARGS, NULL},
     {0},

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.foreign import sglang_huge_page_bytes
+from kvstore_proto.settings.models import DonationSettings
 from kvstore_proto.settings.sizes import GIB, MIB
 from kvstore_proto.settings.values import Percent
 from kvstore_server.memory.host import Host
@@ -40,7 +40,7 @@ class Request:
     engine_page_bytes: int = 0  # Huge pages of this size were reserved for the engines' host pools.
 
     @classmethod
-    def of(cls, settings: NodeSettings, ranks_on_host: int | None = None) -> "Request":
+    def of(cls, settings: DonationSettings, ranks_on_host: int | None = None) -> "Request":
         return cls(
             settings.dram_size,
             settings.memory_reserve,

@@ -48,7 +48,7 @@ class Publisher:
     """Publishes this process's claim. Hold the host lock to change it, so that no reader sees two claims."""
 
     def __init__(self) -> None:
-        self._socket: socket.socket | None = None
+        self.socket: socket.socket | None = None
 
     def publish(self, claim: Claim) -> None:
         mask = sum(1 << node for node in claim.numa_nodes if 0 <= node < 64)
@@ -59,12 +59,12 @@ class Publisher:
                 name = longer
         renewed = _bind(name)
         self.withdraw()
-        self._socket = renewed
+        self.socket = renewed
 
     def withdraw(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
+        if self.socket is not None:
+            self.socket.close()
+            self.socket = None
 
 
 def _bind(name: str) -> socket.socket | None:

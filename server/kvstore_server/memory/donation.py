@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import resource
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host.siblings import Siblings
-from kvstore_proto.settings import NodeSettings
+from kvstore_proto.settings.models import DonationSettings
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.memory import advice, claims, segment
 from kvstore_server.memory.budget import Budget, Request, make_budget
@@ -25,14 +26,12 @@ _LOCK_TIMEOUT_S = 1.0
 
 @dataclass(frozen=True)
 class Donation:
-    """Keep it for as long as the node runs, since it holds the claim that later nodes and `kvstore doctor` read."""
-
     segments: list[Segment]
     pinned: bool
-    _publisher: claims.Publisher
+    claim_fds: list[int]  # While any process has these open, later nodes and `kvstore doctor` see the claim.
 
 
-def donate(settings: NodeSettings) -> Donation:
+def donate(settings: DonationSettings) -> Donation:
     """Raises KVStoreError, holding nothing, if the donation does not fit. Signal handlers run throughout."""
     siblings = Siblings.from_environment()
     request = Request.of(settings, siblings.ranks if siblings else None)
@@ -46,6 +45,29 @@ def donate(settings: NodeSettings) -> Donation:
         )
     _offer_to_oom_killer()
     return _take(request, settings.pin)
+
+
+def adopt(donation: Donation, must_lock: bool) -> None:
+    """Counts memory that another process took as this one's too, so that the kernel picks it when memory runs out."""
+
+    def populate() -> None:
+        try:
+            for made in donation.segments:
+                segment.populate(made, must_lock)
+        except OSError as error:
+            log.warning(
+                "cannot lock the memory again (%s), so pages may be swapped out. Check ulimit -l.", error.strerror
+            )
+
+    _offer_to_oom_killer()
+    _raise_lock_limit()
+    threading.Thread(target=populate, name="populate", daemon=True).start()
+
+
+def _raise_lock_limit() -> int:
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
+    return hard_limit
 
 
 def _offer_to_oom_killer() -> None:
@@ -85,7 +107,8 @@ def _take(request: Request, pin: str) -> Donation:
             f"cannot donate {format_size(budget.small_page_bytes if budget else 0)}: the kernel refused ({cause})."
             " Check ulimit -v, ulimit -f and vm.overcommit_memory, or lower dram_size."
         ) from None
-    donation = Donation(_with_actual_numa_nodes(segments), pinned or not budget.small_page_bytes, publisher)
+    claim_fds = [publisher.socket.detach()] if publisher.socket else []
+    donation = Donation(_with_actual_numa_nodes(segments), pinned or not budget.small_page_bytes, claim_fds)
     _report(donation, time.monotonic() - started)
     return donation
 
@@ -93,9 +116,8 @@ def _take(request: Request, pin: str) -> Donation:
 def _pin(segments: Sequence[Segment], budget: Budget, is_required: bool) -> bool:
     problem = advice.lock_problem(budget)
     if problem is None:
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+        hard_limit = _raise_lock_limit()
         try:
-            resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
             for made in segments:
                 if not made.huge_pages:
                     segment.lock(made)

@@ -17,6 +17,7 @@ from kvstore_server.memory.budget import SegmentPlan
 
 _MLOCK_ONFAULT = 1
 _MPOL_BIND = 2
+_POPULATE_BYTES = 64 << 20  # One step is short, because it holds up the process's other calls to mmap.
 _SYS_MBIND = {"x86_64": 237, "aarch64": 235}  # libc has no wrapper.
 
 
@@ -39,15 +40,23 @@ def create(plan: SegmentPlan, transparent_huge_pages: bool) -> Segment:
     try:
         os.ftruncate(fd, size_bytes)
         fcntl.fcntl(fd, libc.F_ADD_SEALS, libc.F_SEAL_SHRINK | libc.F_SEAL_GROW | libc.F_SEAL_SEAL)
-        address = libc.call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+        return attach(fd, numa_node, bool(huge_page_bytes), transparent_huge_pages)
     except OSError:
         os.close(fd)
         raise
+
+
+def attach(fd: int, numa_node: int, huge_pages: bool, transparent_huge_pages: bool = True) -> Segment:
+    """Maps a segment, which another process may have made."""
+    if not fcntl.fcntl(fd, libc.F_GET_SEALS) & libc.F_SEAL_SHRINK:  # One that could shrink would end us with SIGBUS.
+        raise OSError(errno.EINVAL, "a segment is not sealed")
+    size_bytes = os.fstat(fd).st_size
+    address = libc.call("mmap", 0, size_bytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
     # A core dump would be huge and hold users' prompts.
     for advice in [mmap.MADV_DONTDUMP, *([mmap.MADV_HUGEPAGE] if transparent_huge_pages else [])]:
         with contextlib.suppress(OSError):
             libc.call("madvise", address, size_bytes, advice)
-    return Segment(fd, address, size_bytes, numa_node, bool(huge_page_bytes))
+    return Segment(fd, address, size_bytes, numa_node, huge_pages)
 
 
 def release(segment: Segment) -> None:
@@ -81,6 +90,16 @@ def fault_in(address: int, size_bytes: int) -> None:
         with open("/dev/zero", "rb", buffering=0) as zeros:  # Linux before 5.14 lacks that advice.
             while address < end:
                 address += libc.call("read", zeros.fileno(), address, end - address)
+
+
+def populate(segment: Segment, must_lock: bool) -> None:
+    """Fills in the page tables for memory that exists already, and leaves its bytes alone. Only locking can fail."""
+    for offset in range(0, segment.size_bytes, _POPULATE_BYTES):
+        chunk = segment.address + offset, min(_POPULATE_BYTES, segment.size_bytes - offset)
+        with contextlib.suppress(OSError):
+            libc.call("madvise", *chunk, libc.MADV_POPULATE_READ)
+        if must_lock and not segment.huge_pages:
+            libc.call("mlock", *chunk)
 
 
 def read_bytes_by_numa_node() -> dict[int, dict[int, int]]:

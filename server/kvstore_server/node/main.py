@@ -12,22 +12,22 @@ from collections.abc import Callable
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.host import identity
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
-from kvstore_proto.net import mooncake
+from kvstore_proto.net import mooncake, wire
 from kvstore_proto.settings import Address, NodeSettings, Tokens
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.daemon import health, output, reloading
 from kvstore_server.daemon.command import run_daemon
 from kvstore_server.daemon.http import serve_routes
 from kvstore_server.daemon.listening import affordable_connections, bound_address, listen
+from kvstore_server.daemon.unix_socket import UnixSocket
 from kvstore_server.memory import Donation, donate
-from kvstore_server.node import addresses
+from kvstore_server.node import addresses, kept_memory
 from kvstore_server.node.meta_session import MetaSessions
 from kvstore_server.node.node import Node
 from kvstore_server.node.probes import Probes
 from kvstore_server.node.puller import Puller
 from kvstore_server.node.rpc.connection import Identity
 from kvstore_server.node.rpc.listener import Listener
-from kvstore_server.node.unix_socket import UnixSocket
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def _serve(settings: NodeSettings) -> None:
         # Ports first: a clash should not come to light after minutes of taking memory.
         tcp = stack.enter_context(listen(addresses.data_address(settings), "data_url"))
         unix = stack.enter_context(
-            contextlib.closing(UnixSocket(settings.socket_dir, incarnation, settings.socket_mode))
+            contextlib.closing(UnixSocket(settings.socket_dir / wire.socket_name(incarnation), settings.socket_mode))
         )
         sessions = MetaSessions(settings, tokens)
         probes = Probes(sessions.is_synced)
@@ -52,12 +52,21 @@ def _serve(settings: NodeSettings) -> None:
         advertised = addresses.advertised_address(settings, bound)
         has_warned = addresses.warn_if_unusable(settings, bound, advertised)
 
-        donation = donate(settings)
-        node = probes.node = Node(donation.segments)
+        name = settings.node_name or f"{socket.gethostname()}:{advertised.port}"
+        jobs: list[Callable[[], None]] = []
+        if settings.use_keeper:
+            loan, holder = kept_memory.await_loan(settings, name)
+            jobs.append(stack.enter_context(contextlib.closing(holder)).run)
+            donation, node = loan.donation, Node(loan.donation.segments)
+            kept_memory.restore_table(node.core.table, loan)
+        else:
+            donation = donate(settings)
+            node = Node(donation.segments)
+        probes.node = node
         regions = [(made.address, made.size_bytes) for made in donation.segments]
         offers = mooncake.offer(settings, advertised.host, regions)
         listener = Listener(node, Identity(incarnation, tokens, offers), affordable_connections(MAX_NODE_CONNECTIONS))
-        info = _describe(settings, incarnation, advertised, donation, node.core.capacity_bytes)
+        info = _describe(settings, incarnation, name, advertised, donation, node.core.capacity_bytes)
         gc.freeze()
 
         def announce() -> None:
@@ -73,7 +82,9 @@ def _serve(settings: NodeSettings) -> None:
             lambda: health.keep_running("pulling pages", Puller(node, tokens).run),
             # This one retries what it can. Started again half way, it could leave the node alive and never registered.
             lambda: sessions.run(node, info),
+            node.maintain,
             announce,
+            *jobs,
         )
 
 
@@ -96,11 +107,11 @@ def _run_until_one_fails(*jobs: Callable[[], None]) -> None:
 
 
 def _describe(
-    settings: NodeSettings, incarnation: int, advertised: Address, donation: Donation, capacity_bytes: int
+    settings: NodeSettings, incarnation: int, name: str, advertised: Address, donation: Donation, capacity_bytes: int
 ) -> pb.NodeInfo:
     return pb.NodeInfo(
         incarnation=incarnation,
-        name=settings.node_name or f"{socket.gethostname()}:{advertised.port}",
+        name=name,
         host=advertised.host,
         port=advertised.port,
         boot_id=identity.boot_id(),

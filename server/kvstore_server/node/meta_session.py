@@ -131,7 +131,7 @@ class MetaSessions:
                 self.has_tried.set()
                 self._warnings.clear()
                 log.info("registered with the metadata service at %s", leader.address)
-                node.run(session.reporter.keep_alive())
+                node.run(session.reporter.keep_alive(time.monotonic()))
             self.is_synced.clear()
             session.close()
             self._warn(leader.address, session.why_ended or ConnectionError())

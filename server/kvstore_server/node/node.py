@@ -5,6 +5,7 @@ import threading
 import time
 from array import array
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from kvstore_proto import native
 from kvstore_proto.net import sockets, wire
@@ -12,6 +13,7 @@ from kvstore_server.memory import Segment
 from kvstore_server.node.core import records
 from kvstore_server.node.core.core import Core
 from kvstore_server.node.core.effects import Result, Steps, Wait
+from kvstore_server.node.core.maintenance import Maintenance
 from kvstore_server.node.core.requests import Pages
 
 
@@ -52,6 +54,14 @@ class Node:
             if wakes_idle:
                 self._idle.notify_all()
             return change()
+
+    def maintain(self) -> None:
+        """Never returns. It overwrites outside the lock."""
+        maintenance = Maintenance(self.core, time.monotonic())
+        while True:
+            extents = self.run(maintenance.begin_erase(time.monotonic()))
+            native.erase(extents, self.packed_segments)
+            self.update(partial(self.core.table.space.end_erase, extents))
 
     def receive(
         self,

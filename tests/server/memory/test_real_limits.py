@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from kvstore_proto.settings.sizes import MIB
-from tests.support import wait_until
+from tests.support import memory, wait_until
 
 WITHOUT_THE_CAPABILITY = ["setpriv", "--bounding-set=-ipc_lock"] if os.geteuid() == 0 else []
 LOW_LOCK_LIMIT = ["prlimit", "--memlock=65536", *WITHOUT_THE_CAPABILITY]
@@ -17,22 +17,8 @@ LOW_LOCK_LIMIT = ["prlimit", "--memlock=65536", *WITHOUT_THE_CAPABILITY]
 
 @pytest.fixture
 def container():
-    """A memory cgroup of 1.5 GiB inside our own. Yields the words that start a command in it, and its folder."""
-    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    is_v1 = "memory" in groups
-    folder = Path("/sys/fs/cgroup" + (f"/memory{groups['memory']}" if is_v1 else groups[""]), f"kvstore-{os.getpid()}")
-    try:
-        folder.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup here ({error.strerror}); test_budget.py covers this on snapshots")
-    try:
-        if not (limit := folder / ("memory.limit_in_bytes" if is_v1 else "memory.max")).exists():
-            pytest.skip("the memory controller is not delegated here; test_budget.py covers this on snapshots")
-        limit.write_text(str(1536 * MIB))
-        yield ["sh", "-c", f'echo $$ >{folder}/cgroup.procs && exec "$@"', "-"], folder
-    finally:
-        wait_until(lambda: not (folder / "cgroup.procs").read_text())
-        folder.rmdir()
+    with memory.container(1536 * MIB) as made:
+        yield made
 
 
 def test_a_low_lock_limit_gives_the_limit_the_need_and_the_fixes(cluster):

@@ -1,1 +1,1 @@
-"""The node's decisions: what it holds, where, and what it tells the service. It has no socket, thread or clock."""
+"""The node's decisions: what it holds, where, for how long, and what it tells the service. It does no I/O itself."""

@@ -3,6 +3,7 @@
 A position is `segment << SEGMENT_SHIFT | offset`. A part's extents are packed as on the wire.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 
 from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, SEGMENT_SHIFT, footprint
@@ -40,8 +41,19 @@ class Allocator:
             position, left = position + taken, left - taken
         return parts
 
-    def free(self, parts: Iterable[bytes]) -> None:
-        start = end = 0
+    def take_blocks(self, most_bytes: int, most_blocks: float = math.inf) -> bytes:
+        """The extents of whichever free blocks are at hand."""
+        blocks: list[bytes] = []
+        while most_bytes > 0 and self._length_at and len(blocks) < most_blocks:
+            start, length = self._length_at.popitem()  # Asking a dict for its last key gets slower as keys leave it.
+            self._length_at[start] = length
+            blocks.append(EXTENT.pack(*self._take_from(start, most_bytes)))
+            most_bytes -= length
+        return b"".join(blocks)
+
+    def free(self, parts: Iterable[bytes]) -> int:
+        """Returns the bytes freed."""
+        start, end, before_bytes = 0, 0, self.free_bytes
         for position, length in EXTENT.iter_unpack(b"".join(parts)):
             if position != end:
                 if end > start:
@@ -50,6 +62,7 @@ class Allocator:
             end = position + footprint(length)
         if end > start:
             self._give(start, end - start)
+        return self.free_bytes - before_bytes
 
     def _take(self, wanted_bytes: int, nearest: int) -> tuple[int, int]:
         """Takes from a small block that holds all that is wanted, or else from the largest."""
@@ -57,6 +70,9 @@ class Allocator:
         order = (*range(fitting, _BINS), *range(fitting - 1, 0, -1))
         segments = (self._bins[nearest], *self._bins)
         start = next(starts for bins in segments for size_class in order if (starts := bins[size_class])).popitem()[0]
+        return self._take_from(start, wanted_bytes)
+
+    def _take_from(self, start: int, wanted_bytes: int) -> tuple[int, int]:
         length = self._unlist(start)
         if length > wanted_bytes:
             self._list(start + wanted_bytes, length - wanted_bytes)

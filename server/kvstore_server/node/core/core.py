@@ -20,7 +20,7 @@ _MAX_PENDING_COPIES = 1 << 18
 class Core:
     def __init__(self, segment_sizes: Sequence[int]) -> None:
         self.table = Table(segment_sizes)
-        self.capacity_bytes = self.table.allocator.capacity_bytes
+        self.capacity_bytes = self.table.space.capacity_bytes
         self.reporter = Reporter(self.table)  # of the latest session with the service
         self._pending_copies: OrderedDict[tuple[Partition, bytes], float] = OrderedDict()  # and when each is given up
 
@@ -54,8 +54,10 @@ class Core:
                 return extents
             if not reporter.is_open or footprint_bytes > self.capacity_bytes or now >= deadline:
                 return Status.FULL
-            if self.table.reserved_bytes + footprint_bytes > self.capacity_bytes:
-                now = yield Wait(deadline)  # No eviction would be enough.
+            space = self.table.space
+            is_enough_coming = space.free_bytes + space.erasing_bytes + self.table.copies.size_bytes >= footprint_bytes
+            if is_enough_coming or self.table.reserved_bytes + footprint_bytes > self.capacity_bytes:
+                now = yield Wait(deadline)  # No eviction is needed, or none would be enough.
                 continue
             drops_before = reporter.drops_applied
             now = yield from reporter.await_ack(reporter.ask_for_space(footprint_bytes), deadline)
@@ -98,7 +100,7 @@ class Core:
         were_here = bytes(map(bool, self.table.find(pages.partition, pages.digests)))
         for digest, record in damaged:
             self.table.drop_damaged(pages.partition, digest, record)
-        held, reporter = self.table.partitions.get(pages.partition, {}), self.reporter
+        held, reporter = self.table.partitions.get(pages.partition, ()), self.reporter
         if reporter.is_open and (lacking := [digest for digest in pages.digests if digest not in held]):
             yield from reporter.await_ack(reporter.damaged(pages.partition, lacking), now + _TIMEOUT_S)
         return were_here

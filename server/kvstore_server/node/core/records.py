@@ -9,13 +9,16 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net.wire import ENTRY, EXTENT, Status, footprints
 from kvstore_proto.pages.digests import DIGEST_BYTES
 
-_HEAD = struct.Struct(f"<I{DIGEST_BYTES}sIII")  # size, parent, then an ENTRY
-_SIZE, _PARENT = slice(0, 4), slice(4, 4 + DIGEST_BYTES)
+# The last use that this node knows of, the size, the parent, then an ENTRY. A keeper stores records as they are, so a
+# change here is a new format of the journal.
+_HEAD = struct.Struct(f"<dI{DIGEST_BYTES}sIII")
+_USED_AT, _SIZE, _PARENT = slice(0, 8), slice(8, 12), slice(12, 12 + DIGEST_BYTES)
 _ENTRY_AT = _HEAD.size - ENTRY.size
 _CHECKSUM = slice(_ENTRY_AT + 4, _ENTRY_AT + 8)
 _NO_EXTENTS = bytes(4)
 _MISSING = ENTRY.pack(Status.MISSING, 0, 0)
 EXTENTS = slice(_HEAD.size, None)
+PARTS_A_STEP = 2048  # of background work, for which requests wait
 
 
 class Partition(NamedTuple):
@@ -25,17 +28,34 @@ class Partition(NamedTuple):
     epoch: int
     part: bytes
 
+    @classmethod
+    def of(cls, parts: pb.Parts) -> "Partition":
+        return cls(parts.namespace, parts.epoch, parts.part)
 
-def make(sizes: Sequence[int], parents: Sequence[bytes], checksums: Sequence[int], space: list[bytes]) -> list[bytes]:
+
+def make(
+    sizes: Sequence[int], parents: Sequence[bytes], checksums: Sequence[int], space: list[bytes], used_at: float
+) -> list[bytes]:
     pack, extent_bytes = _HEAD.pack, EXTENT.size
     return [
-        pack(size_bytes, parent, 0, checksum, len(extents) // extent_bytes) + extents
+        pack(used_at, size_bytes, parent, 0, checksum, len(extents) // extent_bytes) + extents
         for size_bytes, parent, checksum, extents in zip(sizes, parents, checksums, space)
     ]
 
 
 def sizes(records: Sequence[bytes]) -> "array[int]":
     return array("I", b"".join([record[_SIZE] for record in records]))
+
+
+def last_uses(records: Sequence[bytes]) -> "array[float]":
+    return array("d", b"".join([record[_USED_AT] for record in records]))
+
+
+def renewed(records: Sequence[bytes], used_at: float) -> list[bytes]:
+    stamp = array("d", [used_at]).tobytes()
+    return [
+        stamp + record[_USED_AT.stop :] if at < used_at else record for record, at in zip(records, last_uses(records))
+    ]
 
 
 def checksum(record: bytes) -> bytes:
@@ -60,6 +80,10 @@ def entries_without_extents(records: Sequence[bytes]) -> bytes:
 def chain_starts(digests: Sequence[bytes], records: Sequence[bytes]) -> list[int]:
     """The places of the parts whose parent is not the one before them."""
     return [0, *[at for at in range(1, len(records)) if records[at][_PARENT] != digests[at - 1]]]
+
+
+def idle_times(records: Sequence[bytes], now: float) -> bytes:
+    return array("d", [now - used_at for used_at in last_uses(records)]).tobytes()
 
 
 def as_stored(partition: Partition, digests: bytes, records: Sequence[bytes]) -> pb.Parts:

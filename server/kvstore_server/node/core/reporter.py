@@ -23,7 +23,6 @@ _MOST_UNANSWERED_IN_FULL_REPORT = 75  # Every other node may be reporting too.
 # in small steps, which double while the answers are prompt and halve while they are not.
 _FEWEST_PARTS_A_REPORT, _MOST_PARTS_A_REPORT = 128, 2048
 _PROMPT_S = 0.05
-_FREEING_PAUSE_S = 0.001  # Requests are served meanwhile.
 
 
 class Reporter:
@@ -39,23 +38,46 @@ class Reporter:
         self._parts_a_report = _FEWEST_PARTS_A_REPORT
         self._unacked: deque[tuple[int, Partition, Sequence[bytes]]] = deque()
 
+    @property
+    def is_answered(self) -> bool:
+        return self.is_open and self._unanswered <= 1
+
     def register(self, info: pb.NodeInfo) -> None:
-        register = pb.Register(node=info, epochs=self._table.epochs.to_message(), has_dropped=self._table.has_dropped)
+        table = self._table
+        register = pb.Register(
+            node=info,
+            epochs=table.epochs.to_message(),
+            has_dropped=table.has_dropped,
+            former_incarnation=table.incarnation,
+        )
+        table.incarnation = info.incarnation
         self.outbox.append(pb.Request(register=register))
         self.is_open = True
 
     def close(self) -> None:
         self.is_open = False
 
-    def stored(self, partition: Partition, digests: Sequence[bytes], kept: Sequence[bytes], **fields: Any) -> int:
+    def stored(
+        self,
+        partition: Partition,
+        digests: Sequence[bytes],
+        kept: Sequence[bytes],
+        dated_at: float | None = None,
+        **fields: Any,
+    ) -> int:
         """Each of these returns the sequence number of its last report."""
         for start, stop in pairwise([*records.chain_starts(digests, kept)[::MAX_STEP_CHAINS], len(digests)]):
             parts = records.as_stored(partition, b"".join(digests[start:stop]), kept[start:stop])
+            if dated_at is not None:
+                parts.idle_s = records.idle_times(kept[start:stop], dated_at)
             self._unacked.append((self._report(stored=[parts], **fields), partition, digests[start:stop]))
         return self.sequence
 
     def damaged(self, partition: Partition, digests: Sequence[bytes]) -> int:
         return self._report(damaged=[pb.Parts(**partition._asdict(), digests=b"".join(digests))])
+
+    def expired(self, partition: Partition, digests: Sequence[bytes]) -> int:
+        return self._report(expired=[pb.Parts(**partition._asdict(), digests=b"".join(digests))])
 
     def pull_failed(self, ticket: int, why: str) -> int:
         return self._report(ticket=ticket, pull_failure=why)
@@ -72,8 +94,11 @@ class Reporter:
 
     def send_full_report(self, now: float) -> Steps[None]:
         """Ends when the service has all of it, or when the session is closed."""
-        for sequence in self._full_report():
+        for batch in self._full_report():
             sent_at = now
+            sequence = (
+                self.stored(*batch, dated_at=now, backlog=True) if batch else self._report(backlog=True, synced=True)
+            )
             while self.acked_sequence < sequence:
                 now = yield from self.await_ack(sequence, now + HEARTBEAT_S)
                 if self.acked_sequence < sequence:  # A heartbeat would only queue behind the report.
@@ -83,25 +108,22 @@ class Reporter:
             parts = self._parts_a_report * 2 if now - sent_at < _PROMPT_S else self._parts_a_report // 2
             self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
 
-    def keep_alive(self) -> Steps[None]:
-        """Sends heartbeats until the session is closed. Frees cleared parts meanwhile, so that no writer has to."""
+    def keep_alive(self, now: float) -> Steps[None]:
+        """Sends heartbeats until the session is closed."""
         while self.is_open:
-            self._heartbeat()
+            self._heartbeat(now)
             now = yield Flush()
             until = now + HEARTBEAT_S
             while self.is_open and now < until:
-                if has_freed := self._table.free_cleared():
-                    now = yield Wait(now)  # This only reads the time: freeing can take longer than the pause.
-                now = yield Wait(now + _FREEING_PAUSE_S if has_freed else until, is_idle=True)
+                now = yield Wait(until, is_idle=True)
 
     def apply(self, commands: pb.Orders) -> None:
         self._unanswered = 0
         if commands.HasField("epochs"):
-            self._table.raise_epochs(Epochs.from_message(commands.epochs))
+            self._table.set_rules(Epochs.from_message(commands.epochs), commands.page_ttl_s)
             self._report()  # A clear waits for this.
         for drop in commands.drops:
-            partition = Partition(drop.parts.namespace, drop.parts.epoch, drop.parts.part)
-            digests = split_digests(drop.parts.digests)
+            partition, digests = Partition.of(drop.parts), split_digests(drop.parts.digests)
             # The service evicts a page; we take a new write of it and report that; only then the drop arrives.
             # The service will list the page again on that report, so the drop is out of date.
             for sequence, reported_partition, reported in self._unacked:
@@ -110,25 +132,30 @@ class Reporter:
                     digests = [digest for digest in digests if digest not in spared]
             self._table.drop(partition, digests)
             self.drops_applied += 1
+        for parts in commands.renewals:
+            self._table.renew(Partition.of(parts), split_digests(parts.digests), commands.renewed_at_s)
         self.pulls += commands.pulls
         self.acked_sequence = max(self.acked_sequence, commands.acked_sequence)
         while self._unacked and self._unacked[0][0] <= self.acked_sequence:
             self._unacked.popleft()
 
-    def _full_report(self) -> Iterator[int]:
-        """Reports all that the table holds, one report at each step. The table may change between steps."""
+    def _full_report(self) -> Iterator[tuple[Partition, list[bytes], list[bytes]] | None]:
+        """All that the table holds, one report at each step, and then None. The table may change between steps."""
         for partition in list(self._table.partitions):
             digests = list(self._table.partitions.get(partition, ()))
             stop = 0
             while (start := stop) < len(digests):
-                held, stop = self._table.partitions.get(partition, {}), start + self._parts_a_report
-                if still := [digest for digest in digests[start:stop] if digest in held]:
-                    yield self.stored(partition, still, [held[digest] for digest in still], backlog=True)
-        yield self._report(backlog=True, synced=True)
+                stop = start + self._parts_a_report
+                still, held = self._table.still_held(partition, digests[start:stop])
+                if still:
+                    yield partition, still, held
+        yield None
 
-    def _heartbeat(self) -> None:
+    def _heartbeat(self, now: float) -> None:
         self._count_unanswered(_MOST_UNANSWERED)
-        self.outbox.append(pb.Request(heartbeat=pb.Heartbeat(copy_bytes=self._table.copies.size_bytes)))
+        table = self._table
+        heartbeat = pb.Heartbeat(copy_bytes=table.copies.size_bytes, unerased_bytes=table.unerased_bytes, clock_s=now)
+        self.outbox.append(pb.Request(heartbeat=heartbeat))
 
     def _count_unanswered(self, most: int) -> None:
         self._unanswered += 1
@@ -137,6 +164,9 @@ class Reporter:
 
     def _report(self, **fields: Any) -> int:
         self.sequence += 1
-        report = pb.Report(sequence=self.sequence, latest_epoch=self._table.epochs.latest, **fields)
+        table = self._table
+        report = pb.Report(
+            sequence=self.sequence, latest_epoch=table.epochs.latest, unerased_bytes=table.unerased_bytes, **fields
+        )
         self.outbox.append(pb.Request(report=report))
         return self.sequence

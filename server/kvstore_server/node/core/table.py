@@ -1,52 +1,82 @@
 """What a node holds: the truth that the directory is rebuilt from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kvstore_proto.pages.epochs import Epochs
-from kvstore_server.node.core.allocator import Allocator
+from kvstore_server.node.core import records
 from kvstore_server.node.core.copies import Copies
-from kvstore_server.node.core.records import EXTENTS, Partition
+from kvstore_server.node.core.journal import Journal
+from kvstore_server.node.core.records import EXTENTS, PARTS_A_STEP, Partition
+from kvstore_server.node.core.space import Space
 
-_PARTS_A_STEP = 2048
+
+class Held(dict[bytes, bytes]):
+    """One partition's records, by digest."""
+
+    size_bytes = 0
+
+
+_NOTHING = Held()
 
 
 class Table:
-    """Every byte is free, reserved for a write, in a part, in a copy, or in a cleared part that is yet to be freed."""
+    """Every byte is free, being erased, reserved for a write, or in a part or a copy, which may be a cleared one."""
 
     def __init__(self, segment_sizes: Sequence[int]) -> None:
-        self.allocator = Allocator(segment_sizes)
+        self.space = Space(segment_sizes)
         self.epochs = Epochs()
-        self.partitions: dict[Partition, dict[bytes, bytes]] = {}  # records by digest
-        self.copies = Copies(self.allocator)
+        self.page_ttl_s = 0.0  # It is 0 if pages never expire.
+        self.incarnation = 0  # of the last node that registered with this table
+        self.partitions: dict[Partition, Held] = {}
+        self.copies = Copies(self.space)
         self.reserved_bytes = 0
         self.has_dropped = False
-        self._cleared: list[dict[bytes, bytes]] = []
+        self.journal: Journal | None = None  # Only a node with a keeper has one. Copies are left out of it.
+        self._cleared: list[Held] = []
+
+    @property
+    def unerased_bytes(self) -> int:
+        return self.space.unerased_bytes + self.copies.cleared_bytes + sum(held.size_bytes for held in self._cleared)
 
     def is_stale(self, partition: Partition) -> bool:
         return partition.epoch < self.epochs.of(partition.namespace)
 
     def find(self, partition: Partition, digests: Sequence[bytes]) -> list[bytes]:
         """A record for each digest, empty where there is none. It is good until the part is dropped."""
-        get = self.partitions.get(partition, {}).get
+        get = self.partitions.get(partition, _NOTHING).get
         found = [get(digest, b"") for digest in digests]
         if partition in self.copies.partitions and not all(found):
             return [record or self.copies.read(partition, digest) for digest, record in zip(digests, found)]
         return found
 
+    def still_held(self, partition: Partition, digests: Sequence[bytes]) -> tuple[list[bytes], list[bytes]]:
+        """Those of the digests that have a part here, and their records."""
+        held = self.partitions.get(partition, _NOTHING)
+        still = [digest for digest in digests if digest in held]
+        return still, [held[digest] for digest in still]
+
+    def walk(self) -> Iterator[tuple[Partition, list[bytes], list[bytes]]]:
+        """All the parts, a few at each step. Those stored between the steps may be left out."""
+        for partition in list(self.partitions):
+            digests = list(self.partitions.get(partition, ()))
+            for start in range(0, len(digests), PARTS_A_STEP):
+                yield partition, *self.still_held(partition, digests[start : start + PARTS_A_STEP])
+
     def reserve(self, sizes: Sequence[int], footprint_bytes: int, nearest: int = 0) -> list[bytes] | None:
         """Extents for all of these parts, at the cost of copies if need be, or None."""
-        while self.allocator.free_bytes < footprint_bytes and self.free_cleared():
+        while self.space.free_bytes < footprint_bytes and self.free_cleared():
             pass
-        if self.allocator.free_bytes + self.copies.size_bytes >= footprint_bytes:
-            while self.allocator.free_bytes < footprint_bytes:
+        if self.space.free_bytes + self.copies.size_bytes >= footprint_bytes:
+            while self.space.free_bytes < footprint_bytes:
                 self.copies.drop_coldest()
-        extents = self.allocator.allocate(sizes, footprint_bytes, nearest)
+        extents = self.space.allocate(sizes, footprint_bytes, nearest)
         if extents is not None:
             self.reserved_bytes += footprint_bytes
         return extents
 
     def release(self, extents: list[bytes], footprint_bytes: int) -> None:
-        self.allocator.free(extents)
+        """No later clear would find what an unfinished write has left, so it is erased now."""
+        self.space.free(extents, must_erase=True)
         self.reserved_bytes -= footprint_bytes
 
     def store(
@@ -54,9 +84,14 @@ class Table:
     ) -> list[bytes]:
         """Turns reserved space into parts, and returns the records that now stand: of two writes the first wins."""
         self.reserved_bytes -= footprint_bytes
-        kept = list(map(self.partitions.setdefault(partition, {}).setdefault, digests, new))
+        held = self.partitions.get(partition) or self.partitions.setdefault(partition, Held())
+        kept = list(map(held.setdefault, digests, new))
         if kept != new:
-            self.allocator.free(record[EXTENTS] for record, winner in zip(new, kept) if record is not winner)
+            losers = (record[EXTENTS] for record, winner in zip(new, kept) if record is not winner)
+            footprint_bytes -= self.space.free(losers, must_erase=True)
+        held.size_bytes += footprint_bytes
+        if self.journal:
+            self.journal.stored(partition, digests, kept)
         return kept
 
     def store_copies(
@@ -65,35 +100,52 @@ class Table:
         self.reserved_bytes -= footprint_bytes
         self.copies.add(partition, digests, new, footprint_bytes)
 
+    def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> None:
+        digests, found = self.still_held(partition, digests)
+        if digests:
+            self.partitions[partition].update(zip(digests, renewed := records.renewed(found, used_at)))
+            if self.journal:
+                self.journal.stored(partition, digests, renewed)
+
     def drop(self, partition: Partition, digests: Sequence[bytes]) -> None:
         if held := self.partitions.get(partition):
             self.has_dropped = True
-            self.allocator.free([held.pop(digest, b"")[EXTENTS] for digest in digests])
+            if self.journal:
+                self.journal.dropped(partition, digests)
+            held.size_bytes -= self.space.free([held.pop(digest, b"")[EXTENTS] for digest in digests])
             if not held:
                 del self.partitions[partition]
 
     def drop_damaged(self, partition: Partition, digest: bytes, record: bytes) -> None:
         """Drops this very record. While it was being checked, its page may have been evicted and written again."""
-        if self.partitions.get(partition, {}).get(digest) is record:
+        if self.partitions.get(partition, _NOTHING).get(digest) is record:
             self.drop(partition, [digest])
         elif self.copies.read(partition, digest) is record:
-            self.copies.drop(partition, digest)
+            self.copies.drop(partition, [digest])
 
-    def raise_epochs(self, epochs: Epochs) -> None:
-        self.epochs = self.epochs.merged(epochs)
+    def set_rules(self, epochs: Epochs, page_ttl_s: float) -> None:
+        """Takes what the service says of which pages may be kept."""
+        self.epochs, self.page_ttl_s = self.epochs.merged(epochs), page_ttl_s
+        self.space.set_erases_all(bool(page_ttl_s))
         for partition in [partition for partition in self.partitions if self.is_stale(partition)]:
             self.has_dropped = True
             self._cleared.append(self.partitions.pop(partition))
         for partition in list(filter(self.is_stale, self.copies.partitions)):
             self.copies.clear(partition)
+        self.save_rules()
+
+    def save_rules(self) -> None:
+        if self.journal:
+            epochs = self.epochs.floor, dict(self.epochs.by_namespace)
+            self.journal.rules(self.incarnation, self.has_dropped, self.page_ttl_s, *epochs)
 
     def free_cleared(self) -> bool:
         """Frees a few cleared parts or copies. False if there were none."""
         if not self._cleared:
-            return self.copies.free_cleared(_PARTS_A_STEP)
+            return self.copies.free_cleared(PARTS_A_STEP)
         held = self._cleared[-1]
-        freed = [held.popitem()[1][EXTENTS] for _ in range(min(len(held), _PARTS_A_STEP))]
-        self.allocator.free(reversed(freed))
+        freed = [held.popitem()[1][EXTENTS] for _ in range(min(len(held), PARTS_A_STEP))]
+        held.size_bytes -= self.space.free(reversed(freed), must_erase=True)
         if not held:
             self._cleared.pop()
         return True

@@ -105,7 +105,7 @@ class Connection:
                 if checksums is None:
                     node.update(partial(node.core.release, space, footprint_bytes))
             if checksums is not None:
-                new = records.make(pages.sizes, parents, array("I", checksums), space)
+                new = records.make(pages.sizes, parents, array("I", checksums), space, time.monotonic())
                 outcome = node.run(node.core.commit(pages, new, footprint_bytes, ticket, as_copy, time.monotonic()))
         if as_copy:
             node.update(partial(node.core.end_copies, pages))

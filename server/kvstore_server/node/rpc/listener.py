@@ -5,9 +5,9 @@ import socket
 
 from kvstore_proto.errors import RefusedError
 from kvstore_server.daemon.connections import ConnectionLimit, serve_on_threads, shut_down
+from kvstore_server.daemon.unix_socket import UnixSocket
 from kvstore_server.node.node import Node
 from kvstore_server.node.rpc.connection import Connection, Identity
-from kvstore_server.node.unix_socket import UnixSocket
 
 log = logging.getLogger("kvstore")
 

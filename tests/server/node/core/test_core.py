@@ -9,6 +9,7 @@ from kvstore_proto.net.wire import TRANSFER_BASE_S, Status
 from kvstore_server.node.core import records
 from kvstore_server.node.core.core import Core
 from kvstore_server.node.core.effects import Wait
+from kvstore_server.node.core.maintenance import Maintenance
 from kvstore_server.node.core.records import Partition
 from kvstore_server.node.core.requests import Pages
 from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, chain
@@ -37,7 +38,9 @@ def write(core, pages, as_copy=False):
     if isinstance(extents, Status):
         return extents
     return (
-        yield from core.commit(pages, records.make(pages.sizes, [bytes(16)], [0], extents), PAGE_BYTES, 0, as_copy, 0)
+        yield from core.commit(
+            pages, records.make(pages.sizes, [bytes(16)], [0], extents, 0), PAGE_BYTES, 0, as_copy, 0
+        )
     )
 
 
@@ -92,15 +95,15 @@ def test_one_reader_fetches_a_copy_and_the_others_wait_for_it(core):
 def test_requests_get_a_turn_however_long_freeing_cleared_parts_takes(core):
     run(write(core, page("a")), lambda: answer(core))
     answer(core, epochs=pb.Epochs(floor=1))
-    steps = core.reporter.keep_alive()
-    next(steps), steps.send(0)
-    assert core.table.allocator.free_bytes == PAGE_BYTES
+    steps = Maintenance(core, 0).begin_erase(0)
+    next(steps)
+    assert core.table.space.free_bytes == PAGE_BYTES
     freed_at = 0.1
     assert freed_at < steps.send(freed_at).until < freed_at + 0.01
 
 
 def test_a_service_that_answers_no_heartbeat_is_given_up(core):
-    assert run(core.reporter.keep_alive())[1] == pytest.approx(10)
+    assert run(core.reporter.keep_alive(0))[1] == pytest.approx(10)
     assert not core.reporter.is_open
 
 
@@ -115,6 +118,22 @@ def test_the_copy_that_has_gone_longest_without_a_read_leaves_first():
 def test_a_clear_frees_the_copies(core):
     run(write(core, page("a"), as_copy=True))
     answer(core, epochs=pb.Epochs(floor=1))
-    run(core.reporter.keep_alive())
-    assert core.table.allocator.free_bytes == PAGE_BYTES
+    core.table.space.end_erase(run(Maintenance(core, 0).begin_erase(0))[0])
+    run(core.reporter.keep_alive(0))
+    assert core.table.space.free_bytes == PAGE_BYTES
     assert core.reporter.outbox[-1].heartbeat.copy_bytes == 0
+
+
+def test_the_report_that_confirms_a_clear_says_what_is_left_to_erase(core):
+    run(write(core, page("a")), lambda: answer(core))
+    answer(core, epochs=pb.Epochs(floor=1))
+    assert core.reporter.outbox[-1].report.unerased_bytes == PAGE_BYTES
+
+
+def test_a_write_waits_for_space_that_is_being_erased_and_has_nothing_evicted(core):
+    run(write(core, page("a")), lambda: answer(core))
+    answer(core, epochs=pb.Epochs(floor=1))
+    erasing, _ = run(Maintenance(core, 0).begin_erase(0))
+    pages = page("b")._replace(partition=Partition(MODEL, 1, PAGE))
+    space, _ = run(core.reserve(pages, PAGE_BYTES, 0, False, 0), lambda: core.table.space.end_erase(erasing) or True)
+    assert space == [erasing] and not any(sent.report.wanted_bytes for sent in core.reporter.outbox)

@@ -49,7 +49,7 @@ class Node:
         pages, needed = Pages(partition, b"".join(digests), digests, sizes), sum(footprints(sizes))
         outcome = yield from self.core.reserve(pages, needed, 0, False, now)
         if not isinstance(outcome, Status):
-            new = records.make(sizes, parents, [0] * len(sizes), outcome)
+            new = records.make(sizes, parents, [0] * len(sizes), outcome, now)
             outcome = yield from self.core.commit(pages, new, needed, 0, False, now)
         self.outcomes.add(outcome)
 
@@ -130,7 +130,7 @@ class Network:
             assert {partition.epoch for partition in table.partitions} <= {self.epochs.of(MODEL)}
             (listed_bytes,) = (state.used_bytes for state in snapshot.live_nodes if state.info == node.info)
             used_bytes = sum(footprint(size_of(page)) for page in node.held())
-            assert listed_bytes == used_bytes == CAPACITY_BYTES - table.allocator.free_bytes
+            assert listed_bytes == used_bytes == CAPACITY_BYTES - table.space.free_bytes
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -1,4 +1,4 @@
-"""The node's Unix socket, which is made again if anyone removes it or its folder."""
+"""A daemon's Unix socket, which is made again if anyone removes it or its folder."""
 
 import contextlib
 import logging
@@ -7,11 +7,12 @@ import socket
 import stat
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError, cause
 from kvstore_proto.host.socket_folder import stranger_owning
-from kvstore_proto.net import sockets, wire
+from kvstore_proto.net import sockets
 from kvstore_server.daemon.listening import BACKLOG
 
 log = logging.getLogger("kvstore")
@@ -20,14 +21,15 @@ _RETRY_S = 1.0
 
 
 class UnixSocket:
-    def __init__(self, folder: Path, incarnation: int, mode: int) -> None:
-        self._folder = folder
-        self._path = folder / wire.socket_name(incarnation)
+    def __init__(self, path: Path, mode: int) -> None:
+        self._folder = path.parent
+        self._path = path
         self._mode = mode
         self._folder_status: os.stat_result | None = None
-        self._closing = threading.Lock()
+        self._closing = threading.RLock()
+        self._last_failure = ""
         self._listen()
-        _remove_dead_sockets(folder)
+        _remove_dead_sockets(self._folder)
 
     def is_lost(self) -> bool:
         try:
@@ -37,17 +39,23 @@ class UnixSocket:
 
     def restore(self) -> None:
         """Returns once there is a new `listener`. Clients that are connected notice nothing."""
-        lost, last_failure = self.listener, ""
-        while True:
-            try:
-                with self._closing:
-                    lost.close()
-                    self._listen()
-                return log.warning("the socket %s was removed, and has been made again", self._path)
-            except KVStoreError as error:
-                if str(error) != last_failure:
-                    log.warning("the socket was removed, so new clients use TCP: %s", last_failure := str(error))
+        while not self.try_to_restore():
             time.sleep(_RETRY_S)
+
+    def try_to_restore(self) -> bool:
+        lost = self.listener
+        try:
+            with self._closing:
+                self._listen()
+        except KVStoreError as error:
+            if str(error) != self._last_failure:
+                log.warning("the socket %s was removed, and nobody new can use it: %s", self._path, error)
+            self._last_failure = str(error)
+            return False
+        lost.close()
+        self._last_failure = ""
+        log.warning("the socket %s was removed, and has been made again", self._path)
+        return True
 
     def close(self) -> None:
         self._closing.acquire()  # It is never released, so the socket is not made again while the process ends.
@@ -56,26 +64,17 @@ class UnixSocket:
         self.listener.close()
 
     def _listen(self) -> None:
-        try:
+        with _explained(self._folder):
             self._make_folder()
             try:
                 self._bind()
             except FileNotFoundError:  # A node that started between our bind and listen took the socket for dead.
                 self._bind()
-        except OSError as error:
-            raise KVStoreError(
-                f"cannot make a socket in {self._folder}: {cause(error)}. Set socket_dir to a writable folder."
-            ) from None
 
     def _make_folder(self) -> None:
-        is_new = not self._folder.exists()
-        self._folder.mkdir(0o775, parents=True, exist_ok=True)
-        if owner := stranger_owning(self._folder):
-            raise KVStoreError(
-                f"{self._folder} belongs to user {owner}, who could pose as this node."
-                " Remove that folder, or set socket_dir to another."
-            )
-        if is_new and (former := self._folder_status):  # Its group and mode may be what lets engines in.
+        if make_folder(self._folder) and (
+            former := self._folder_status
+        ):  # Its group and mode may be what lets engines in.
             with contextlib.suppress(OSError):
                 os.chown(self._folder, -1, former.st_gid)
             with contextlib.suppress(OSError):
@@ -93,6 +92,29 @@ class UnixSocket:
             listener.listen(BACKLOG)
             self._status, self.listener = self._path.lstat(), listener
             undo.pop_all()
+
+
+def make_folder(folder: Path) -> bool:
+    """Returns whether it is new."""
+    with _explained(folder):
+        is_new = not folder.exists()
+        folder.mkdir(0o775, parents=True, exist_ok=True)
+        if owner := stranger_owning(folder):
+            raise KVStoreError(
+                f"{folder} belongs to user {owner}, who could pose as this node."
+                " Remove that folder, or set socket_dir to another."
+            )
+    return is_new
+
+
+@contextlib.contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise KVStoreError(
+            f"cannot make a socket in {folder}: {cause(error)}. Set socket_dir to a writable folder."
+        ) from None
 
 
 def _remove_dead_sockets(folder: Path) -> None:
