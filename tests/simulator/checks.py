@@ -179,7 +179,7 @@ class Checks(Observer):
         """Other steps evict only pages that no lookup can reach."""
         if isinstance(request, pb.Request):
             return request.HasField("place") or request.report.wanted_bytes
-        return self._store._is_draining or self._store.quota_bytes
+        return self._store._is_evicting_ahead or self._store.quota_bytes
 
     def _had_a_head(self, removal):
         name = removal.namespace.encoded
