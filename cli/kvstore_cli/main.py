@@ -16,6 +16,7 @@ from kvstore_cli.clear import clear
 from kvstore_cli.common.text import plain
 from kvstore_cli.demo import demo
 from kvstore_cli.doctor.command import doctor
+from kvstore_cli.drain.command import drain
 from kvstore_cli.replay.command import replay
 from kvstore_cli.stats.command import stats, top
 from kvstore_cli.up import up
@@ -24,7 +25,7 @@ from kvstore_cli.why import why
 from kvstore_proto.errors import KVStoreError, SettingsError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (up, demo, doctor, stats, top, why, clear, replay, bench, verify):
+for command in (up, demo, doctor, stats, top, why, clear, drain, replay, bench, verify):
     app.command()(command)
 
 

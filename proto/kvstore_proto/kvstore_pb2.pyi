@@ -1,4 +1,5 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -6,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "roster_version", "mac")
+    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "drain", "roster_version", "mac")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +19,7 @@ class Request(_message.Message):
     REPORT_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     LIST_NODES_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_FIELD_NUMBER: _ClassVar[int]
     ROSTER_VERSION_FIELD_NUMBER: _ClassVar[int]
     MAC_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
@@ -31,12 +33,13 @@ class Request(_message.Message):
     report: Report
     heartbeat: Heartbeat
     list_nodes: ListNodes
+    drain: Drain
     roster_version: int
     mac: bytes
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., roster_version: _Optional[int] = ..., mac: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., roster_version: _Optional[int] = ..., mac: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "roster")
+    __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "draining", "roster")
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +48,7 @@ class Reply(_message.Message):
     DONE_FIELD_NUMBER: _ClassVar[int]
     INSPECTION_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     refusal: Refusal
     challenge: Challenge
@@ -54,8 +58,9 @@ class Reply(_message.Message):
     done: Done
     inspection: Inspection
     orders: Orders
+    draining: Draining
     roster: Roster
-    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., placed: _Optional[_Union[Placed, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., inspection: _Optional[_Union[Inspection, _Mapping]] = ..., orders: _Optional[_Union[Orders, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
+    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., placed: _Optional[_Union[Placed, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., inspection: _Optional[_Union[Inspection, _Mapping]] = ..., orders: _Optional[_Union[Orders, _Mapping]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("message", "try_again")
@@ -301,6 +306,68 @@ class Inspection(_message.Message):
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     answer: str
     def __init__(self, answer: _Optional[str] = ...) -> None: ...
+
+class Drain(_message.Message):
+    __slots__ = ("action", "nodes", "is_courier", "outcomes")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        WATCH: _ClassVar[Drain.Action]
+        START: _ClassVar[Drain.Action]
+        UNDO: _ClassVar[Drain.Action]
+    WATCH: Drain.Action
+    START: Drain.Action
+    UNDO: Drain.Action
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    IS_COURIER_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    action: Drain.Action
+    nodes: _containers.RepeatedScalarFieldContainer[int]
+    is_courier: bool
+    outcomes: _containers.RepeatedCompositeFieldContainer[Outcome]
+    def __init__(self, action: _Optional[_Union[Drain.Action, str]] = ..., nodes: _Optional[_Iterable[int]] = ..., is_courier: bool = ..., outcomes: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ...) -> None: ...
+
+class Errand(_message.Message):
+    __slots__ = ("pull", "destination")
+    PULL_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    pull: Pull
+    destination: NodeInfo
+    def __init__(self, pull: _Optional[_Union[Pull, _Mapping]] = ..., destination: _Optional[_Union[NodeInfo, _Mapping]] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("ticket", "failure")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    failure: str
+    def __init__(self, ticket: _Optional[int] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class Draining(_message.Message):
+    __slots__ = ("nodes", "errands")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    ERRANDS_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[DrainProgress]
+    errands: _containers.RepeatedCompositeFieldContainer[Errand]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[DrainProgress, _Mapping]]] = ..., errands: _Optional[_Iterable[_Union[Errand, _Mapping]]] = ...) -> None: ...
+
+class DrainProgress(_message.Message):
+    __slots__ = ("node", "is_draining", "is_drained", "left_bytes", "moved_bytes", "evicted_pages", "trouble")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    IS_DRAINING_FIELD_NUMBER: _ClassVar[int]
+    IS_DRAINED_FIELD_NUMBER: _ClassVar[int]
+    LEFT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MOVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    EVICTED_PAGES_FIELD_NUMBER: _ClassVar[int]
+    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    node: int
+    is_draining: bool
+    is_drained: bool
+    left_bytes: int
+    moved_bytes: int
+    evicted_pages: int
+    trouble: str
+    def __init__(self, node: _Optional[int] = ..., is_draining: bool = ..., is_drained: bool = ..., left_bytes: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., evicted_pages: _Optional[int] = ..., trouble: _Optional[str] = ...) -> None: ...
 
 class Epochs(_message.Message):
     __slots__ = ("floor", "by_namespace")

@@ -3,9 +3,11 @@
 import base64
 import json
 import urllib.request
+from functools import partial
 
 import pytest
 
+from tests.compatibility.load import assert_upgrade_keeps_the_hit_rate
 from tests.compatibility.releases import PAST, TODAY, start
 from tests.support import wait_until
 from tests.support.pages import chain, get, put
@@ -109,6 +111,43 @@ def test_a_rolling_upgrade_loses_only_the_pages_of_the_node_that_it_restarts(cli
     for client in clients:
         wait_until(lambda client=client: client.lookup(KEYS) == 0)
         wait_until(lambda client=client: sum(get(client, later)) == on_new_node > 0)
+
+
+@from_each_past_release
+def test_a_cluster_is_upgraded_under_load_by_draining_one_node_at_a_time(client_processes, past):
+    def start_three_nodes(cluster):
+        cluster.meta = past.daemon(cluster, "meta").spawn()
+        cluster.await_nodes([past.daemon(cluster, "node", dram_size="16MB").spawn() for _ in range(3)])
+
+    def upgrade_service(cluster):
+        refused = cluster.command("drain", "node0")
+        assert refused.returncode == 1 and "Upgrade kvstore-meta first" in refused.stderr
+        stop(cluster.meta)
+        lead(cluster, TODAY)
+        cluster.await_stats(lambda stats: len(stats["nodes"]) == 3)
+
+    def upgrade_node(cluster, old):
+        name = old.settings["node_name"]
+        report = TODAY.kvstore("drain", name, cluster=cluster)
+        assert report["nodes"][0]["moved_bytes"] > 0 and report["evicted_pages"] == 0
+        stop(old)
+        cluster.add_node("16MB", node_name=name)
+
+    def steps_of(cluster):
+        return [partial(upgrade_service, cluster), *(partial(upgrade_node, cluster, old) for old in cluster.nodes)]
+
+    assert_upgrade_keeps_the_hit_rate(client_processes[past], start_three_nodes, steps_of, fill=0.6)
+
+
+@from_each_past_release
+def test_an_old_node_stays_drained_when_the_service_restarts_and_the_old_service_still_starts(cluster, past):
+    start(cluster, TODAY, past).add_node("2MB")
+    TODAY.kvstore("drain", "node0", cluster=cluster)
+    cluster.meta.restart()
+    stats = cluster.await_stats(lambda stats: len(stats["nodes"]) == 2)
+    assert {node["name"]: node["drain"] is not None for node in stats["nodes"]} == {"node0": True, "node1": False}
+    stop(cluster.meta)
+    lead(cluster, past)
 
 
 @from_each_past_release

@@ -1,5 +1,6 @@
 """Holds a simulated cluster to its promises. docs/simulator.md lists them."""
 
+import contextlib
 import math
 from array import array
 from collections import Counter
@@ -35,6 +36,8 @@ class Checks(Observer):
         self._ledgers, self._trees = {}, {}  # by encoded namespace
         self._faulty_until = self._fault_at = self._cleared_at = -math.inf
         self._unpaid_bytes = self._moving_bytes = self._most_under_way_bytes = self._used_bytes = self._steps = 0
+        self._drained_at = -math.inf  # when a drain was last under way
+        self._ever_drained = set()
         self._relisted_bytes = 0  # by full reports, which can take a namespace past its quota
         self._useful_bytes = self._useful_by_fault_bytes = 0  # evicted from pages that had a head
 
@@ -61,6 +64,22 @@ class Checks(Observer):
             ledger.evicted.clear()
             for page in ledger.parents:
                 ledger.reasons[page] = set(Reason)
+
+    @contextlib.contextmanager
+    def watch_drain(self, nodes):
+        """A drain is no fault, so gets and puts must go on succeeding."""
+        self._ever_drained.update(nodes)
+        self._drained_at = math.inf
+        try:
+            yield
+        finally:
+            self._drained_at = self._loop.now
+
+    def check_can_stop(self, node):
+        """What it still holds must have been dropped or cleared, by an order that is on its way."""
+        listed = self._store.nodes.connected.get(node.info.incarnation)
+        is_undisturbed = self._loop.now > self._faulty_until
+        assert not (is_undisturbed and listed.parts), "a node was called drained, and then held pages"
 
     # ---- What engines and nodes do
 
@@ -99,9 +118,8 @@ class Checks(Observer):
         for page, is_done in zip(pages, done):
             if is_done and is_undisturbed and ledger.removed_at.get(page, -1) < started_at:
                 ledger.promised.add((batch.part.encoded, page))
-        room_bytes = sum(
-            node.core.capacity_bytes for node in self._cluster.live_nodes if node.core.reporter.acked_sequence
-        )
+        nodes = [node for node in self._cluster.live_nodes if node.core.reporter.acked_sequence]
+        room_bytes = sum(node.core.capacity_bytes for node in nodes if not self._may_have_drained(node, started_at))
         room_bytes = min(room_bytes, self._cluster.config.quota_bytes.get(model.namespace.label, room_bytes))
         fits = (prefix_pages + len(pages)) * model.page_bytes < 0.9 * room_bytes
         fits &= estimate_memory(prefix_pages + len(pages), len(model.parts)) < self._store.memory_limit_bytes / 2
@@ -109,6 +127,9 @@ class Checks(Observer):
             assert 0 not in done, "a put failed in a healthy store"
             self.exercised["puts into a full store"] += self._store.evictor.evicted_at is not None
         return done
+
+    def _may_have_drained(self, node, since):
+        return node in self._ever_drained and since <= self._drained_at
 
     def took_in(self, size_bytes):
         self.taken_bytes += size_bytes
@@ -122,8 +143,22 @@ class Checks(Observer):
         if config.memory_limit_bytes == math.inf:
             ahead_bytes = (1 - config.low_watermark) * sum(node.core.capacity_bytes for node in nodes)
             ahead_bytes += len(nodes) * max(ledger.model.page_bytes for ledger in self._ledgers.values())
+            ahead_bytes += sum(node.core.capacity_bytes for node in self._ever_drained)
             most_bytes = ahead_bytes + self._most_under_way_bytes + (self._relisted_bytes if config.quota_bytes else 0)
             assert self._unpaid_bytes <= most_bytes, f"{self._unpaid_bytes:.0f} bytes were evicted for nothing"
+
+    def _check_drain_lacked_room(self, used_bytes, removals):
+        """`used_bytes` is what all nodes held before this step's evictions, with the draining ones."""
+        store, config = self._store, self._cluster.config
+        has_evicted = any(removal.reason is Reason.EVICTED and self._had_a_head(removal) for removal in removals)
+        if has_evicted and config.memory_limit_bytes == math.inf and not config.quota_bytes:
+            staying = [node for node in store.nodes.connected.values() if not node.is_draining]
+            writes = [held for held in store.reservations.by_ticket.values() if not held.is_pull]
+            used_bytes += sum(sum(held.size_bytes.values()) for held in writes)
+            used_bytes += len(staying) * max(ledger.model.page_bytes for ledger in self._ledgers.values())
+            room_bytes = config.low_watermark * sum(node.capacity_bytes for node in staying)
+            assert used_bytes > room_bytes, "a drain evicted pages for which there was room"
+            self.exercised["evictions for a drain"] += 1
 
     def _move(self, batch, steps):
         size_bytes = sum(batch.sizes)
@@ -171,6 +206,8 @@ class Checks(Observer):
             is_confined = isinstance(request, pb.Request) and request.place.avoided_nodes
             self._check_evicted((before - self._used_bytes) / (CONFINED_WRITER_FACTOR if is_confined else 1))
             self._useful_bytes += (before - self._used_bytes) * self._had_a_head(removals[-1])
+        if request is messages.Signal.MAINTAIN and self._store.nodes.draining and self._loop.now > self._faulty_until:
+            self._check_drain_lacked_room(before, removals)
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_CHECKS == 0:
             self.check_now()
@@ -179,7 +216,7 @@ class Checks(Observer):
         """Other steps evict only pages that no lookup can reach."""
         if isinstance(request, pb.Request):
             return request.HasField("place") or request.report.wanted_bytes
-        return self._store._is_evicting_ahead or self._store.quota_bytes
+        return self._store._is_evicting_ahead or self._store.quota_bytes or self._store.nodes.draining
 
     def _had_a_head(self, removal):
         name = removal.namespace.encoded
@@ -216,6 +253,8 @@ class Checks(Observer):
         hangs_from = [place.parent, *filter(tree.span_of, pages[:1])]
         if placed.holders and not all(has_head(tree, page) for page in hangs_from):
             ledger.headless.update(pages)
+        draining = {node.number for node in self._store.nodes.draining}
+        assert all(draining.isdisjoint(array("H", each)) for each in placed.holders), "a draining node got a write"
         self.exercised["puts that waited for room"] += placed.ask_again_ms > 0
         for write, holders in zip(place.writes, placed.holders):
             for page, number in zip(split_digests(write.digests), array("H", holders)):

@@ -56,6 +56,7 @@ class Cluster:
     def add_node(self, capacity_bytes, boot_id):
         incarnation = len(self.nodes) + 1
         self.nodes[incarnation] = Node(self, incarnation, capacity_bytes, boot_id)
+        return self.nodes[incarnation]
 
     def add_engine(self, model, boot_id, **options):
         self.engines.append(Engine(self, f"engine {len(self.engines)}", model, boot_id, **options))
@@ -64,8 +65,8 @@ class Cluster:
     def restart_service(self):
         self.service.kill()
         self.config = replace(self.config, first_number=self.config.first_number + (1 << 32))
-        epochs = self.service.saved_epochs
-        self.service = Service(self.loop, self.config, epochs, self._maintenance_delay_s, self.observer)
+        epochs, draining = self.service.saved_epochs, self.service.saved_drains
+        self.service = Service(self.loop, self.config, epochs, self._maintenance_delay_s, self.observer, draining)
 
     def start(self):
         while len(self.service.store.nodes.writable()) < len(self.nodes):

@@ -5,16 +5,19 @@ import math
 import random
 
 from kvstore_client.parts import Namespace
-from kvstore_proto.errors import KVStoreError
+from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_server.meta.core import Config
 from tests.simulator.checks import Checks
 from tests.simulator.cluster import Cluster
+from tests.simulator.drainer import Drainer
 from tests.simulator.engine import Model, Request
 from tests.simulator.links import KINDS, SLOW_S, LinkFault
 from tests.support.workloads import conversations
 
 _WRITTEN_CAPACITIES = 4  # Traffic stops once this many times the capacity has been asked for and missed.
 _MOST_REQUESTS = 300
+_MOST_DRAIN_S = 30.0  # Earlier faults may still be under way.
 
 
 class Scenario:
@@ -96,7 +99,16 @@ class Scenario:
 
     def _kinds_of_fault(self):
         faults = [self._join, self._leave, self._freeze, self._break_session, self._break_connections, self._damage]
-        return [*faults, self._clear, self._clear, self._restart, self._harm_link, self._harm_link]
+        return [
+            *faults,
+            self._clear,
+            self._clear,
+            self._restart,
+            self._harm_link,
+            self._harm_link,
+            self._drain,
+            self._drain,
+        ]
 
     def _disturb(self):
         loop = self.cluster.loop
@@ -111,8 +123,11 @@ class Scenario:
         return self.random.choice(self.cluster.live_nodes)
 
     def _join(self):
+        self._add_node()
+
+    def _add_node(self):
         size_bytes = int(self.capacity_bytes * self.random.choice([0.1, 0.5, 1]))
-        self.cluster.add_node(size_bytes, self.random.choice([*self.hosts, "a new host"]))
+        return self.cluster.add_node(size_bytes, self.random.choice([*self.hosts, "a new host"]))
 
     def _leave(self):
         if len(self.cluster.live_nodes) > 1:
@@ -161,6 +176,29 @@ class Scenario:
         engine = self.random.choice(self.cluster.engines)
         with contextlib.suppress(KVStoreError):
             yield from engine.clients[0].clear(engine.model.namespace)
+
+    def _drain(self):
+        """One or two nodes, which are then stopped or take writes again. A node that cannot pull may join first."""
+        cluster, pick = self.cluster, self.random
+        nodes = pick.sample(cluster.live_nodes, min(pick.choice([1, 1, 2]), len(cluster.live_nodes)))
+        if len(nodes) == len(cluster.live_nodes) or pick.random() < 0.5:
+            self._add_node().version = pick.choice([1, 2])
+            yield cluster.loop.sleep(0.05)
+        drainer, ending = Drainer(cluster, nodes), pick.choice(["stop", "stop", "undo", "undo early"])
+        with contextlib.suppress(RefusedError), self.checks.watch_drain(nodes):  # The others may be reconnecting.
+            yield from drainer.change(pb.Drain.START)
+            yield from drainer.wait(cluster.loop.now + 5 * cluster.loop.delay_s())
+            if pick.random() < 0.3:
+                self._restart()
+            if ending != "undo early":
+                assert (yield from drainer.wait(cluster.loop.now + _MOST_DRAIN_S)), "a drain never ended"
+                self.checks.exercised.update({"drains ended": 1, "errands": drainer.errands_run})
+            if ending == "stop":
+                for node in nodes:
+                    self.checks.check_can_stop(node)
+                    node.kill()
+            else:
+                yield from drainer.change(pb.Drain.UNDO)
 
     def _restart(self):
         self.cluster.restart_service()

@@ -12,10 +12,10 @@ _STEPS_A_SLICE = 8
 
 
 class Service(Server):
-    def __init__(self, loop, config, epochs, maintenance_delay_s, observer):
+    def __init__(self, loop, config, epochs, maintenance_delay_s, observer, draining=()):
         """The delay stands for the requests that one turn of a busy event loop serves before maintenance."""
         super().__init__(loop)
-        self.core, self.saved_epochs = Core(config, epochs, loop.now), epochs
+        self.core, self.saved_epochs, self.saved_drains = Core(config, epochs, loop.now, draining), epochs, draining
         self.collector = Collector(self.core.ranking, loop.now)
         self.store = self.core._store  # Only the checks read it.
         self._maintenance_delay_s, self._observer = maintenance_delay_s, observer
@@ -49,6 +49,9 @@ class Service(Server):
                 case messages.SaveEpochs(epochs):
                     self.saved_epochs = epochs
                     loop.call_at(loop.now + loop.delay_s(), self, self._handle, None, messages.EpochsSaved())
+                case messages.SaveDrains(incarnations):
+                    self.saved_drains = incarnations
+                    loop.call_at(loop.now + loop.delay_s(), self, self._handle, None, messages.DrainsSaved())
                 case _:
                     self.collector.record(output, loop.now)
         self._observer.after_step(request, outputs)

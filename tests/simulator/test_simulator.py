@@ -1,12 +1,16 @@
 """Fixed seeds of the simulator, and proof that it can fail."""
 
 import math
+from operator import attrgetter
 
 import pytest
 
 from kvstore_server.meta.core.health import Health
+from kvstore_server.meta.core.moving.drains import Drains
+from kvstore_server.meta.core.moving.evacuation import Evacuation
 from kvstore_server.meta.core.reservations import Reservations
 from kvstore_server.meta.directory import gaps
+from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.eviction import evictor
 from kvstore_server.meta.eviction.evictor import Evictor
 from tests.simulator.partial_failures import PartialFailure
@@ -47,6 +51,14 @@ def test_a_seed_replays_exactly():
     assert outcome() == outcome()
 
 
+def _evict_first(evacuation, *_):
+    evacuation._store.evictor.step_ahead(1, evacuation._now)
+
+
+def _forget_drains(drains, store, moves, _, start=Drains.__init__):
+    start(drains, store, moves, ())
+
+
 # What to patch, the complaint to expect, and the first seed that is known to make it.
 FAULTS = {
     "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
@@ -54,6 +66,9 @@ FAULTS = {
     "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 38),
     "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 1),
     "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 17),
+    "a node is called drained too soon": (Node, "is_drained", property(attrgetter("is_draining")), "called drained", 0),
+    "a drain evicts while there is room": (Evacuation, "_order", _evict_first, "there was room", 0),
+    "a new service forgets the drains": (Drains, "__init__", _forget_drains, "was forgotten", 0),
 }
 
 

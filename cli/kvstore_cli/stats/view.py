@@ -107,7 +107,7 @@ def _namespaces(stats: Stats) -> list[str]:
 def _nodes(stats: Stats) -> list[str]:
     rows = [
         [
-            node["name"] + state,
+            node["name"] + state + (f" ({node['drain'].upper()})" if node.get("drain") else ""),
             format_size(node["used_bytes"]),
             format_size(node["capacity_bytes"]),
             "yes" if node["pinned"] else "NO",
@@ -163,6 +163,14 @@ def _event(event: Stats) -> str:
             return f"node {node} answered again"
         case "node_lost":
             return f"node {node} was lost, with {format_size(event['used_bytes'])} of pages"
+        case "drain_started":
+            return f"node {node} began to drain, with {format_size(event['used_bytes'])} of pages"
+        case "drain_undone":
+            return f"node {node} stopped draining, and takes writes again"
+        case "node_drained":
+            return f"node {node} was drained"
+        case "node_left":
+            return f"node {node} left, drained"
         case "pull_failed":
             return f"node {node} could not copy pages from node {plain(event['source'])}: {plain(event['why'])}"
         case "cleared":

@@ -9,7 +9,17 @@ from kvstore_proto.pages.names import Namespace
 
 # The eviction policy's label for pages that were last used together. Only the policy looks inside it.
 Cohort = Any
-NodeChange = Literal["node_joined", "node_silent", "node_returned", "node_lost"]
+NodeChange = Literal[
+    "node_joined",
+    "node_silent",
+    "node_returned",
+    "node_lost",
+    "drain_started",
+    "drain_undone",
+    "node_drained",
+    "node_left",
+]
+DrainState = Literal["draining", "drained"]
 
 
 class Reason(str, Enum):
@@ -149,6 +159,7 @@ class NodeState(NamedTuple):
     version: int
     complaints: Complaints
     is_shunned: bool
+    drain: DrainState | None
 
 
 class NamespaceState(NamedTuple):

@@ -4,8 +4,9 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
@@ -24,20 +25,40 @@ log = logging.getLogger("kvstore")
 
 TICK_S = 0.25
 _MAINTENANCE_SLICE_S = 0.0005
+_DRAIN_NEWS = {
+    "drain_started": "is draining",
+    "drain_undone": "takes writes again",
+    "node_drained": "is drained, and can be stopped",
+    "node_left": "has left, drained",
+}
 
 # Makes the epochs durable, or raises KVStoreError. It is called on a thread.
 EpochSaver = Callable[[Epochs], None]
 
 
+class StoredDrains(NamedTuple):
+    """The incarnations of the nodes that drain, and what saves them, on the same terms as an EpochSaver."""
+
+    incarnations: Sequence[int] = ()
+    save: Callable[[Sequence[int]], None] = lambda _: None
+
+
 class Leader:
     def __init__(
-        self, core: Core, collector: Collector, recorder: TraceRecorder | None, term: int, save_epochs: EpochSaver
+        self,
+        core: Core,
+        collector: Collector,
+        recorder: TraceRecorder | None,
+        term: int,
+        save_epochs: EpochSaver,
+        drains: StoredDrains,
     ) -> None:
         self.term = term
         self.collector = collector
         self._core = core
         self._recorder = recorder
         self._save_epochs = save_epochs
+        self._save_drains = drains.save
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_maintenance_due = self._is_maintenance_scheduled = self._has_resigned = False
@@ -60,7 +81,9 @@ class Leader:
                     answer = json.dumps(stats(self.collector, snapshot, since_s, now))
                     asker.send(pb.Reply(inspection=pb.Inspection(answer=answer)))
                 case messages.SaveEpochs(epochs):
-                    self._spawn(self._save(epochs))
+                    self._spawn(self._save("epochs", partial(self._save_epochs, epochs), messages.EpochsSaved))
+                case messages.SaveDrains(incarnations):
+                    self._spawn(self._save("drains", partial(self._save_drains, incarnations), messages.DrainsSaved))
                 case _:
                     self.collector.record(output, now)
                     self._observe(output)
@@ -88,6 +111,8 @@ class Leader:
                 log.info("node %r joined with %s", info.name, format_size(info.capacity_bytes))
             case events.NodeChanged("node_lost", info, used_bytes):
                 log.warning("node %r is gone, with %s of pages", info.name, format_size(used_bytes))
+            case events.NodeChanged(change, info) if change in _DRAIN_NEWS:
+                log.info("node %r %s", info.name, _DRAIN_NEWS[change])
             case events.Cleared(label, who):
                 log.info("%s was cleared by %r", "every namespace" if label is None else repr(label), who)
             case events.EpochsLearnt(node_name):
@@ -120,15 +145,17 @@ class Leader:
                 self.handle(None, messages.Tick(time.time(), late_s if late_s > TICK_S else 0.0))
                 self.collector.counters.tick(time.monotonic())
 
-    async def _save(self, epochs: Epochs) -> None:
+    async def _save(
+        self, what: str, save: Callable[[], None], saved: type[messages.EpochsSaved | messages.DrainsSaved]
+    ) -> None:
         try:
-            await asyncio.to_thread(self._save_epochs, epochs)
-            outcome = messages.EpochsSaved()
+            await asyncio.to_thread(save)
+            outcome = saved()
         except KVStoreError as error:
-            outcome = messages.EpochsSaved(type(error)(str(error)))  # Its traceback would form a cycle with this frame.
-        except Exception as error:  # The host may have no thread to give. Later clears wait for an answer to this one.
-            outcome = messages.EpochsSaved(KVStoreError(f"cannot save the epochs: {error!r}. Try again."))
-        with health.watched("finishing a clear"):
+            outcome = saved(type(error)(str(error)))  # Its traceback would form a cycle with this frame.
+        except Exception as error:  # The host may have no thread to give. Later saves wait for an answer to this one.
+            outcome = saved(KVStoreError(f"cannot save the {what}: {error!r}. Try again."))
+        with health.watched(f"saving the {what}"):
             self.handle(None, outcome)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -23,8 +23,10 @@ from kvstore_server.daemon.listening import affordable_connections, bound_addres
 from kvstore_server.memory.host import read_host
 from kvstore_server.meta.admin.prometheus import exposition
 from kvstore_server.meta.garbage import collect_only_leaks
+from kvstore_server.meta.ha.drain_store import DrainFile
 from kvstore_server.meta.ha.election import Election
 from kvstore_server.meta.ha.epoch_store import EpochFile
+from kvstore_server.meta.leader import StoredDrains
 from kvstore_server.meta.memory_limit import FIXED_BYTES, directory_budget
 from kvstore_server.meta.rpc.grpc import GrpcServer
 from kvstore_server.meta.rpc.listener import serve
@@ -49,8 +51,8 @@ async def _run(settings: MetaSettings) -> None:
     if settings.ha_enable:
         jobs.append(Election(settings, service).run)
     else:
-        epoch_file = EpochFile(settings.state_dir)
-        service.lead(0, epoch_file.open(), epoch_file.save)
+        epoch_file, drain_file = EpochFile(settings.state_dir), DrainFile(settings.state_dir)
+        service.lead(0, epoch_file.open(), epoch_file.save, drains=StoredDrains(drain_file.open(), drain_file.save))
 
     grpc = GrpcServer(service)
     await grpc.start()

@@ -53,13 +53,17 @@ class EpochsSaved(NamedTuple):
     error: KVStoreError | None = None
 
 
+class DrainsSaved(NamedTuple):
+    error: KVStoreError | None = None
+
+
 class Reconfigured(NamedTuple):
     """The settings have been read again."""
 
     config: Config
 
 
-Input = pb.Request | Signal | Opened | Tick | EpochsSaved | Reconfigured
+Input = pb.Request | Signal | Opened | Tick | EpochsSaved | DrainsSaved | Reconfigured
 
 
 class Send(NamedTuple):
@@ -87,11 +91,17 @@ class SaveEpochs(NamedTuple):
     epochs: Epochs
 
 
+class SaveDrains(NamedTuple):
+    """Make it durable that just these nodes drain, then hand in DrainsSaved. One save is asked for at a time."""
+
+    incarnations: tuple[int, ...]
+
+
 class MaintenanceDue:
     """Hand in MAINTAIN soon. Requests that are waiting may go first."""
 
 
-Message = Send | SendStats | Close | SaveEpochs | MaintenanceDue
+Message = Send | SendStats | Close | SaveEpochs | SaveDrains | MaintenanceDue
 
 
 def refusal(error: KVStoreError) -> pb.Reply:

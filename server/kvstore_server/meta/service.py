@@ -11,12 +11,13 @@ from kvstore_proto.settings import MetaSettings, Tokens
 from kvstore_server.memory.host import read_host
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
 from kvstore_server.meta.core import Config, Core
-from kvstore_server.meta.leader import EpochSaver, Leader
+from kvstore_server.meta.leader import EpochSaver, Leader, StoredDrains
 from kvstore_server.meta.memory_limit import directory_budget
 from kvstore_server.meta.messages import Reconfigured
 from kvstore_server.meta.stats.collector import Collector
 
 MOST_DOUBT_S = 5.0  # for which requests wait, once the lease may have ended
+_NO_DRAINS = StoredDrains()
 
 
 class Service:
@@ -30,13 +31,20 @@ class Service:
         self._lease_ends_at = math.inf
         self._lease_changed = threading.Condition()
 
-    def lead(self, term: int, epochs: Epochs, save_epochs: EpochSaver, until: float = math.inf) -> None:
+    def lead(
+        self,
+        term: int,
+        epochs: Epochs,
+        save_epochs: EpochSaver,
+        until: float = math.inf,
+        drains: StoredDrains = _NO_DRAINS,
+    ) -> None:
         """Starts with an empty directory, which the nodes fill."""
         now = time.monotonic()
-        core = Core(self._config(), epochs, now)
+        core = Core(self._config(), epochs, now, drains.incarnations)
         collector = Collector(core.ranking, now, self._settings.world_size or 0)
         self.resign()
-        self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs), until
+        self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs, drains), until
 
     def reconfigure(self, settings: MetaSettings) -> None:
         """A standby keeps the settings for when it leads."""

@@ -50,16 +50,20 @@ class Node:
             for digest in split_digests(drop.parts.digests):
                 self.held.pop((drop.parts.namespace, drop.parts.epoch, drop.parts.part, digest), None)
         for pull in commands.pulls:
-            parts = pull.parts
-            keys = [(parts.namespace, parts.epoch, parts.part, digest) for digest in split_digests(parts.digests)]
-            values = zip(split_digests(parts.parents), array("I", parts.sizes))
-            self.writes.append((pull.ticket, dict(zip(keys, values, strict=True))))
+            self.expect(pull)
+
+    def expect(self, pull):
+        parts = pull.parts
+        keys = [(parts.namespace, parts.epoch, parts.part, digest) for digest in split_digests(parts.digests)]
+        values = zip(split_digests(parts.parents), array("I", parts.sizes))
+        self.writes.append((pull.ticket, dict(zip(keys, values, strict=True))))
 
 
 class Model:
     def __init__(self, policy, capacities_bytes, quota_bytes=None):
         self.now = 0.0
         self.config, self.saved_epochs = Config(policy, quota_bytes=quota_bytes or {}), Epochs()
+        self.saved_drains = ()
         self.nodes, self.serials = [], count(1)
         self.restart_service()
         for capacity_bytes in capacities_bytes:
@@ -82,6 +86,9 @@ class Model:
             elif isinstance(output, messages.SaveEpochs):
                 self.saved_epochs = output.epochs
                 rest += self.handle(None, messages.EpochsSaved())
+            elif isinstance(output, messages.SaveDrains):
+                self.saved_drains = output.incarnations
+                rest += self.handle(None, messages.DrainsSaved())
             elif isinstance(output, messages.Message):
                 rest.append(output)
             else:
@@ -112,7 +119,7 @@ class Model:
         self.report(node, stored=_as_parts(node.held), backlog=True, synced=True)
 
     def restart_service(self):
-        self.core = Core(self.config, self.saved_epochs, self.now)
+        self.core = Core(self.config, self.saved_epochs, self.now, self.saved_drains)
         self.collector = Collector(self.core.ranking, self.now)
         for node in self.nodes:
             self.register(node)

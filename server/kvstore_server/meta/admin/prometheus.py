@@ -53,6 +53,7 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
             "Nodes that clients on several hosts find slow or out of reach.",
             sum(node.is_shunned for node in live),
         ),
+        "draining_nodes": ("Nodes that are draining or drained.", sum(node.drain is not None for node in live)),
         "capacity_bytes": ("Memory donated.", sum(node.info.capacity_bytes for node in live)),
         "directory_bytes": ("The service's own memory in the directory, by estimate.", snapshot.memory_bytes),
         "directory_limit_bytes": ("The most that the directory may take.", snapshot.memory_limit_bytes),

@@ -149,6 +149,7 @@ def _node(collector: Collector, node: NodeState) -> dict[str, Any]:
         "pinned": info.pinned,
         "protocol_version": node.version,
         "is_shunned": node.is_shunned,
+        "drain": node.drain,
         **{kind: sorted(engines) for kind, engines in node.complaints._asdict().items()},
         "segments": [
             {"size_bytes": segment.size_bytes, "numa_node": segment.numa_node, "huge_pages": segment.huge_pages}

@@ -1,6 +1,6 @@
 """The entrance: routes each request, and decides what is sent to whom, in which order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
@@ -10,9 +10,10 @@ from kvstore_server.meta.core import queries, validation
 from kvstore_server.meta.core.clears import Clears
 from kvstore_server.meta.core.health import View
 from kvstore_server.meta.core.lookups import Lookups
-from kvstore_server.meta.core.moves import Moves
+from kvstore_server.meta.core.moving.drains import Drains
+from kvstore_server.meta.core.moving.moves import Moves
+from kvstore_server.meta.core.moving.replication import Replication
 from kvstore_server.meta.core.puts import Puts
-from kvstore_server.meta.core.replication import Replication
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.tree import Choice
@@ -20,6 +21,7 @@ from kvstore_server.meta.events import Event, Ranking, UsageReported
 from kvstore_server.meta.messages import (
     Close,
     Config,
+    DrainsSaved,
     EpochsSaved,
     Input,
     MaintenanceDue,
@@ -39,13 +41,15 @@ _DROPS_EVERY_S = 0.0005
 
 
 class Core:
-    def __init__(self, config: Config, epochs: Epochs, now: float) -> None:
+    def __init__(self, config: Config, epochs: Epochs, now: float, draining: Sequence[int] = ()) -> None:
+        """`draining` is what the last SaveDrains stored."""
         self._store = Store(config, epochs, now)
         self._lookups = Lookups(self._store)
         self._puts = Puts(self._store)
         self._clears = Clears(self._store)
         self._moves = Moves(self._store, config.move_bytes_per_s, now)
         self._replication = Replication(self._store, self._moves)
+        self._drains = Drains(self._store, self._moves, draining)
         self._versions: dict[Peer, int] = {}
         self._last_views: dict[Peer, View] = {}  # of clients that give one only when they write
         self._drops_due_at = now
@@ -102,6 +106,8 @@ class Core:
                 yield queries.answer(store, peer, request.inspect, now)
             case "clear" if not self._clears.is_waiting(peer):
                 yield from self._clears.start(peer, request.clear, now)
+            case "drain" if not self._drains.is_waiting(peer):
+                yield from self._drains.serve(peer, request.drain, now)
             case "register":
                 validation.check_register(request.register)
                 if former := store.nodes.connected.get(request.register.node.incarnation):
@@ -130,18 +136,20 @@ class Core:
                 yield self._commands(node)
             store.apply(node, report, now)
             if report.pull_failure:
-                self._moves.note_failure(node, report, now)
+                self._moves.give_up(report.ticket, node, report.pull_failure, now)
+            if self._moves.forget_if_ended(report.ticket):
+                self._drains.wake()
             if node in store.nodes.with_commands or not is_write:
                 yield self._commands(node)
             yield _MAINTENANCE_DUE
 
     def _serve_caller(
-        self, peer: Peer, request: Signal | Opened | Tick | EpochsSaved | Reconfigured, now: float
+        self, peer: Peer, request: Signal | Opened | Tick | EpochsSaved | DrainsSaved | Reconfigured, now: float
     ) -> Iterator[Message]:
         store = self._store
         match request:
             case Signal.MAINTAIN:
-                has_more = store.maintain(now)
+                has_more = store.maintain(now) or self._drains.step(now)
                 yield from self._clears.finish(now)
                 if not has_more or now >= self._drops_due_at:
                     self._drops_due_at = now + _DROPS_EVERY_S
@@ -153,10 +161,15 @@ class Core:
                 for node in store.check_liveness(paused_s, now):
                     yield from self._close(node.peer, now)
                 store.tick(now)
+                self._moves.tick(now)
                 self._replication.tick(now)
+                self._drains.tick()
                 yield _MAINTENANCE_DUE
             case EpochsSaved(error):
                 yield from self._clears.saved(error, now)
+                yield _MAINTENANCE_DUE
+            case DrainsSaved(error):
+                yield from self._drains.saved(error)
                 yield _MAINTENANCE_DUE
             case Opened(version):
                 self._versions[peer] = version

@@ -59,7 +59,7 @@ class Placement:
         smallest = min(map(_CAPACITY, usable), default=0)
         taken, ends = reservation.size_bytes, list(accumulate(sizes))
         holders, at = [], 0
-        has_room = not sizes or any(node and node.free_bytes >= ends[-1] for node in favourites)
+        has_room = not sizes or any(node.free_bytes >= ends[-1] for node in favourites)
         if not has_room and ends[-1] <= smallest and when_full is WhenFull.RESERVE_NOTHING:
             self._gather_space(candidates, ends[-1], now)
         while at < len(sizes):
@@ -118,14 +118,14 @@ class Placement:
                 return settled
         return nodes
 
-    def _favourites(self, last_page: bytes, writer: View, follows: Node | None) -> list[Node | None]:
+    def _favourites(self, last_page: bytes, writer: View, follows: Node | None) -> list[Node]:
         """The node of this write's sibling parts, then those of the writer's host, then that of the page before.
 
         A chain that is spread over many nodes would be cut short by the loss of any of them.
         """
         local = [node for incarnation in writer.local if (node := self._nodes.connected.get(incarnation))]
         local.sort(key=lambda node: (node is not follows, -node.free_bytes))
-        return [self._recent.get(last_page), *local, follows]
+        return [node for node in (self._recent.get(last_page), *local, follows) if node and not node.is_draining]
 
     def _gather_space(self, able: Sequence[Node], size_bytes: int, now: float) -> None:
         """Evicts until one node can take a whole write, within the space that would be kept free ahead in any case."""
@@ -152,11 +152,9 @@ class Placement:
         return room
 
 
-def _with_space(
-    able: Sequence[Node], next_bytes: int, rest_bytes: int, favourites: Sequence[Node | None]
-) -> Node | None:
+def _with_space(able: Sequence[Node], next_bytes: int, rest_bytes: int, favourites: Sequence[Node]) -> Node | None:
     """The first favourite that can take half as much of the write as the emptiest node can, or else that node."""
-    usable = [node for node in favourites if node and node.free_bytes >= next_bytes and node in able]
+    usable = [node for node in favourites if node.free_bytes >= next_bytes and node in able]
     if usable and usable[0].free_bytes >= next_bytes + rest_bytes:
         return usable[0]
     emptiest = max(able, key=_FREE_BYTES)

@@ -10,7 +10,7 @@ from kvstore_proto.pages.digests import DIGEST_BYTES
 from kvstore_proto.pages.names import namespace_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.core.why import explain
-from kvstore_server.meta.events import NamespaceState, NodeState, Snapshot
+from kvstore_server.meta.events import DrainState, NamespaceState, NodeState, Snapshot
 from kvstore_server.meta.messages import Peer, Send, SendStats
 
 
@@ -54,9 +54,17 @@ def snapshot(store: Store) -> Snapshot:
     for node in store.nodes.connected.values():
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
         health = complaints[node.incarnation], node.is_shunned
+        drain: DrainState | None = "drained" if node.is_drained else "draining" if node.is_draining else None
         group.append(
             NodeState(
-                node.info, node.parts, node.used_bytes, node.copy_bytes, node.unerased_bytes, node.version, *health
+                node.info,
+                node.parts,
+                node.used_bytes,
+                node.copy_bytes,
+                node.unerased_bytes,
+                node.version,
+                *health,
+                drain,
             )
         )
     state.namespaces.extend(

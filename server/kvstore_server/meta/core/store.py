@@ -175,8 +175,11 @@ class Store:
 
     def lose(self, node: Node, now: float) -> None:
         self.nodes.lose(node)
-        self.reasons.note_node_lost(node, now)
-        self._note("node_lost", node)
+        if node.is_drained:
+            self._note("node_left", node)
+        else:
+            self.reasons.note_node_lost(node, now)
+            self._note("node_lost", node)
         self.tasks.append(self.directory.forget_node(node, now))
 
     # ---- Background work
@@ -186,12 +189,16 @@ class Store:
         lost = []
         for node in self.nodes.connected.values():
             node.heard_at = min(now, node.heard_at + paused_s)
-            if now - node.heard_at > LOST_AFTER_S:
+            if now - node.heard_at > (SUSPECT_AFTER_S if node.is_drained else LOST_AFTER_S):
                 lost.append(node)
             elif now - node.heard_at > SUSPECT_AFTER_S and node.number not in self.nodes.unavailable:
                 self.nodes.set_unavailable(node, True)
                 self._note("node_silent", node)
         return lost
+
+    def is_settled(self, now: float) -> bool:
+        """False while more nodes may be about to report."""
+        return now > self._recovered_at + _OTHERS_REPORT_WITHIN_S
 
     def tick(self, now: float) -> None:
         if expired := self.reservations.expired(now):
@@ -222,11 +229,11 @@ class Store:
         if self.enforce_memory_limit(0, now) is Room.UNFINISHED:
             return True
         used_bytes, capacity_bytes = self.directory.used_bytes, self.nodes.capacity_bytes
+        used_bytes -= sum(node.used_bytes for node in self.nodes.draining)  # Those count as they arrive.
         self._resize()
         excess_bytes = used_bytes - int(self._config.low_watermark * capacity_bytes)
         is_full = used_bytes > self._config.high_watermark * capacity_bytes
-        is_settled = now > self._recovered_at + _OTHERS_REPORT_WITHIN_S
-        self._is_evicting_ahead = is_settled and excess_bytes > 0 and (self._is_evicting_ahead or is_full)
+        self._is_evicting_ahead = self.is_settled(now) and excess_bytes > 0 and (self._is_evicting_ahead or is_full)
         return self._is_evicting_ahead and self.evictor.step_ahead(excess_bytes, now)
 
     def _resize(self) -> None:

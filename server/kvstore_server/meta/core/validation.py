@@ -11,6 +11,7 @@ from kvstore_proto.limits import (
     MAX_FRAME_BYTES,
     MAX_LABEL_CHARS,
     MAX_NAME_BYTES,
+    MAX_NODES,
     MAX_PART_BYTES,
 )
 from kvstore_proto.pages.digests import DIGEST_BYTES
@@ -30,6 +31,13 @@ def check_place(request: pb.Place) -> None:
     _within("parents in a put", _pages(request.parent), 0, 1)
     for write in request.writes:
         _check_sizes(write.sizes, _pages(write.digests))
+
+
+def check_drain(request: pb.Drain) -> None:
+    _within("nodes in a drain", len(request.nodes), 1, MAX_NODES)
+    _within("outcomes in a drain", len(request.outcomes), 0, MAX_NODES)
+    if request.action not in pb.Drain.Action.values():
+        raise RefusedError("this service does not know that action of a drain. Upgrade kvstore-meta.")
 
 
 def check_register(request: pb.Register) -> None:

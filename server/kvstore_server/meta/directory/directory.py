@@ -67,13 +67,17 @@ class Directory:
     def add(
         self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, is_pulled: bool, now: float
     ) -> list[Listed]:
-        """Lists parts that a node reports. A second copy that came of a race between two writers is dropped."""
+        """Lists parts that a node reports. A second copy that came of a race between two writers is dropped.
+
+        A copy on a node that stays takes the place of those on draining nodes, whoever wrote it.
+        """
         part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
         sizes, listed = array("I", parts.sizes), []
         self.written_bytes += 0 if is_recovered else sum(sizes)
         is_dated = self.expiry.is_on and (is_recovered or bool(parts.idle_s))
         # A node of protocol 1 does not say how old its parts are, so they may be past any limit.
         idle_s = (array("d", parts.idle_s) or array("d", [self.expiry.ttl_s]) * len(sizes)) if is_dated else array("d")
+        is_replica_wanted = is_recovered or (is_pulled and not node.is_draining)
         for chain_start, chain_stop in _chains(digests, parents, idle_s):
             used_at = now - idle_s[chain_start] if idle_s else now
             for span, offset, start, pages in tree.matches(slice_digests(digests, chain_start, chain_stop)):
@@ -85,7 +89,7 @@ class Directory:
                     span.touched_at = used_at
                 if offset == 0 and span.parent_digest == NO_DIGEST:
                     self._link(span, slice_digests(parents, start, start + 1))
-                self._list(node, span, part, offset, sizes[start : start + pages], is_recovered or is_pulled, now)
+                self._list(node, span, part, offset, sizes[start : start + pages], is_replica_wanted, now)
                 if is_new:
                     self._admit(span, is_recovered or is_dated, now)
                 listed.append(Listed(span, pages if is_new else 0))
@@ -130,6 +134,17 @@ class Directory:
             for run in column.runs(0, span.pages):
                 self._set_holders(span, part, run, run[0][:1])
         self._count_memory(span)
+
+    def drop_from_draining(self, span: Span, part: int, run: Run) -> None:
+        """Leaves the run with its holders that stay, of which there must be one."""
+        self._set_holders(span, part, run, self._hand_over(span, part, run))
+        self._count_memory(span)
+
+    def dissociate_if_empty(self, node: Node, span: Span) -> None:
+        """Takes the span off the node's list if the node no longer holds any of it."""
+        if node.number not in span.holder_numbers():
+            span.node_numbers = tuple(number for number in span.node_numbers if number != node.number)
+            del node.spans[span]
 
     def hold(self, span: Span) -> None:
         span.holds += 1
@@ -229,15 +244,26 @@ class Directory:
             live = [nodes.by_number[number] for number in holders if number not in nodes.unavailable]
             # A writer that does without all the other holders must be able to read its own copy back.
             is_needed = is_replica_wanted or all(now < holder.avoided_until for holder in live)
+            is_move = not node.is_draining and any(holder.is_draining for holder in live)
             if not live:
                 self._set_holders(span, part, run, ())
                 self._set_holders(span, part, ((), start, stop), (node.number,), its_sizes)
+            elif is_move and its_sizes == column.sizes[start:stop]:
+                self._set_holders(span, part, run, (*self._hand_over(span, part, run), node.number))
             elif is_needed and its_sizes == column.sizes[start:stop]:
                 self._set_holders(span, part, run, (*holders, node.number))
             else:
                 self._queue_drop(node, span, part, start, stop)
         self._count_pages(span, stored_before)
         self._count_memory(span)
+
+    def _hand_over(self, span: Span, part: int, run: Run) -> tuple[int, ...]:
+        """Counts the run as moved from its draining holders, and returns the others."""
+        numbers, start, stop = run
+        holders = [self.nodes.by_number[number] for number in numbers]
+        for holder in holders:
+            holder.moved_bytes += sum(span.columns[part].sizes[start:stop]) if holder.is_draining else 0
+        return tuple(holder.number for holder in holders if not holder.is_draining)
 
     def _unlist_held(
         self, node: Node, span: Span, part: int, start: int, stop: int, reason: Reason, now: float

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -36,6 +36,13 @@ class Node:
         self.recovered_at = -math.inf  # when its full report last brought parts
         self.is_shunned = False  # Clients on several hosts find it slow or out of reach.
         self.chosen_in_turn = 0  # when a reader was last sent here rather than to an equal holder
+        self.is_draining = False  # It gets no writes, and its parts are moved to other nodes.
+        self.moved_bytes = 0  # that it has handed over in this drain
+
+    @property
+    def is_drained(self) -> bool:
+        """It holds nothing, and no write is on its way to it."""
+        return self.is_draining and self.synced and self.free_bytes == self.capacity_bytes
 
 
 class Nodes:
@@ -45,8 +52,10 @@ class Nodes:
         self.by_peer: dict[Peer, Node] = {}
         self.unavailable: set[int] = set()  # numbers of the suspect and the lost, whose pages lookups pass over
         self.with_commands: dict[Node, None] = {}
-        self.capacity_bytes = 0
+        self.draining: set[Node] = set()  # of the connected
+        self.capacity_bytes = 0  # of the connected that are not draining
         self.map_version = first_map_version
+        self._to_drain: set[int] = set()  # incarnations
         self._map = pb.Roster()
         self._writable: list[Node] | None = None
         self._free_numbers = deque(islice(node_numbers(), 2 * MAX_NODES))
@@ -55,10 +64,19 @@ class Nodes:
         return (node for node in self.connected.values() if node.number not in self.unavailable)
 
     def writable(self) -> list[Node]:
-        """The live ones that have reported all that they hold. It is the same list until that changes."""
+        """The live ones that have reported all, and are not draining. It is the same list until that changes."""
         if self._writable is None:
-            self._writable = [node for node in self.live() if node.synced]
+            self._writable = [node for node in self.live() if node.synced and not node.is_draining]
         return self._writable
+
+    def staying(self) -> list[Node]:
+        return [node for node in self.connected.values() if not node.is_draining]
+
+    def drain_only(self, incarnations: Iterable[int]) -> None:
+        """This also holds for those that connect later."""
+        self._to_drain = set(incarnations)
+        for node in self.connected.values():
+            self._set_draining(node, node.incarnation in self._to_drain)
 
     def set_synced(self, node: Node) -> None:
         node.synced, self._writable = True, None
@@ -76,6 +94,7 @@ class Nodes:
         node = Node(peer, self._free_numbers.popleft(), info, version, now)
         self.by_number[node.number] = self.connected[node.incarnation] = self.by_peer[peer] = node
         self.capacity_bytes += node.capacity_bytes
+        self._set_draining(node, node.incarnation in self._to_drain)
         self.map_version += 1
         return node
 
@@ -83,7 +102,8 @@ class Nodes:
         del self.connected[node.incarnation], self.by_peer[node.peer]
         self.with_commands.pop(node, None)
         self.set_unavailable(node, True)
-        self.capacity_bytes -= node.capacity_bytes
+        self.capacity_bytes -= 0 if node.is_draining else node.capacity_bytes
+        self.draining.discard(node)
         self.map_version += 1
 
     def forget(self, node: Node) -> None:
@@ -117,3 +137,9 @@ class Nodes:
             nodes = {node.number: node.info for node in self.connected.values()}
             self._map = pb.Roster(version=self.map_version, nodes=nodes)
         return self._map
+
+    def _set_draining(self, node: Node, is_draining: bool) -> None:
+        if is_draining != node.is_draining:
+            node.is_draining, node.moved_bytes, self._writable = is_draining, 0, None
+            (self.draining.add if is_draining else self.draining.remove)(node)
+            self.capacity_bytes += -node.capacity_bytes if is_draining else node.capacity_bytes

@@ -51,7 +51,9 @@ class Evictor:
         self._work, self._has_progressed = 0, False
 
     def free_on(self, nodes: Collection[Node], shortfall: Shortfall, now: float, is_for_write: bool) -> Room:
-        is_everywhere = len(nodes) == len(self._directory.nodes.connected)
+        # A page on a draining node will need room on the others, so it takes its turn with theirs.
+        connected, draining = self._directory.nodes.connected, self._directory.nodes.draining
+        is_everywhere = len(nodes) == len(connected) - len(draining) and draining.isdisjoint(nodes)
         write_bytes = shortfall() if is_for_write and not is_everywhere else 0
         choose = self._victim if is_everywhere else lambda: self._victim_on(nodes, write_bytes)
         return self._free(shortfall, lambda: self._cleared_victim() or choose(), now)
@@ -138,7 +140,7 @@ class Evictor:
             leaf = victim.leaf
             if (keep_pages := leaf.pages_before_tail_on(numbers)) < leaf.pages:
                 return victim.at_most(keep_pages)
-            free_bytes = sum(node.free_bytes for node in cluster.connected.values())
+            free_bytes = sum(node.free_bytes for node in cluster.connected.values() if not node.is_draining)
             spare_bytes = int(self.spare_share * cluster.capacity_bytes) - free_bytes
             self._work += len(cluster.connected) // (4 * _SPANS_A_UNIT)
             if spare_bytes > 0:

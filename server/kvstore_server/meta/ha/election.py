@@ -11,6 +11,7 @@ from kvstore_proto.settings import MetaSettings
 from kvstore_server.meta.ha.etcd import Etcd
 from kvstore_server.meta.ha.tenure import DeposedError, Tenure
 from kvstore_server.meta.ha.vacancy import Vacancy
+from kvstore_server.meta.leader import StoredDrains
 from kvstore_server.meta.service import MOST_DOUBT_S, Service
 
 log = logging.getLogger("kvstore")
@@ -57,7 +58,8 @@ class Election:
             await asyncio.to_thread(tenure.begin)
             if tenure.is_etcd_new or tenure.term <= self._highest_term:
                 self._unfenced_until = time.monotonic() + _RELEASED_TERM_MEMORY_S
-            self._service.lead(self._announced_term(tenure), tenure.epochs, tenure.save, tenure.sure_until)
+            drains = StoredDrains(tenure.draining, tenure.save_drains)
+            self._service.lead(self._announced_term(tenure), tenure.epochs, tenure.save, tenure.sure_until, drains)
         except BaseException:
             await asyncio.to_thread(tenure.end)
             raise

@@ -1,14 +1,13 @@
 """The stored form of the epochs, and the file that holds it when there is no etcd."""
 
-import contextlib
 import errno
 import json
 import logging
-import os
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.pages.epochs import Epochs
+from kvstore_server.meta.ha.durable import replace_durably
 
 log = logging.getLogger("kvstore")
 
@@ -59,22 +58,9 @@ class EpochFile:
         return epochs
 
     def save(self, epochs: Epochs) -> None:
-        draft = self._path.with_suffix(".new")
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(encode_epochs(epochs))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            replace_durably(self._path, encode_epochs(epochs))
         except OSError as error:
-            with contextlib.suppress(OSError):
-                draft.unlink()
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise _DiskFullError(
                     f"cannot write {self._path}: {error.strerror}. Clears fail until that disk has space."

@@ -9,6 +9,7 @@ from kvstore_server.meta.ha.gateway import Gateway
 # The keys of a cluster, under /kvstore/CLUSTER_NAME/.
 LEADER = "leader"  # the leader's address, under its lease
 EPOCHS = "epochs"
+DRAINS = "drains"
 RESIGNED = "resigned"  # the lease of the last leader that stopped of its own accord
 
 

@@ -3,11 +3,13 @@
 import contextlib
 import math
 import time
+from collections.abc import Sequence
 
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 from kvstore_proto.pages.epochs import Epochs
+from kvstore_server.meta.ha.drain_store import decode_drains, encode_drains
 from kvstore_server.meta.ha.epoch_store import decode_epochs, encode_epochs
-from kvstore_server.meta.ha.etcd import EPOCHS, LEADER, RESIGNED, Entry, Etcd, Lease
+from kvstore_server.meta.ha.etcd import DRAINS, EPOCHS, LEADER, RESIGNED, Entry, Etcd, Lease
 
 LEASE_S = 3  # It outlasts most elections within etcd, and still lets a standby serve within 5 s.
 _SAVE_TRIES = 3
@@ -21,6 +23,7 @@ class Tenure:
     def __init__(self, etcd: Etcd, name: bytes) -> None:
         self.sure_until = -math.inf  # No other service can lead before this.
         self.epochs = Epochs()  # as etcd has them
+        self.draining: tuple[int, ...] = ()  # likewise
         self.is_etcd_new = False
         self._etcd = etcd
         self._name = name
@@ -37,6 +40,7 @@ class Tenure:
         stored = self._stored_epochs()
         self.is_etcd_new = stored is None
         self.epochs = stored or Epochs()
+        self.draining = self._stored_drains()
         if self.is_etcd_new:
             self.save(self.epochs)  # From now on, their absence shows that etcd has lost its data.
         self.sure_until = until
@@ -46,23 +50,23 @@ class Tenure:
         key, until = self._claim()
         if key != self._key:
             # Another service may have led meanwhile. Nodes that went to it have left our directory by themselves,
-            # so only its clears can make ours wrong.
+            # so only its clears and drains can make ours wrong.
             stored = self._stored_epochs()
             if stored is None or key.created_at <= self.term:
                 raise DeposedError("etcd has lost its data")
             if stored != self.epochs:
                 raise DeposedError("there was a clear while the lease in etcd was lost")
+            if self._stored_drains() != self.draining:
+                raise DeposedError("a drain began or was undone while the lease in etcd was lost")
         self._key, self.sure_until = key, until
 
     def save(self, epochs: Epochs) -> None:
-        """A write that timed out on one member may land after later ones, so each names the value that it replaces."""
-        value = encode_epochs(epochs)
-        for _ in range(_SAVE_TRIES):
-            stored = self._etcd.get(EPOCHS)
-            if self._etcd.put_in_term(self.term, EPOCHS, value, changed_at=stored.changed_at if stored else 0):
-                self.epochs = epochs
-                return
-        raise UnavailableError("it is no longer the leader")
+        self._put(EPOCHS, encode_epochs(epochs))
+        self.epochs = epochs
+
+    def save_drains(self, incarnations: Sequence[int]) -> None:
+        self._put(DRAINS, encode_drains(incarnations))
+        self.draining = tuple(incarnations)
 
     def end(self) -> None:
         """Lets a standby take over at once, so the service must have stopped serving."""
@@ -89,6 +93,18 @@ class Tenure:
             raise DeposedError(f"{key.value.decode(errors='replace')} leads")
         # A slow etcd may grant more than was asked, but standbys wait for no more than LEASE_S.
         return key, asked_at + min(self._lease.ttl_s, LEASE_S)
+
+    def _put(self, key: str, value: bytes) -> None:
+        """A write that timed out on one member may land after later ones, so each names the value that it replaces."""
+        for _ in range(_SAVE_TRIES):
+            stored = self._etcd.get(key)
+            if self._etcd.put_in_term(self.term, key, value, changed_at=stored.changed_at if stored else 0):
+                return
+        raise UnavailableError("it is no longer the leader")
+
+    def _stored_drains(self) -> tuple[int, ...]:
+        stored = self._etcd.get(DRAINS)
+        return decode_drains(stored.value, f"etcd's key {self._etcd.prefix}{DRAINS}") if stored else ()
 
     def _stored_epochs(self) -> Epochs | None:
         stored = self._etcd.get(EPOCHS)

@@ -72,7 +72,7 @@ class Collector:
             case events.NodeChanged(change, info, used_bytes):
                 if change == "node_joined":
                     self.by_node[info.incarnation] = Counter()
-                elif change == "node_lost":
+                elif change in ("node_lost", "node_left"):
                     del self.by_node[info.incarnation]
                 self._note(now, change, node=info.name, used_bytes=used_bytes)
             case events.NamespaceCreated(namespace):

@@ -2,11 +2,12 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import accumulate
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_proto.net.wire import MOST_TRANSFER_S, PULLS_SINCE
 from kvstore_proto.pages.digests import DIGEST_BYTES, slice_digests
 from kvstore_proto.pages.holders import NOBODY, ranges
@@ -18,15 +19,31 @@ from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.events import PullFailed
 
-_MOST_PULL_BYTES = 64 * MIB
+MOST_PULL_BYTES = 64 * MIB
 MAX_MOVES = 256  # under way
 _RETRY_AFTER_S = 30.0  # between two nodes whose pull failed
+_RETRY_CARRYING_AFTER_S = 2.0  # An operator is waiting.
+
+# Has an order carried out for a node that cannot pull it.
+Carry = Callable[[Node, pb.Pull], None]
+
+
+class Ordered(NamedTuple):
+    pages: int = 0
+    size_bytes: int = 0
 
 
 class _Move(NamedTuple):
     span: Span
     first_page: bytes  # of the span. A split leaves it with a new one.
     source: Node
+    size_bytes: int
+    is_carried: bool
+
+
+class _Failure(NamedTuple):
+    retry_at: float
+    why: str
 
 
 class Moves:
@@ -35,7 +52,8 @@ class Moves:
         # A token bucket that holds one second's worth. A part that is larger leaves it in debt.
         self._bytes_per_s, self._allowed_bytes, self._filled_at = bytes_per_s, 0.0, now
         self._under_way: dict[int, _Move] = {}  # by ticket
-        self._failed_at: dict[tuple[int, int], float] = {}  # by the incarnations of the source and the destination
+        # By the incarnations of the source and the destination, and whether the parts were carried.
+        self._failures: dict[tuple[int, int, bool], _Failure] = {}
 
     @property
     def can_start(self) -> bool:
@@ -51,25 +69,42 @@ class Moves:
                 if not nodes.is_connected(node) or node.number in nodes.unavailable:
                     self._store.reservations.give_up(ticket, node)
         self._under_way = {ticket: move for ticket, move in self._under_way.items() if ticket in open_tickets}
-        self._failed_at = {pair: at for pair, at in self._failed_at.items() if now < at + _RETRY_AFTER_S}
+        self._failures = {way: failure for way, failure in self._failures.items() if now < failure.retry_at}
 
     def is_moving(self, span: Span) -> bool:
         return any(move.span is span or span.digests.startswith(move.first_page) for move in self._under_way.values())
 
+    def count_from(self, source: Node) -> int:
+        return sum(move.source is source for move in self._under_way.values())
+
+    def bytes_under_way(self) -> int:
+        return sum(move.size_bytes for move in self._under_way.values())
+
+    def obstacle(self, source: Node, target: Node, is_carried: bool = False) -> str:
+        """Why parts cannot go that way now. It is empty if they can."""
+        if not is_carried and target.version < PULLS_SINCE:
+            return "its release cannot pull pages"
+        failure = self._failures.get((source.incarnation, target.incarnation, is_carried))
+        return failure.why if failure else ""
+
     def start(
-        self, span: Span, part: int, start: int, stop: int, source: Node, targets: Collection[Node], now: float
-    ) -> int:
-        """Orders the first of those pages that the bandwidth allows onto some of the targets. Returns their bytes."""
-        store, tree = self._store, span.tree
-        able = {
-            node.incarnation
-            for node in targets
-            if node.version >= PULLS_SINCE and (source.incarnation, node.incarnation) not in self._failed_at
-        }
+        self,
+        span: Span,
+        part: int,
+        start: int,
+        stop: int,
+        source: Node,
+        targets: Collection[Node],
+        now: float,
+        carry: Carry | None = None,
+    ) -> Ordered:
+        """Orders the first of those pages that the bandwidth allows onto some of the targets."""
+        store, tree, is_carried = self._store, span.tree, carry is not None
+        able = {node.incarnation for node in targets if not self.obstacle(source, node, is_carried)}
         if not (able and self.can_start):
-            return 0
+            return Ordered()
         sizes = span.columns[part].sizes[start:stop]
-        sizes = sizes[: bisect_right(list(accumulate(sizes)), min(self._allowed_bytes, _MOST_PULL_BYTES)) or 1]
+        sizes = sizes[: bisect_right(list(accumulate(sizes)), min(self._allowed_bytes, MOST_PULL_BYTES)) or 1]
         reservation, view = Reservation(is_pull=True), View(avoided=store.nodes.connected.keys() - able)
         store.reservations.hold(reservation, [span])
         _, holders = store.placement.place(sizes, span.digests[-DIGEST_BYTES:], view, reservation, now)
@@ -84,15 +119,22 @@ class Moves:
                     sizes[first:end].tobytes(),
                 )
                 parts.idle_s = array("d", [now - span.touched_at]).tobytes() * (end - first)
-                store.nodes.queue_pull(
-                    store.nodes.by_number[number], pb.Pull(source=source.info, parts=parts, ticket=ticket)
-                )
-                self._under_way[ticket] = _Move(span, span.digests[:DIGEST_BYTES], source)
+                pull = pb.Pull(source=source.info, parts=parts, ticket=ticket)
+                (carry or store.nodes.queue_pull)(store.nodes.by_number[number], pull)
+                self._under_way[ticket] = _Move(span, span.digests[:DIGEST_BYTES], source, size_bytes, is_carried)
         self._allowed_bytes -= size_bytes
-        return size_bytes
+        return Ordered(len(sizes) if size_bytes else 0, size_bytes)
 
-    def note_failure(self, node: Node, report: pb.Report, now: float) -> None:
-        if move := self._under_way.get(report.ticket):
-            self._failed_at[move.source.incarnation, node.incarnation] = now
-            self._store.events.append(PullFailed(node.info.name, move.source.info.name, report.pull_failure))
-            self._store.reservations.give_up(report.ticket, node)
+    def give_up(self, ticket: int, target: Node, failure: str, now: float) -> None:
+        """No more of the move will reach the target. After a failure, that way is not tried again for a while."""
+        if move := self._under_way.get(ticket):
+            if failure:
+                retry_at = now + (_RETRY_CARRYING_AFTER_S if move.is_carried else _RETRY_AFTER_S)
+                way = move.source.incarnation, target.incarnation, move.is_carried
+                self._failures[way] = _Failure(retry_at, failure[:MAX_LABEL_CHARS])
+                self._store.events.append(PullFailed(target.info.name, move.source.info.name, failure))
+            self._store.reservations.give_up(ticket, target)
+
+    def forget_if_ended(self, ticket: int) -> bool:
+        """True if it was a move, so that another can now start."""
+        return ticket not in self._store.reservations.by_ticket and self._under_way.pop(ticket, None) is not None

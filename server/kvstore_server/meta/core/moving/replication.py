@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 
 from kvstore_server.meta.core.health import AVOIDED_FOR_S
-from kvstore_server.meta.core.moves import Moves
+from kvstore_server.meta.core.moving.moves import Moves
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.directory import MAX_ANCESTORS
 from kvstore_server.meta.directory.nodes import Node
@@ -31,7 +31,6 @@ class Replication:
 
     def tick(self, now: float) -> None:
         store, self._now = self._store, now
-        self._moves.tick(now)
         situation = store.heads.requests, store.nodes.map_version, len(store.nodes.writable()), store.health.shunned
         pause_s = _PLAN_WHEN_IDLE_EVERY_S if situation == self._planned_for else _PLAN_EVERY_S
         if now >= self._planned_at + pause_s and self._planning not in store.tasks:
@@ -87,9 +86,10 @@ class Replication:
         for part, column in list(span.columns.items()):
             for numbers, start, stop in column.runs(0, span.pages):
                 live = [nodes.by_number[number] for number in numbers if number not in nodes.unavailable]
+                live = [node for node in live if not node.is_draining]  # The drain moves those copies.
                 if live and len(numbers) < _MOST_HOLDERS and (targets := self._targets(numbers, live)):
                     source = max(live, key=self._is_sound)
-                    ordered_bytes += self._moves.start(span, part, start, stop, source, targets, self._now)
+                    ordered_bytes += self._moves.start(span, part, start, stop, source, targets, self._now).size_bytes
         self._planned_for = None if ordered_bytes else self._planned_for
         return ordered_bytes
 
@@ -107,4 +107,4 @@ class Replication:
         return self._is_sound(node) and self._now > max(node.avoided_until, node.recovered_at + AVOIDED_FOR_S)
 
     def _is_sound(self, node: Node) -> bool:
-        return node.number not in self._store.nodes.unavailable and not node.is_shunned
+        return node.number not in self._store.nodes.unavailable and not node.is_shunned and not node.is_draining

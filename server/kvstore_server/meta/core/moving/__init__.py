@@ -1,0 +1,1 @@
+"""Has parts copied from node to node: for replicas, and to drain a node."""
