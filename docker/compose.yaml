@@ -1,20 +1,29 @@
 # KVSTORE_TOKEN=$(openssl rand -hex 16) docker compose -f docker/compose.yaml up
 # Grafana is then at http://127.0.0.1:3000. Add --profile sglang to start an engine as well.
+# After a new build, a plain `up` replaces the keepers too. To keep the pages, use: up -d --no-deps meta node1 node2
 name: kvstore
 
 x-cluster: &cluster
   KVSTORE_TOKEN: ${KVSTORE_TOKEN:?set KVSTORE_TOKEN to a secret of your choice}
   KVSTORE_META_SERVICE_URL: tcp://meta:5000
 
+# A keeper holds the memory of the node that has the same socket folder.
+x-keeper: &keeper
+  image: kvstore
+  pull_policy: never
+  network_mode: none
+  mem_limit: 2560m
+  ulimits: {memlock: -1}
+  volumes: [sockets:/run/kvstore]
+  depends_on: [meta]  # It builds the image.
+  restart: unless-stopped
+
 x-node: &node
   image: kvstore
   pull_policy: never
   environment: *cluster
-  command: [kvstore-node, --dram-size, 2GB]
-  mem_limit: 2560m
-  ulimits: {memlock: -1}
+  mem_limit: 512m
   volumes: [sockets:/run/kvstore]
-  depends_on: [meta]
   restart: unless-stopped
 
 services:
@@ -26,8 +35,23 @@ services:
     volumes: [state:/var/lib/kvstore]
     restart: unless-stopped
 
-  node1: *node
-  node2: *node
+  keeper1:
+    <<: *keeper
+    command: [kvstore-keeper, --socket-dir, /run/kvstore/1, --dram-size, 2GB]
+
+  node1:
+    <<: *node
+    command: [kvstore-node, --socket-dir, /run/kvstore/1, --use-keeper, --node-name, node1]
+    depends_on: [meta, keeper1]
+
+  keeper2:
+    <<: *keeper
+    command: [kvstore-keeper, --socket-dir, /run/kvstore/2, --dram-size, 2GB]
+
+  node2:
+    <<: *node
+    command: [kvstore-node, --socket-dir, /run/kvstore/2, --use-keeper, --node-name, node2]
+    depends_on: [meta, keeper2]
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -28,7 +28,7 @@ spec:
           image: kvstore  # Build it from docker/Dockerfile, and push it to your registry.
           command: [kvstore-meta, --listen-url, "tcp://0.0.0.0:5000", --metrics-url, "http://0.0.0.0:8000"]
           env:
-            - {name: KVSTORE_TOKEN, valueFrom: {secretKeyRef: {name: kvstore, key: token}}}
+            - {name: KVSTORE_TOKEN_FILE, value: /etc/kvstore/token}
           resources:
             requests: {cpu: "1", memory: 4Gi}  # enough for 10 million parts
             limits: {memory: 4Gi}
@@ -36,6 +36,9 @@ spec:
           readinessProbe: {httpGet: {path: /ready, port: 8000}, timeoutSeconds: 5, periodSeconds: 2}
           volumeMounts:
             - {name: state, mountPath: /var/lib/kvstore}
+            - {name: token, mountPath: /etc/kvstore, readOnly: true}
+      volumes:
+        - {name: token, secret: {secretName: kvstore}}
   volumeClaimTemplates:
     - metadata:
         name: state

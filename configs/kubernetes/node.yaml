@@ -1,10 +1,11 @@
+# Run this on the same hosts as keeper.yaml. A node waits for its host's keeper.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: kvstore-node
 spec:
-  # A node's restart empties it, so a new version goes in only as you delete each pod.
-  updateStrategy: {type: OnDelete}
+  # The keeper holds the pages meanwhile. It lends them to one node at a time, so the old pod must end first.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 1, maxSurge: 0}}
   selector:
     matchLabels: {app: kvstore-node}
   template:
@@ -15,24 +16,26 @@ spec:
       containers:
         - name: node
           image: kvstore
-          command: [kvstore-node, --dram-size, 64GB, --pin, required, --metrics-url, "http://0.0.0.0:8001"]
+          command: [kvstore-node, --use-keeper, --metrics-url, "http://0.0.0.0:8001"]
           env:
             - {name: KVSTORE_META_SERVICE_URL, value: "tcp://kvstore-meta:5000"}
-            - {name: KVSTORE_TOKEN, valueFrom: {secretKeyRef: {name: kvstore, key: token}}}
+            - {name: KVSTORE_TOKEN_FILE, value: /etc/kvstore/token}
             - {name: KVSTORE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-          # Kubernetes grants an added capability only to root, so this runs as root with no other.
+          # The host's socket folder belongs to root. For RDMA, add IPC_LOCK.
           securityContext:
             runAsUser: 0
             runAsGroup: 10001
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL], add: [IPC_LOCK]}
+            capabilities: {drop: [ALL]}
           resources:
-            requests: {cpu: "2", memory: 70Gi}  # dram_size, the 5% reserve, and page tables
-            limits: {memory: 70Gi}
+            requests: {cpu: "2", memory: 4Gi}  # enough for 4 million parts
+            limits: {memory: 4Gi}
           livenessProbe: {httpGet: {path: /health, port: 8001}, timeoutSeconds: 10, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /ready, port: 8001}, timeoutSeconds: 5}
           volumeMounts:
             - {name: sockets, mountPath: /run/kvstore}
+            - {name: token, mountPath: /etc/kvstore, readOnly: true}
       volumes:
+        - {name: token, secret: {secretName: kvstore}}
         - {name: sockets, hostPath: {path: /run/kvstore, type: DirectoryOrCreate}}

@@ -18,12 +18,14 @@ spec:
         - --hicache-storage-backend=kvstore
         - '--hicache-storage-backend-extra-config={"meta_service_url": "tcp://kvstore-meta:5000", "attach": "background"}'
       env:
-        - {name: KVSTORE_TOKEN, valueFrom: {secretKeyRef: {name: kvstore, key: token}}}
+        - {name: KVSTORE_TOKEN_FILE, value: /etc/kvstore/token}
       resources:
         limits: {nvidia.com/gpu: 1}
       volumeMounts:
         - {name: sockets, mountPath: /run/kvstore}  # Shared memory needs nothing more.
         - {name: shm, mountPath: /dev/shm}  # for SGLang itself
+        - {name: token, mountPath: /etc/kvstore, readOnly: true}
   volumes:
+    - {name: token, secret: {secretName: kvstore}}
     - {name: sockets, hostPath: {path: /run/kvstore, type: DirectoryOrCreate}}
     - {name: shm, emptyDir: {medium: Memory}}

@@ -1,5 +1,6 @@
-"""Deployment files pass their own tools, and the daemons accept the commands in them. Nothing here starts them."""
+"""Deployment files pass their own tools, and the commands in them work. Nothing here starts Docker or systemd."""
 
+import configparser
 import json
 import shlex
 import shutil
@@ -11,8 +12,10 @@ import pytest
 import yaml
 
 from kvstore_proto.settings import BackendSettings, load
+from kvstore_proto.settings.sizes import parse_size
 from tests.support import CHECKOUT, needs
-from tests.support.cluster import run_program
+from tests.support.cluster import Daemon, run_program
+from tests.support.pages import chain, get, put
 
 pytestmark = pytest.mark.slow
 MANIFESTS = sorted(CHECKOUT.glob("configs/kubernetes/*.yaml"))
@@ -20,27 +23,79 @@ UNITS = sorted(CHECKOUT.glob("configs/systemd/*.service"))
 IMAGES_VARIABLES = {"KVSTORE_STATE_DIR": "/var/lib/kvstore", "KVSTORE_SOCKET_DIR": "/run/kvstore"}
 
 
-def containers():
+def workloads():
+    """Each one's spec, its pod's and its container's, by the container's name."""
+    found = {}
     for document in (document for path in MANIFESTS for document in yaml.safe_load_all(path.read_text())):
         spec = document.get("spec", {})
-        yield from spec.get("template", {"spec": spec})["spec"].get("containers", [])
+        pod = spec.get("template", {"spec": spec})["spec"]
+        found |= {container["name"]: (spec, pod, container) for container in pod.get("containers", [])}
+    return found
+
+
+def compose_services():
+    return yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"]
+
+
+def settings_of(command):
+    run = run_program(*command, "--check", env=IMAGES_VARIABLES | {"KVSTORE_TOKEN": "secret"})
+    assert (run.returncode, run.stderr) == (0, "")
+    return json.loads(run.stdout)
+
+
+def mounted_at(folder, pod, container):
+    """The volume that the container sees, whole, at this folder."""
+    (mount,) = (mount for mount in container["volumeMounts"] if mount["mountPath"] == folder)
+    assert "subPath" not in mount
+    (volume,) = (volume for volume in pod["volumes"] if volume["name"] == mount["name"])
+    return volume
 
 
 def test_kubernetes_manifests_fit_the_schema():
     needs((Path(sys.executable).parent / "kubernetes-validate").exists(), "pip install kubernetes-validate")
     run = run_program("kubernetes-validate", "--strict", *MANIFESTS)
-    assert run.returncode == 0 and run.stdout.count("passed for") == 5, run.stdout
+    assert run.returncode == 0 and run.stdout.count("passed for") == 6, run.stdout
 
 
-def test_containers_commands_are_valid_and_need_the_token():
-    services = yaml.safe_load((CHECKOUT / "docker/compose.yaml").read_text())["services"].values()
-    commands = [each["command"] for each in [*containers(), *services] if each.get("image") == "kvstore"]
-    assert len(commands) == 5
-    for command in commands:
-        run = run_program(*command, "--check", env=IMAGES_VARIABLES | {"KVSTORE_TOKEN": "secret"})
-        assert (run.returncode, run.stderr) == (0, "")
-    assert run_program(*commands[0], "--check", env={"KVSTORE_TOKEN": ""}).returncode == 2
-    (engine,) = (each for each in containers() if each["name"] == "sglang")
+def test_the_services_commands_are_valid_and_need_the_token():
+    for container in (workloads()["meta"][2], compose_services()["meta"]):
+        settings_of(container["command"])
+        assert run_program(*container["command"], "--check", env={"KVSTORE_TOKEN": ""}).returncode == 2
+
+
+def test_each_node_of_the_compose_file_has_a_keeper_of_its_own():
+    folders = {"kvstore-keeper": [], "kvstore-node": []}
+    for service in compose_services().values():
+        if (program := service.get("command", [None])[0]) in folders:
+            settings = settings_of(service["command"])
+            assert settings.get("use_keeper", True) and "sockets:/run/kvstore" in service["volumes"]
+            folders[program].append(settings["socket_dir"])
+    assert sorted(folders["kvstore-keeper"]) == sorted(folders["kvstore-node"]) == ["/run/kvstore/1", "/run/kvstore/2"]
+
+
+def test_in_kubernetes_nodes_roll_while_their_keepers_stay():
+    keeper, node, engine = (workloads()[name] for name in ("keeper", "node", "sglang"))
+    assert [each[0]["updateStrategy"]["type"] for each in (keeper, node)] == ["OnDelete", "RollingUpdate"]
+    of_keeper, of_node = (settings_of(each[2]["command"]) for each in (keeper, node))
+    assert of_node["use_keeper"] and of_node["socket_dir"] == of_keeper["socket_dir"]
+    assert (
+        len({mounted_at(of_node["socket_dir"], *each[1:])["hostPath"]["path"] for each in (keeper, node, engine)}) == 1
+    )
+    assert parse_size(keeper[2]["resources"]["limits"]["memory"] + "B") > 1.05 * parse_size(of_keeper["dram_size"])
+
+
+@pytest.mark.parametrize("name", ["meta", "node", "sglang"])
+def test_in_kubernetes_the_token_is_a_file_that_follows_its_secret(name):
+    _, pod, container = workloads()[name]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    path = Path(variables["KVSTORE_TOKEN_FILE"])
+    secret = yaml.safe_load((CHECKOUT / "configs/kubernetes/token.yaml").read_text())
+    assert mounted_at(str(path.parent), pod, container)["secret"]["secretName"] == secret["metadata"]["name"]
+    assert path.name in secret["stringData"] and "KVSTORE_TOKEN" not in variables
+
+
+def test_the_engines_extra_config_is_valid():
+    _, _, engine = workloads()["sglang"]
     assert load(BackendSettings, overrides=json.loads(engine["args"][-1].partition("=")[2])).attach == "background"
 
 
@@ -57,4 +112,43 @@ def test_systemd_units(unit, tmp_path):
     assert verdict.returncode == 0 and unit.name not in verdict.stderr, verdict.stderr
     command = shlex.split(text.partition("ExecStart=")[2].splitlines()[0])
     Path(command[2]).write_text("{}")
-    assert run_program(*command, "--check").returncode == 0
+    settings_of(command)
+
+
+def test_under_systemd_a_node_and_its_keeper_stop_without_harm_to_each_other():
+    for name in ("keeper", "node"):
+        unit = configparser.ConfigParser(interpolation=None)
+        unit.read(CHECKOUT / f"configs/systemd/kvstore-{name}.service")
+        assert not {"requires", "bindsto", "partof"} & set(unit["Unit"])
+        assert unit["Service"]["RuntimeDirectoryPreserve"] == "yes"
+
+
+def command_of_unit(name):
+    text = (CHECKOUT / f"configs/systemd/kvstore-{name}.service").read_text()
+    return shlex.split(text.partition("ExecStart=")[2].splitlines()[0])
+
+
+@pytest.mark.parametrize(
+    "command_of",
+    [
+        command_of_unit,
+        lambda role: compose_services()[f"{role}1"]["command"],
+        lambda role: workloads()[role][2]["command"],
+    ],
+    ids=["systemd", "compose", "kubernetes"],
+)
+def test_a_node_that_is_started_as_the_files_say_restarts_with_its_pages(cluster, command_of):
+    def daemon(role, **overrides):
+        program, *words = command_of(role)
+        words = [word.replace("/run/kvstore", folder).replace("/etc/kvstore", folder) for word in words]
+        command, log_path = [Path(sys.executable).parent / Path(program).name, *words], cluster.folder / f"{role}.log"
+        return cluster.adopt(Daemon(role, overrides, log_path, env={"KVSTORE_SOCKET_DIR": folder}, program=command))
+
+    folder, keys = str(cluster.folder), chain("kept", 8)
+    Path(folder, "node.json").write_text(json.dumps({"meta_service_url": cluster.url, "node_name": "host"}))
+    daemon("keeper", dram_size="8MB", pin="off").spawn()
+    node = daemon("node", meta_service_url=cluster.url, metrics_url="off").spawn()
+    cluster.start().await_nodes([node])
+    assert all(put(cluster.client(), keys))
+    cluster.await_nodes([node.restart()])
+    assert all(get(cluster.client(), keys))
