@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -9,16 +10,19 @@ import typer
 
 from kvstore_cli.common.options import Json, parse_size_flag
 from kvstore_cli.doctor.cluster import examine_cluster
-from kvstore_cli.doctor.host import Engines, examine_host
+from kvstore_cli.doctor.host import Engines, Keeping, examine_host
 from kvstore_cli.doctor.report import Report
-from kvstore_proto.errors import SettingsError
+from kvstore_proto.errors import SettingsError, cause
 from kvstore_proto.host.procfs import read_text
+from kvstore_proto.net.sockets import dial_unix
 from kvstore_proto.settings import ClientSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import MIB
+from kvstore_server.keeper.loan import KEEPER_SOCKET, NODE_SOCKET
 from kvstore_server.memory.claims import read_claims
 from kvstore_server.memory.host import read_host
 
 _SGLANG_GB = 10**9  # Its flags count in powers of ten.
+_DIAL_TIMEOUT_S = 1.0
 
 
 def doctor(
@@ -50,7 +54,9 @@ def doctor(
     flags = {"dram_size": dram_size, "engine_reserve": engine_reserve, "meta_service_url": meta_service_url}
     settings = load(NodeSettings, config, flags)
 
-    host = examine_host(read_host(), read_claims(), settings, Engines(ranks, pool_bytes, _sglang_is_running()))
+    # The flag --dram-size asks about memory that has yet to be taken.
+    keeping = _keeping(settings.socket_dir) if settings.use_keeper and dram_size is None else None
+    host = examine_host(read_host(), read_claims(), settings, Engines(ranks, pool_bytes, _sglang_is_running()), keeping)
     cluster = Report(None, ["Cluster: not checked. Give --meta-service-url to check one."], [])
     if "meta_service_url" in settings.model_fields_set:
         # Pass on only what was given, since a node's default socket_dir would hide where other nodes say theirs is.
@@ -81,6 +87,21 @@ def _host_pool_bytes(size_gb: float | None, ratio: float | None, device_pool_siz
     if (device_bytes := parse_size_flag("--device-pool-size", device_pool_size)) < MIB:
         raise SettingsError(f"--device-pool-size is {device_bytes} bytes: add a unit, such as 40GB")
     return math.ceil(ratio * device_bytes)
+
+
+def _keeping(socket_dir: Path) -> Keeping:
+    try:
+        return Keeping(_answers(socket_dir / KEEPER_SOCKET), _answers(socket_dir / NODE_SOCKET))
+    except OSError as error:
+        return Keeping(False, False, why_unknown=cause(error))
+
+
+def _answers(path: Path) -> bool:
+    try:
+        dial_unix(path, time.monotonic() + _DIAL_TIMEOUT_S).close()
+    except (FileNotFoundError, ConnectionRefusedError):
+        return False
+    return True
 
 
 def _sglang_is_running() -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from kvstore_cli.doctor.report import Problem, Report
@@ -21,7 +22,17 @@ class Engines(NamedTuple):
     already_running: bool = False
 
 
-def examine_host(host: Host, others: Sequence[Claim], settings: NodeSettings, engines: Engines) -> Report:
+class Keeping(NamedTuple):
+    """What answers in the `socket_dir` of a node that has `use_keeper`."""
+
+    has_keeper: bool
+    has_node: bool  # A node has a keeper's memory. It keeps that even after the keeper has died.
+    why_unknown: str = ""  # The sockets could not be tried.
+
+
+def examine_host(
+    host: Host, others: Sequence[Claim], settings: NodeSettings, engines: Engines, keeping: Keeping | None = None
+) -> Report:
     request, ranks = Request.of(settings, engines.ranks), engines.ranks or 1
     if engines.host_pool_bytes is not None:
         request = replace(request, engine_reserve=ranks * engines.host_pool_bytes + _SGLANG_HEADROOM_BYTES)
@@ -29,13 +40,17 @@ def examine_host(host: Host, others: Sequence[Claim], settings: NodeSettings, en
     is_asked = "dram_size" in settings.model_fields_set
     budget = make_budget(host, request, others) if is_asked else largest
 
-    if not budget.plans:
+    if keeping and (keeping.has_keeper or keeping.has_node or keeping.why_unknown):
+        problems = []  # The donation is taken already, or may be, so it need not fit in what is left.
+    elif not budget.plans:
         # A host is expected to be full once its node runs.
         problems = [Problem("error" if is_asked or not others else "warning", advice.refusal(budget))]
     else:
         problems = [Problem("warning", note) for note in advice.slow_start(budget)]
         if settings.pin != "off" and (problem := advice.lock_problem(budget)):
             problems.append(Problem("error" if settings.pin == "required" else "warning", problem))
+    if keeping and not keeping.has_keeper:
+        problems.append(Problem("warning", _no_keeper(keeping, settings.socket_dir)))
     if engines.already_running and largest.engine_bytes:
         message = (
             "SGLang is running, so host pools that it has taken are counted twice: as used, and in engine_reserve."
@@ -43,7 +58,20 @@ def examine_host(host: Host, others: Sequence[Claim], settings: NodeSettings, en
         )
         problems.append(Problem("warning", message))
     sizes = advice.round_for_setting(largest.usable_bytes), advice.round_for_setting(largest.usable_bytes // ranks)
-    return Report(_as_json(largest, *sizes), _as_lines(largest, engines, *sizes), problems)
+    lines = _as_lines(largest, engines, *sizes)
+    if keeping and keeping.has_keeper:
+        lines += ["", f"A keeper runs in {settings.socket_dir}. The sizes above are what its donation leaves."]
+    return Report(_as_json(largest, *sizes), lines, problems)
+
+
+def _no_keeper(keeping: Keeping, folder: Path) -> str:
+    if keeping.why_unknown:
+        return (
+            f"cannot tell whether a keeper runs in {folder} ({keeping.why_unknown}), so dram_size is not checked."
+            " Run this as the keeper's user, or in its group."
+        )
+    outcome = "the node's pages will end with it" if keeping.has_node else "a node would wait"
+    return f"use_keeper is set, but no keeper answers in {folder}, so {outcome}. Start kvstore-keeper there."
 
 
 def _as_json(budget: Budget, node_bytes: int, rank_bytes: int) -> dict[str, object]:
@@ -75,7 +103,7 @@ def _as_lines(budget: Budget, engines: Engines, node_bytes: int, rank_bytes: int
         lines.append(f"  NUMA nodes allowed: {nodes} (of {len(host.numa_nodes)}), memory policy {host.policy}")
     if budget.others:
         held = format_size(sum(claim.size_bytes for claim in budget.others))
-        lines.append(f"  nodes running: {len(budget.others)}, with {held}; the budget is what they leave")
+        lines.append(f"  nodes or keepers running: {len(budget.others)}, with {held}; the budget is what they leave")
     lines += ["", "Budget", *(f"  {term}" for term in advice.sums(budget))]
     lines.append(f"  usable {format_size(budget.usable_bytes)}")
     if engines.host_pool_bytes is not None:

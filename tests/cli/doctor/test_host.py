@@ -1,6 +1,6 @@
 import pytest
 
-from kvstore_cli.doctor.host import Engines, examine_host
+from kvstore_cli.doctor.host import Engines, Keeping, examine_host
 from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.sizes import GIB
 from kvstore_server.memory.budget import Claim, Request, make_budget
@@ -58,6 +58,21 @@ def test_host_pools_that_leave_nothing_are_an_error_unless_a_node_has_the_memory
     assert "Recommended" not in report.lines
     report = examine_host(host, [Claim(400 * GIB, 0)], NodeSettings(), Engines(16, 40 * GIB))
     assert [problem.severity for problem in report.problems] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("keeping", "severities"),
+    [
+        (Keeping(True, False), []),
+        (Keeping(False, True), ["warning"]),
+        (Keeping(False, False), ["error", "warning"]),
+        (Keeping(False, False, "Permission denied"), ["warning"]),
+    ],
+)
+def test_a_donation_must_fit_only_until_a_keeper_or_its_node_holds_it(host, keeping, severities):
+    settings = NodeSettings(dram_size="600GB", use_keeper=True)
+    problems = examine_host(host, [], settings, SIXTEEN_RANKS, keeping).problems
+    assert [problem.severity for problem in problems] == severities
 
 
 def test_without_the_engines_sizes_the_reserve_is_called_a_guess(tmp_path):
