@@ -213,3 +213,27 @@ def test_it_answers_correctly_while_its_node_then_its_service_is_killed(cluster,
     cluster.await_nodes([cluster.nodes[0].start()])
     warm = wait_until(lambda: (answer := read_from_storage(server, prompt)).cached_tokens["storage"] and answer, 120)
     assert is_same(warm, cold)
+
+
+def test_a_storage_hit_outlives_the_only_node_for_as_long_as_its_keeper_lives(cluster, servers):
+    server = servers[0]
+    cluster.nodes[0].kill()
+    keeper, node = cluster.daemon("keeper", dram_size="64MB"), cluster.daemon("node", use_keeper=True)
+
+    def start(*daemons):
+        for daemon in daemons:
+            daemon.start()
+        # A miss stores its prompt again, so only new prompts may be used to wait for the node.
+        wait_until(lambda: read_from_storage(server, write_new_prompt(server)[0]).cached_tokens["storage"], 120)
+
+    start(keeper, node)
+    prompt, cold = check_sharing(server, server)
+    node.kill()
+    start(node)
+    warm = read_from_storage(server, prompt)
+    assert warm.cached_tokens == {"device": 0, "host": 0, "storage": CACHED_TOKENS} and is_same(warm, cold)
+
+    node.kill()
+    keeper.kill()
+    start(keeper, node)
+    assert not any(read_from_storage(server, prompt).cached_tokens.values())
