@@ -10,10 +10,11 @@ from pathlib import Path
 import psutil
 
 from benchmarks import partial_faults
+from kvstore_proto.settings.sizes import GIB
 from tests.compatibility import releases
 from tests.support import wait_until
 from tests.support.cluster import Cluster
-from tests.support.pages import chain, get, put
+from tests.support.pages import KIB, MIB, chain, get, put
 
 KEYS = chain("a", 128)
 
@@ -41,14 +42,37 @@ def service_restarted(cluster):
 
 def service_restarted_when_large(cluster):
     client, _ = attached(cluster.start("40MB", "40MB"))
+    yield "The same, until all of a million parts are back", restart_when_large(cluster, client, cluster.meta)
+
+
+def kept_node_killed(cluster):
+    node = cluster.start().add_kept_node("80MB")
+    client, hits = attached(cluster)
+    node.kill()
+    cluster.await_stats(lambda stats: not stats["nodes"])
+    yield "Kept node killed: hits are back after its restart command", timed(lambda: (node.spawn(), wait_until(hits)))
+    yield "Kept node killed: all of a million parts are back", restart_when_large(cluster, client, node)
+
+
+def restart_when_large(cluster, client, daemon):
     for number in range(7813):
         assert all(client.put(chain(number, 128), [b"x"] * 128))
-    cluster.meta.kill()
+    daemon.kill()
     started = time.perf_counter()
-    cluster.meta.spawn()
+    daemon.spawn()
+    cluster.await_nodes(cluster.nodes)
     cluster.await_stats(lambda stats: stats["parts"] == 7814 * 128, 60)
     wait_until(lambda: client.lookup(chain(7812, 128)) == 128)
-    yield "The same, until all of a million parts are back", time.perf_counter() - started
+    return time.perf_counter() - started
+
+
+def cleared(cluster):
+    client, size_bytes = cluster.start("4GB").client(), 3 * GIB
+    for page_bytes in (MIB, 64 * KIB, 4 * KIB):
+        for number in range(size_bytes // page_bytes // 128):
+            assert all(client.put(chain(number, 128), [bytes(page_bytes)] * 128))
+        seconds = timed(lambda: (client.clear(), cluster.await_stats(lambda stats: not stats["unerased_bytes"])))
+        yield f"3 GiB in pages of {page_bytes // KIB} KiB cleared: all is erased", seconds
 
 
 def service_frozen(cluster):
@@ -104,7 +128,9 @@ TIMED = {
     "leader-killed": leader_fails("kill"),
     "leader-frozen": leader_fails("freeze"),
     "node-killed": node_killed,
+    "kept-node-killed": kept_node_killed,
     "node-frozen": node_frozen,
+    "cleared": cleared,
     "idle": idle,
 }
 

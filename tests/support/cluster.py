@@ -140,6 +140,12 @@ class Cluster(contextlib.ExitStack):
         self.await_nodes([node])
         return node
 
+    def add_kept_node(self, dram_size):
+        """With a keeper, in a socket folder of their own."""
+        (folder := self.folder / f"sockets{len(self.nodes)}").mkdir()
+        self.daemon("keeper", dram_size=dram_size, socket_dir=folder).spawn()
+        return self.add_node(use_keeper=True, socket_dir=folder)
+
     def await_nodes(self, nodes):
         wait_until(lambda: all("registered with" in node.log() for node in nodes))
 

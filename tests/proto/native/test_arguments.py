@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kvstore_proto import native
-from tests.proto.native.support import later, pack
+from tests.proto.native.support import address_of, later, pack
 
 DIGEST, ONE = bytes(16), pack("I", [1])
 
@@ -61,6 +61,14 @@ def test_bad_extents_are_refused(extents, segments, complaint):
         native.send(-1, b"", extents, segments, pack("i", [-1]), later())
     with pytest.raises(ValueError, match=complaint):
         native.receive(-1, 0, DIGEST, extents, pack("I", [len(extents) // 16]), segments, 0, later())
+    with pytest.raises(ValueError, match=complaint):
+        native.erase(extents, segments)
+
+
+def test_erase_zeroes_its_extents_and_no_other_byte():
+    first, second = bytearray(b"abcdef"), bytearray(b"uvwxyz")
+    native.erase(u64(1, 2, 5, 1, 1 << 48, 3), u64(address_of(first), 6, address_of(second), 6))
+    assert (first, second) == (b"a\0\0de\0", b"\0\0\0xyz")
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,17 @@ def test_every_acknowledged_page_is_back_after_each_kill_under_load(cluster, pro
 
 
 @pytest.mark.slow
+def test_a_million_parts_come_back(cluster):
+    """`python -m benchmarks.recovery kept-node-killed` says how soon."""
+    host, chains = Host(cluster, "80MB"), [chain(number, 4000) for number in range(250)]
+    assert all(all(host.client.put(keys, [b"x"] * len(keys))) for keys in chains)
+    host.node.kill()
+    host.start_node()
+    assert "got 1,000,064 parts back" in host.node.log() and host.has_every_page()
+    assert sum(map(cluster.client().lookup, chains)) == 1_000_000
+
+
+@pytest.mark.slow
 def test_a_namespace_cleared_while_the_node_is_down_stays_gone_and_is_erased(host):
     other = host.cluster.client("other")
     put(other, ["secret"])

@@ -1,9 +1,13 @@
 """The table that a node saves with its keeper, and the erasing of its free space."""
 
+import struct
+
+import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kvstore_proto.native import crc32c
 from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, SEGMENT_SHIFT, footprint
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import maintenance, records
@@ -133,6 +137,26 @@ def test_space_that_a_part_cannot_have_is_not_believed(extents):
     host.write(PAGES[:1], 64)
     host.table.journal.stored(host.partition, PAGES[1:2], records.make([64], PAGES, [0], [EXTENT.pack(*extents)], 0))
     assert "space that they cannot have" in host.start() and not host.held()
+
+
+def test_a_table_of_format_1_opens():
+    """It is built as docs/protocol.md says. A keeper may hand such a table to any later release."""
+
+    def entry(*fields):
+        payload = msgpack.packb(fields)
+        return struct.pack("<II", len(payload), crc32c(payload)) + payload
+
+    def record(offset):
+        return struct.pack("<dI16sIIIQQ", 12.5, 100, bytes(16), 0, 0xC0FFEE, 1, 1 << 48 | offset, 100)
+
+    host, header = Host(), struct.pack("<16sIQ", b"kvstore-table\n", 1, 32)
+    host.file.data[:] = header + struct.pack("<I", crc32c(header)) + entry(0, 77, False, 60.0, 5, {})
+    host.file.data += entry(1, MODEL, 5, PAGE, PAGES[:2], [record(0), record(128)]) + entry(
+        2, MODEL, 5, PAGE, PAGES[:1]
+    )
+    assert host.start() == "" and (host.table.incarnation, host.table.page_ttl_s) == (77, 60)
+    made = records.make([100], [bytes(16)], [0xC0FFEE], [EXTENT.pack(1 << SEGMENT_SHIFT | 128, 100)], 12.5)
+    assert host.held() == {(Partition(MODEL, 5, PAGE), PAGES[1], *made)}
 
 
 def test_the_journal_stays_in_proportion_to_the_table():
