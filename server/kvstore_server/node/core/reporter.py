@@ -95,16 +95,20 @@ class Reporter:
     def send_full_report(self, now: float) -> Steps[None]:
         """Ends when the service has all of it, or when the session is closed."""
         for batch in self._full_report():
-            sent_at = now
-            sequence = (
-                self.stored(*batch, dated_at=now, backlog=True) if batch else self._report(backlog=True, synced=True)
-            )
-            while self.acked_sequence < sequence:
+            sent_at, last_sequence = now, self.sequence
+            if batch:
+                needs_ages = self._table.page_ttl_s or not self.acked_sequence  # The first answer tells of any TTL.
+                self.stored(*batch, dated_at=now if needs_ages else None, backlog=True)
+            else:
+                self._report(backlog=True, synced=True)
+            # While the service keeps up, we make each report as it works on the one before.
+            sequence = last_sequence if batch and self._parts_a_report == _MOST_PARTS_A_REPORT else self.sequence
+            now = yield from self.await_ack(sequence, now + HEARTBEAT_S)
+            while self.is_open and self.acked_sequence < sequence:
+                self._count_unanswered(_MOST_UNANSWERED_IN_FULL_REPORT)  # A heartbeat would queue behind the report.
                 now = yield from self.await_ack(sequence, now + HEARTBEAT_S)
-                if self.acked_sequence < sequence:  # A heartbeat would only queue behind the report.
-                    self._count_unanswered(_MOST_UNANSWERED_IN_FULL_REPORT)
-                if not self.is_open:
-                    return
+            if not self.is_open:
+                return
             parts = self._parts_a_report * 2 if now - sent_at < _PROMPT_S else self._parts_a_report // 2
             self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
 

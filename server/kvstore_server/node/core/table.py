@@ -1,6 +1,7 @@
 """What a node holds: the truth that the directory is rebuilt from."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import records
@@ -51,9 +52,8 @@ class Table:
 
     def still_held(self, partition: Partition, digests: Sequence[bytes]) -> tuple[list[bytes], list[bytes]]:
         """Those of the digests that have a part here, and their records."""
-        held = self.partitions.get(partition, _NOTHING)
-        still = [digest for digest in digests if digest in held]
-        return still, [held[digest] for digest in still]
+        found = list(map(self.partitions.get(partition, _NOTHING).get, digests))
+        return list(compress(digests, found)), list(filter(None, found))
 
     def walk(self) -> Iterator[tuple[Partition, list[bytes], list[bytes]]]:
         """All the parts, a few at each step. Those stored between the steps may be left out."""
