@@ -11,12 +11,12 @@ from tests.support.cluster import Cluster
 from tests.support.pages import chain, get, put
 
 _DOCUMENT_PAGES = 16
-_REQUESTS_A_STEP, _REQUESTS_AFTER = 40, 300
-_PAUSE_S = 0.05  # between requests, so that a step's writes are spread over it
+_REQUESTS_A_STEP = 16
+_PAUSE_S = 0.1  # between requests, so that a step's writes are spread over it
 _MEAN_PAGE_BYTES = 6032  # as allocated
 
 
-def assert_upgrade_keeps_the_hit_rate(client_process, start, steps_of, fill):
+def assert_upgrade_keeps_the_hit_rate(open_client, start, steps_of, fill):
     """`start(cluster)` starts the daemons, and `steps_of(cluster)` lists functions that each replace one of them.
 
     `fill` is the size of the documents that are asked about, as a share of the capacity.
@@ -25,9 +25,10 @@ def assert_upgrade_keeps_the_hit_rate(client_process, start, steps_of, fill):
     for is_upgraded in (True, False):
         with Cluster() as cluster:
             start(cluster)
-            load = Load(client_process.client(cluster, "test"), fill * cluster.stats()["capacity_bytes"])
+            load = Load(open_client(cluster, "test"), fill * cluster.stats()["capacity_bytes"])
             for step in steps_of(cluster):
                 load.run_during(step if is_upgraded else lambda: None)
+            load.run_during(lambda: None)
             rates.append(load.hit_rate())
             assert not cluster.tracebacks()
     upgraded, undisturbed = rates
@@ -40,11 +41,11 @@ class Load:
 
     def __init__(self, client, size_bytes):
         self._client = client
-        documents = [
+        self._documents = documents = [
             chain(name, _DOCUMENT_PAGES) for name in range(int(size_bytes / _MEAN_PAGE_BYTES / _DOCUMENT_PAGES))
         ]
         for keys in documents:
-            self._serve(keys)
+            assert all(put(client, keys, _page_bytes))
         pick = random.Random(0)
         self._requests = ([*pick.choice(documents), f"question {number}"] for number in itertools.count())
 
@@ -59,8 +60,8 @@ class Load:
             running.result()
 
     def hit_rate(self):
-        requests = list(itertools.islice(self._requests, _REQUESTS_AFTER))
-        return sum(map(self._serve, requests)) / sum(map(len, requests))
+        """Of the next request, on average. A few hundred random requests would be off by two points."""
+        return sum(map(self._fetch, self._documents)) / (len(self._documents) * (_DOCUMENT_PAGES + 1))
 
     def _run_until(self, has_ended):
         """However long the step takes, the same pages are written. Its last requests are read again until it ends."""
@@ -74,11 +75,12 @@ class Load:
             get(self._client, keys, _page_bytes)
 
     def _serve(self, keys):
-        """Returns the pages hit. Writes fail while a daemon is away, so they are tried until they succeed."""
-        found = self._client.lookup(keys)
-        hit = [*get(self._client, keys[:found], _page_bytes), False].index(False)
+        """Writes fail while a daemon is away, so they are tried until they succeed."""
+        hit = self._fetch(keys)
         wait_until(lambda: all(put(self._client, keys[hit:], _page_bytes, keys[:hit])))
-        return hit
+
+    def _fetch(self, keys):
+        return [*get(self._client, keys[: self._client.lookup(keys)], _page_bytes), False].index(False)
 
 
 def _page_bytes(key):

@@ -10,6 +10,7 @@ import pytest
 from tests.compatibility.load import assert_upgrade_keeps_the_hit_rate
 from tests.compatibility.releases import PAST, TODAY, start
 from tests.support import wait_until
+from tests.support.cluster import Cluster
 from tests.support.pages import chain, get, put
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("past_releases")]
@@ -136,7 +137,31 @@ def test_a_cluster_is_upgraded_under_load_by_draining_one_node_at_a_time(client_
     def steps_of(cluster):
         return [partial(upgrade_service, cluster), *(partial(upgrade_node, cluster, old) for old in cluster.nodes)]
 
-    assert_upgrade_keeps_the_hit_rate(client_processes[past], start_three_nodes, steps_of, fill=0.6)
+    assert_upgrade_keeps_the_hit_rate(client_processes[past].client, start_three_nodes, steps_of, fill=0.6)
+
+
+@pytest.mark.timeout(300)
+def test_a_full_cluster_is_upgraded_under_load_by_restarting_nodes_that_have_keepers():
+    """No past release has a keeper, so each process is replaced by one of today's.
+
+    What engines write again while a node is away pushes others out. As in a fleet, that is little of the store.
+    """
+
+    def start_three_nodes(cluster):
+        cluster.start()
+        for _ in range(3):
+            cluster.add_kept_node("64MB")
+
+    def upgrade(cluster, daemon):
+        stop(daemon)
+        daemon.start()
+        cluster.await_nodes(cluster.nodes)
+        cluster.await_stats(lambda stats: len(stats["nodes"]) == 3)
+
+    def steps_of(cluster):
+        return [partial(upgrade, cluster, daemon) for daemon in (cluster.meta, *cluster.nodes)]
+
+    assert_upgrade_keeps_the_hit_rate(Cluster.client, start_three_nodes, steps_of, fill=1.2)
 
 
 @from_each_past_release

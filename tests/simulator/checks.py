@@ -65,6 +65,10 @@ class Checks(Observer):
             for page in ledger.parents:
                 ledger.reasons[page] = set(Reason)
 
+    def check_restored(self, former, node):
+        assert node.core.table.partitions == former.core.table.partitions, "the saved table was out of date"
+        self.exercised["restarts with pages"] += bool(node.core.table.partitions)
+
     @contextlib.contextmanager
     def watch_drain(self, nodes):
         """A drain is no fault, so gets and puts must go on succeeding."""

@@ -11,10 +11,13 @@ from kvstore_proto.net.control import accepted
 from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, Status
 from kvstore_server.node.core import effects, records
 from kvstore_server.node.core.core import Core
+from kvstore_server.node.core.journal import Journal
 from kvstore_server.node.core.maintenance import Maintenance
 from kvstore_server.node.core.pulls import Arrival, begin_pull, end_pull
 from kvstore_server.node.core.requests import pages_of, parents_of
+from kvstore_server.node.core.restore import restore
 from tests.simulator.loop import Condition, Server, Wait
+from tests.support.memory import TableFile
 
 _RETRY_S = 0.05
 
@@ -34,6 +37,14 @@ class Node(Server):
         self.loop.spawn(self, self._keep_registered())
         self.loop.spawn(self, self._keep_pulling())
         self.loop.spawn(self, self._maintain())
+
+    def borrow(self, former=None):
+        """Takes a keeper's memory and table, which are new unless the `former` node had them."""
+        self._table_file = former._table_file if former else TableFile()
+        self._memory = former._memory if former else self._memory
+        problem = restore(self.core.table, [self.core.capacity_bytes], Journal(self._table_file), bool(former))
+        assert not problem, f"the saved table was not sound: {problem}"
+        return self
 
     def kill(self):
         super().kill()

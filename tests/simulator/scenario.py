@@ -37,7 +37,7 @@ class Scenario:
         self.hosts = [f"host {number}" for number in range(pick.randint(1, 4))]
         weights = [pick.choice([1, 1, 2, 5]) for _ in self.hosts]
         for host, weight in zip(self.hosts, weights):
-            cluster.add_node(self.capacity_bytes * weight // sum(weights), host)
+            cluster.add_node(self.capacity_bytes * weight // sum(weights), host).borrow()
         self._served = 0
         self._workers = []
         for model in self.models:
@@ -98,17 +98,8 @@ class Scenario:
         return max(self._served / _MOST_REQUESTS, self.checks.taken_bytes / (_WRITTEN_CAPACITIES * self.capacity_bytes))
 
     def _kinds_of_fault(self):
-        faults = [self._join, self._leave, self._freeze, self._break_session, self._break_connections, self._damage]
-        return [
-            *faults,
-            self._clear,
-            self._clear,
-            self._restart,
-            self._harm_link,
-            self._harm_link,
-            self._drain,
-            self._drain,
-        ]
+        rare = [self._join, self._leave, self._freeze, self._break_session, self._break_connections, self._damage]
+        return [*rare, self._restart, *[self._clear, self._harm_link, self._drain, self._restart_node] * 2]
 
     def _disturb(self):
         loop = self.cluster.loop
@@ -127,12 +118,22 @@ class Scenario:
 
     def _add_node(self):
         size_bytes = int(self.capacity_bytes * self.random.choice([0.1, 0.5, 1]))
-        return self.cluster.add_node(size_bytes, self.random.choice([*self.hosts, "a new host"]))
+        return self.cluster.add_node(size_bytes, self.random.choice([*self.hosts, "a new host"])).borrow()
 
     def _leave(self):
         if len(self.cluster.live_nodes) > 1:
             self._node().kill()
             self.checks.note_fault(0)
+
+    def _restart_node(self):
+        """It is killed, and the next gets its memory from their keeper. A clear or a new service may come between."""
+        node, seconds = self._node(), self.random.choice([0, 0.05, 0.5, 2])
+        node.kill()
+        self.checks.note_fault(seconds)
+        yield from self.random.choice([tuple, tuple, self._clear, self._restart])() or ()
+        yield self.cluster.loop.sleep(seconds)
+        self.checks.check_restored(node, self.cluster.add_node(node.core.capacity_bytes, node.boot_id).borrow(node))
+        self.checks.note_fault(0)
 
     def _freeze(self):
         seconds = self.random.choice([0.3, 2, 4])

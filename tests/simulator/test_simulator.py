@@ -13,6 +13,8 @@ from kvstore_server.meta.directory import gaps
 from kvstore_server.meta.directory.nodes import Node
 from kvstore_server.meta.eviction import evictor
 from kvstore_server.meta.eviction.evictor import Evictor
+from kvstore_server.node.core import restore
+from kvstore_server.node.core.journal import Journal
 from tests.simulator.partial_failures import PartialFailure
 from tests.simulator.scenario import Scenario
 
@@ -59,16 +61,22 @@ def _forget_drains(drains, store, moves, _, start=Drains.__init__):
     start(drains, store, moves, ())
 
 
+def _free_all(_, segment_sizes, between=restore._between):
+    return between([], segment_sizes)
+
+
 # What to patch, the complaint to expect, and the first seed that is known to make it.
 FAULTS = {
     "freeing one node evicts on all": (Evictor, "_victim_on", lambda self, *_: self._victim(), "for nothing", 6),
     "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 7),
-    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 38),
-    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted it itself", 1),
+    "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 48),
+    "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted (it itself|as it arrived)", 3),
     "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 17),
     "a node is called drained too soon": (Node, "is_drained", property(attrgetter("is_draining")), "called drained", 0),
     "a drain evicts while there is room": (Evacuation, "_order", _evict_first, "there was room", 0),
     "a new service forgets the drains": (Drains, "__init__", _forget_drains, "was forgotten", 0),
+    "evictions are not saved with the keeper": (Journal, "dropped", lambda *_: None, "saved table", 0),
+    "a restart erases kept pages": (restore, "_between", _free_all, "a sound page was called corrupt", 0),
 }
 
 

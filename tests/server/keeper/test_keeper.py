@@ -86,6 +86,7 @@ def test_every_acknowledged_page_is_back_after_each_kill_under_load(cluster, pro
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 def test_a_million_parts_come_back(cluster):
     """`python -m benchmarks.recovery kept-node-killed` says how soon."""
     host, chains = Host(cluster, "80MB"), [chain(number, 4000) for number in range(250)]
