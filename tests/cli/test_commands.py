@@ -75,4 +75,4 @@ def test_labels_stay_plain_text_in_every_command(cluster):
 
 def test_shell_completion():
     env = {"_KVSTORE_COMPLETE": "complete_bash", "COMP_WORDS": "kvstore d", "COMP_CWORD": "1"}
-    assert kvstore(env=env).stdout.split() == ["demo", "doctor"]
+    assert kvstore(env=env).stdout.split() == ["demo", "doctor", "drain"]
