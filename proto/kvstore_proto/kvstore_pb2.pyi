@@ -459,14 +459,16 @@ class Drop(_message.Message):
     def __init__(self, parts: _Optional[_Union[Parts, _Mapping]] = ..., seen_sequence: _Optional[int] = ...) -> None: ...
 
 class Pull(_message.Message):
-    __slots__ = ("source", "parts", "ticket")
+    __slots__ = ("source", "parts", "ticket", "used_at_s")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
+    USED_AT_S_FIELD_NUMBER: _ClassVar[int]
     source: NodeInfo
     parts: Parts
     ticket: int
-    def __init__(self, source: _Optional[_Union[NodeInfo, _Mapping]] = ..., parts: _Optional[_Union[Parts, _Mapping]] = ..., ticket: _Optional[int] = ...) -> None: ...
+    used_at_s: float
+    def __init__(self, source: _Optional[_Union[NodeInfo, _Mapping]] = ..., parts: _Optional[_Union[Parts, _Mapping]] = ..., ticket: _Optional[int] = ..., used_at_s: _Optional[float] = ...) -> None: ...
 
 class Orders(_message.Message):
     __slots__ = ("acked_sequence", "drops", "epochs", "pulls", "page_ttl_s", "renewals", "renewed_at_s")

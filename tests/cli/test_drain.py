@@ -1,18 +1,27 @@
 """`kvstore drain`, with real daemons. tests/compatibility/test_upgrade.py has it carry pages to a past release."""
 
 import json
+import math
 import signal
 import sys
+import time
+from array import array
 from functools import partial
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from kvstore_cli.common import admin
 from kvstore_cli.drain import progress
+from kvstore_cli.drain.courier import run_errands
 from kvstore_cli.main import app
+from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError
+from kvstore_proto.pages.digests import NO_DIGEST, digest_keys
+from kvstore_proto.pages.names import Namespace, Part
 from tests.support import raw, wait_until
+from tests.support.cluster import Cluster
 from tests.support.pages import KIB, chain, get, mixed_size, put
 
 KEYS = chain("a", 200)
@@ -94,3 +103,24 @@ def test_a_damaged_page_does_not_hold_up_a_drain(cluster):
     cluster.add_node("4MB")
     assert "can be stopped" in drain(cluster, "node0")
     assert get(client, KEYS) == [key != KEYS[5] for key in KEYS]
+
+
+@pytest.mark.slow
+def test_a_page_that_the_command_carries_keeps_its_age(cluster):
+    """The destination is in a cluster of its own, whose service can learn the age only from that node."""
+    reader = cluster.start("4MB", page_ttl_s=3600).client()
+
+    def carry(key, idle_s):
+        assert all(put(writer, [key]))
+        parts = pb.Parts(namespace=Namespace("test").encoded, part=Part().encoded, digests=digest_keys([key]))
+        parts.parents, parts.sizes = NO_DIGEST, array("I", [4 * KIB]).tobytes()
+        pull = pb.Pull(source=admin.nodes(source.settings)[0], parts=parts, used_at_s=time.monotonic() - idle_s)
+        errand = pb.Errand(pull=pull, destination=admin.nodes(cluster.settings)[0])
+        return run_errands(cluster.settings, [errand])[0].failure
+
+    with Cluster() as source:
+        writer = source.start("4MB").client()
+        assert not carry("young", 3000) and not carry("old", 4000)
+        assert all("not a past time" in carry("odd", idle_s) for idle_s in (-100, math.inf, math.nan))
+    wait_until(lambda: reader.lookup(["old"]) == 0)
+    assert get(reader, ["young", "old", "odd"]) == [True, False, False]

@@ -74,7 +74,7 @@ def _read(source: socket.socket, parts: pb.Parts) -> dict[int, _Part]:
 def _write(destination: socket.socket, pull: pb.Pull, sound: dict[int, _Part]) -> None:
     all_parents, sizes = split_digests(pull.parts.parents), [(page, len(part.content)) for page, part in sound.items()]
     parents = b"".join([all_parents[page] for page in sound])
-    request = _request("write", pull.parts, sizes, parents=parents, ticket=pull.ticket)
+    request = _request("write", pull.parts, sizes, parents=parents, ticket=pull.ticket, used_at_s=pull.used_at_s)
     status = _entries(destination, request, len(sound))[0][0]
     if status == Status.OK:
         checksums = array("I", [part.checksum for part in sound.values()]).tobytes()

@@ -74,7 +74,8 @@ class Directory:
         part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
         sizes, listed = array("I", parts.sizes), []
         self.written_bytes += 0 if is_recovered else sum(sizes)
-        is_dated = self.expiry.is_on and (is_recovered or bool(parts.idle_s))
+        # A move that is no longer awaited may bring pages that have expired, or that no other node has reported yet.
+        is_dated = self.expiry.is_on and (is_recovered or (bool(parts.idle_s) and not is_pulled))
         # A node of protocol 1 does not say how old its parts are, so they may be past any limit.
         idle_s = (array("d", parts.idle_s) or array("d", [self.expiry.ttl_s]) * len(sizes)) if is_dated else array("d")
         is_replica_wanted = is_recovered or (is_pulled and not node.is_draining)

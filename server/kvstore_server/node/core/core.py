@@ -73,7 +73,14 @@ class Core:
         self.table.release(extents, footprint_bytes)
 
     def commit(
-        self, pages: Pages, new: list[bytes], footprint_bytes: int, ticket: int, as_copy: bool, now: float
+        self,
+        pages: Pages,
+        new: list[bytes],
+        footprint_bytes: int,
+        ticket: int,
+        as_copy: bool,
+        now: float,
+        is_move: bool = False,
     ) -> Steps[Status]:
         """OK only once the service lists the parts, so that any client's next lookup finds them."""
         table, reporter = self.table, self.reporter
@@ -86,7 +93,9 @@ class Core:
         kept = table.store(pages.partition, pages.digests, new, footprint_bytes)
         if not reporter.is_open:
             return Status.FAILED  # The next full report will bring them.
-        sequence = reporter.stored(pages.partition, pages.digests, kept, ticket=ticket)
+        sequence = reporter.stored(
+            pages.partition, pages.digests, kept, dated_at=now if is_move else None, ticket=ticket
+        )
         yield from reporter.await_ack(sequence, now + _TIMEOUT_S)
         if reporter.acked_sequence < sequence:
             return Status.FAILED

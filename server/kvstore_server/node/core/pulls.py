@@ -20,7 +20,6 @@ class Pull(NamedTuple):
     order: pb.Pull
     pages: Pages  # The directory knows only sizes that are rounded up, so a part may prove a little shorter.
     space: list[bytes]
-    used_at: float  # A pull is no use of a page, and must not extend its life.
 
     def extents(self, page: int, size_bytes: int) -> bytes:
         """The page's space, cut to its true size."""
@@ -45,22 +44,23 @@ def begin_pull(core: Core, now: float) -> Steps[Pull]:
         pages = Pages(partition, parts.digests, split_digests(parts.digests), sizes)
         space = yield from core.reserve(pages, sum(sizes), 0, False, now)
         if not isinstance(space, Status):
-            return Pull(order, pages, space, now - max(array("d", parts.idle_s), default=0))
+            return Pull(order, pages, space)
         now = yield from _give_up(core, order, f"it got no space ({space.name.lower()})")
 
 
 def end_pull(core: Core, pull: Pull, arrived: Mapping[int, Arrival], failure: str, now: float) -> Steps[None]:
     """Stores the parts that arrived intact, given by their places in the order, and frees the space of the rest."""
-    order, pages, space, used_at = pull
+    order, pages, space = pull
     lacking = [page for page in range(len(space)) if page not in arrived]
     core.release([space[page] for page in lacking], sum(pages.sizes[page] for page in lacking))
     if kept := sorted(arrived):
         parents, digests = split_digests(order.parts.parents), [pages.digests[page] for page in kept]
         sizes, checksums = zip(*(arrived[page] for page in kept))
         extents = list(map(pull.extents, kept, sizes))
-        new = records.make(sizes, [parents[page] for page in kept], checksums, extents, used_at)
+        new = records.make(sizes, [parents[page] for page in kept], checksums, extents, order.used_at_s)
         stored = Pages(pages.partition, b"".join(digests), digests, array("I", sizes))
-        if (yield from core.commit(stored, new, sum(map(footprint, sizes)), order.ticket, False, now)) is Status.STALE:
+        status = yield from core.commit(stored, new, sum(map(footprint, sizes)), order.ticket, False, now, is_move=True)
+        if status is Status.STALE:
             failure = "they were cleared meanwhile"
     if lacking or failure:
         yield from _give_up(core, order, failure or f"{len(lacking)} parts were missing or damaged")

@@ -10,6 +10,7 @@ from kvstore_proto.pages.digests import DIGEST_BYTES, split_digests
 from kvstore_server.node.core.records import Partition
 
 MAX_REQUEST_BYTES = MAX_NODE_REQUEST_PAGES * (2 * DIGEST_BYTES + 4) + 4 * MAX_NAME_BYTES
+_MOST_IDLE_S = 1e10
 
 
 class Pages(NamedTuple):
@@ -35,6 +36,14 @@ def pages_of(request: dict[str, Any]) -> Pages:
     if min(sizes) < 1 or max(sizes) > MAX_PART_BYTES:
         raise RefusedError(f"a page must have from 1 to {MAX_PART_BYTES} bytes")
     return Pages(partition, digests, split_digests(digests), sizes)
+
+
+def last_use_of(request: dict[str, Any], now: float) -> float | None:
+    """A write is a use of its pages, unless it moves them from another node. It then says when they were last used."""
+    used_at = request.get("used_at_s")
+    if used_at is None or (isinstance(used_at, float) and now - _MOST_IDLE_S < used_at <= now):
+        return used_at
+    raise RefusedError("a write's used_at_s is not a past time of this node's clock")
 
 
 def parents_of(request: dict[str, Any], pages: Pages) -> list[bytes]:

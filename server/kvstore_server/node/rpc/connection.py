@@ -15,7 +15,7 @@ from kvstore_proto.net import auth, sockets, wire
 from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
 from kvstore_proto.settings import Tokens
 from kvstore_server.node.core import records
-from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, pages_of, parents_of
+from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, last_use_of, pages_of, parents_of
 from kvstore_server.node.node import Node
 
 
@@ -91,7 +91,7 @@ class Connection:
     def _write(self, request: dict[str, Any], pages: Pages) -> None:
         node, parents, as_copy = self._node, parents_of(request, pages), bool(request.get("as_copy"))
         ticket, nearest = field(request, "ticket", int, 0), field(request, "segment", int, 0) % len(node.segments)
-        footprint_bytes = sum(wire.footprints(pages.sizes))
+        footprint_bytes, used_at = sum(wire.footprints(pages.sizes)), last_use_of(request, time.monotonic())
         if footprint_bytes > (most_bytes := most_reserved_bytes(node.core.capacity_bytes)) and len(pages.sizes) > 1:
             raise RefusedError(f"a write takes {footprint_bytes} bytes; the most is {most_bytes}")
         space = node.run(node.core.reserve(pages, footprint_bytes, nearest, as_copy, time.monotonic()))
@@ -105,8 +105,11 @@ class Connection:
                 if checksums is None:
                     node.update(partial(node.core.release, space, footprint_bytes))
             if checksums is not None:
-                new = records.make(pages.sizes, parents, array("I", checksums), space, time.monotonic())
-                outcome = node.run(node.core.commit(pages, new, footprint_bytes, ticket, as_copy, time.monotonic()))
+                now, is_move = time.monotonic(), used_at is not None
+                new = records.make(
+                    pages.sizes, parents, array("I", checksums), space, now if used_at is None else used_at
+                )
+                outcome = node.run(node.core.commit(pages, new, footprint_bytes, ticket, as_copy, now, is_move))
         if as_copy:
             node.update(partial(node.core.end_copies, pages))
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))

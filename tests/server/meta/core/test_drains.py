@@ -1,7 +1,5 @@
 """Draining a node: what moves, in which order, what goes when room is short, and what the next service knows."""
 
-from array import array
-
 import pytest
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -254,7 +252,7 @@ def test_a_move_does_not_extend_a_pages_life():
     ask(model, first, action=START), ask(model, first, is_courier=True)
     run(model, 1)
     (errand,) = ask(model, first, is_courier=True).errands
-    assert min(array("d", errand.pull.parts.idle_s)) >= 6
+    assert errand.pull.used_at_s <= -6  # The clocks of the model's nodes stand at 0.
     second.expect(errand.pull)
     run(model, 2)
     assert len(second.held) == 4

@@ -181,12 +181,12 @@ def test_a_get_with_no_lookup_renews_only_the_pages_that_it_names():
 def test_a_pull_is_no_use_of_a_page():
     core = Core(SEGMENTS)
     parts = pb.Parts(**PARTITION._asdict(), digests=CHAINS[0][0], parents=NO_DIGEST, sizes=array("I", [64]).tobytes())
-    parts.idle_s = array("d", [30]).tobytes()
-    core.register(pb.NodeInfo()).apply(pb.Orders(pulls=[pb.Pull(parts=parts)]))
+    core.register(pb.NodeInfo()).apply(pb.Orders(pulls=[pb.Pull(parts=parts, used_at_s=70)]))
     with pytest.raises(StopIteration) as begun:
         next(begin_pull(core, 100))
     next(end_pull(core, begun.value.value, {0: Arrival(64, 0)}, "", 105))
     assert list(records.last_uses(core.table.find(PARTITION, CHAINS[0][:1]))) == [70]
+    assert list(array("d", core.reporter.outbox[-1].report.stored[0].idle_s)) == [35]
 
 
 def test_the_pages_of_a_node_that_cannot_say_their_age_do_not_outlast_the_service():

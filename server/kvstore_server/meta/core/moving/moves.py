@@ -1,6 +1,5 @@
 """Has nodes pull parts from each other, within the cluster's `move_bandwidth`."""
 
-from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Collection
 from itertools import accumulate
@@ -113,14 +112,13 @@ class Moves:
         reservation.expires_at = now + MOST_TRANSFER_S  # However slow a pull is, its node says how it ended.
         for number, first, end in ranges(holders):
             if number != NOBODY:
+                target = store.nodes.by_number[number]
                 parts = tree.parts_message(part, slice_digests(span.digests, start + first, start + end))
-                parts.parents, parts.sizes = (
-                    slice_digests(chain, start + first, start + end),
-                    sizes[first:end].tobytes(),
-                )
-                parts.idle_s = array("d", [now - span.touched_at]).tobytes() * (end - first)
-                pull = pb.Pull(source=source.info, parts=parts, ticket=ticket)
-                (carry or store.nodes.queue_pull)(store.nodes.by_number[number], pull)
+                parts.parents = slice_digests(chain, start + first, start + end)
+                parts.sizes = sizes[first:end].tobytes()
+                used_at_s = target.clock_s - (now - span.touched_at)
+                pull = pb.Pull(source=source.info, parts=parts, ticket=ticket, used_at_s=used_at_s)
+                (carry or store.nodes.queue_pull)(target, pull)
                 self._under_way[ticket] = _Move(span, span.digests[:DIGEST_BYTES], source, size_bytes, is_carried)
         self._allowed_bytes -= size_bytes
         return Ordered(len(sizes) if size_bytes else 0, size_bytes)
