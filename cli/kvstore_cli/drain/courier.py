@@ -12,9 +12,11 @@ from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, cause
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_FRAME_BYTES
 from kvstore_proto.net import data, sockets, wire
-from kvstore_proto.net.wire import ENTRY, GRANULE_BYTES, Kind, Status
+from kvstore_proto.net.wire import Status
 from kvstore_proto.pages.digests import split_digests
 from kvstore_proto.settings import Address, Settings
+
+_CHECK_TIMEOUT_S = 5.0
 
 
 class _Part(NamedTuple):
@@ -50,7 +52,7 @@ def _carry(settings: Settings, errand: pb.Errand) -> None:
         }
         # The source then drops or unlists these, which would otherwise be ordered again for ever.
         if lacking := [(page, size) for page, size in enumerate(array("I", parts.sizes)) if page not in sound]:
-            _exchange(source, _request("check", parts, lacking))
+            data.ask(source, _request("check", parts, lacking), time.monotonic() + _CHECK_TIMEOUT_S)
     if sound:
         with _connected(settings, errand.destination, "write to") as destination:
             _write(destination, errand.pull, sound)
@@ -59,15 +61,12 @@ def _carry(settings: Settings, errand: pb.Errand) -> None:
 
 
 def _read(source: socket.socket, parts: pb.Parts) -> dict[int, _Part]:
-    """A read must name a part's exact size. For one that misses at its rounded size, it names all that fit."""
     found: dict[int, _Part] = {}
-    for shortfalls in (range(1), range(1, GRANULE_BYTES)):
-        lacking = [(page, size) for page, size in enumerate(array("I", parts.sizes)) if page not in found]
-        if guesses := [(page, size - shortfall) for page, size in lacking for shortfall in shortfalls]:
-            entries = _entries(source, _request("read", parts, guesses), len(guesses))
-            for (page, size_bytes), (status, checksum, _) in zip(guesses, entries):
-                if status == Status.OK:
-                    found[page] = _Part(_receive(source, size_bytes), checksum)
+    for guesses in data.guess_sizes(array("I", parts.sizes), found):
+        entries = data.ask_for_entries(source, _request("read", parts, guesses), len(guesses))
+        for (page, size_bytes), (status, checksum, _) in zip(guesses, entries):
+            if status == Status.OK:
+                found[page] = _Part(_receive(source, size_bytes), checksum)
     return found
 
 
@@ -75,12 +74,11 @@ def _write(destination: socket.socket, pull: pb.Pull, sound: dict[int, _Part]) -
     all_parents, sizes = split_digests(pull.parts.parents), [(page, len(part.content)) for page, part in sound.items()]
     parents = b"".join([all_parents[page] for page in sound])
     request = _request("write", pull.parts, sizes, parents=parents, ticket=pull.ticket, used_at_s=pull.used_at_s)
-    status = _entries(destination, request, len(sound))[0][0]
+    status = data.ask_for_entries(destination, request, len(sound))[0][0]
     if status == Status.OK:
         checksums = array("I", [part.checksum for part in sound.values()]).tobytes()
-        status = _entries(destination, b"".join([*(part.content for part in sound.values()), checksums]), len(sound))[
-            0
-        ][0]
+        sent = b"".join([*(part.content for part in sound.values()), checksums])
+        status = data.ask_for_entries(destination, sent, len(sound))[0][0]
     if status not in (Status.OK, Status.STALE):  # Stale pages were cleared meanwhile.
         raise ConnectionError(f"it did not take the pages ({Status(min(status, Status.FAILED)).name.lower()})")
 
@@ -106,20 +104,6 @@ def _request(op: str, parts: pb.Parts, sizes: Sequence[tuple[int, int]], **field
     return wire.message(
         {"op": op, "namespace": parts.namespace, "epoch": parts.epoch, "part": parts.part, **pages, **fields}
     )
-
-
-def _entries(connection: socket.socket, sent: bytes, count: int) -> list[tuple[int, ...]]:
-    if len(payload := _exchange(connection, sent)) != count * ENTRY.size:
-        raise ConnectionError("its reply is malformed")
-    return list(ENTRY.iter_unpack(payload))
-
-
-def _exchange(connection: socket.socket, sent: bytes) -> bytes:
-    deadline = time.monotonic() + wire.MOST_TRANSFER_S
-    _, kind, payload = native.exchange(connection.fileno(), sent, deadline, wire.STALL_S)
-    if kind == Kind.MESSAGE:
-        wire.parse_message(payload)  # This raises the node's refusal.
-    return payload
 
 
 def _receive(connection: socket.socket, size_bytes: int) -> bytes:

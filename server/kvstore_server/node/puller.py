@@ -5,11 +5,10 @@ import time
 from array import array
 from collections.abc import Iterator
 
-from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError, cause
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S
 from kvstore_proto.net import data, sockets, wire
-from kvstore_proto.net.wire import ENTRY, GRANULE_BYTES, Kind, Status
+from kvstore_proto.net.wire import Status
 from kvstore_proto.settings import Address, Tokens
 from kvstore_server.node.core.pulls import Arrival, Pull, begin_pull, end_pull
 from kvstore_server.node.node import Node
@@ -32,14 +31,11 @@ class Puller:
             node.run(end_pull(node.core, pull, arrived, failure, time.monotonic()))
 
     def _fetch(self, pull: Pull, arrived: dict[int, Arrival]) -> None:
-        """A read must name a part's exact size. For one that misses at its rounded size, it names all that fit."""
         source, deadline = pull.order.source, time.monotonic() + HANDSHAKE_TIMEOUT_S
         with sockets.dial(Address(source.host, source.port), deadline) as connection:
             data.shake_hands(connection, source.incarnation, self._tokens.presented, deadline)
-            for shortfalls in (range(1), range(1, GRANULE_BYTES)):
-                lacking = [(page, size) for page, size in enumerate(pull.pages.sizes) if page not in arrived]
-                if guesses := [(page, size - shortfall) for page, size in lacking for shortfall in shortfalls]:
-                    arrived.update(self._read(connection, pull, guesses))
+            for guesses in data.guess_sizes(pull.pages.sizes, arrived):
+                arrived.update(self._read(connection, pull, guesses))
 
     def _read(
         self, connection: socket.socket, pull: Pull, guesses: list[tuple[int, int]]
@@ -51,15 +47,10 @@ class Puller:
             "digests": b"".join([digests[page] for page, _ in guesses]),
             "sizes": array("I", [size_bytes for _, size_bytes in guesses]).tobytes(),
         }
-        deadline = time.monotonic() + wire.MOST_TRANSFER_S
-        _, kind, entries = native.exchange(connection.fileno(), wire.message(request), deadline, wire.STALL_S)
-        if kind == Kind.MESSAGE:
-            wire.parse_message(entries)  # This raises the source's refusal.
-        if kind != Kind.ENTRIES or len(entries) != len(guesses) * ENTRY.size:
-            raise ConnectionError("its reply is malformed")
+        entries = data.ask_for_entries(connection, wire.message(request), len(guesses))
         coming = [
             (page, Arrival(size_bytes, checksum))
-            for (page, size_bytes), (status, checksum, _) in zip(guesses, ENTRY.iter_unpack(entries))
+            for (page, size_bytes), (status, checksum, _) in zip(guesses, entries)
             if status == Status.OK
         ]
         space = [pull.extents(page, arrival.size_bytes) for page, arrival in coming]
