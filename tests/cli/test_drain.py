@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from array import array
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -93,6 +94,25 @@ def test_a_source_that_cannot_be_read_is_named_and_the_drain_can_be_undone(clust
         drain(cluster, "node0")
     assert "takes writes" in drain(cluster, "node0", "--undo")
     assert states(cluster.stats()) == {"node0": None, "node1": None} and all(get(client, KEYS, SIZE))
+
+
+@pytest.mark.slow
+def test_a_node_that_restarts_with_its_keeper_has_its_pages_and_is_not_called_drained(cluster):
+    (cluster.folder / "sockets").mkdir()
+    cluster.daemon("keeper", dram_size="4MB").spawn()
+    node = cluster.daemon("node", use_keeper=True).spawn()
+    cluster.start(move_bandwidth="1KB").await_nodes([node])
+    client = cluster.client()
+    assert all(put(client, KEYS, SIZE))
+    cluster.add_node("4MB")
+    with ThreadPoolExecutor(1) as thread:
+        command = thread.submit(drain, cluster, "node0")
+        cluster.await_stats(lambda stats: states(stats)["node0"] == "draining")
+        node.restart()
+        with pytest.raises(KVStoreError, match="'node0' has restarted, which ended its drain"):
+            command.result(60)
+    assert states(cluster.stats()) == {"node0": None, "node1": None}
+    wait_until(lambda: all(get(client, KEYS, SIZE)))
 
 
 @pytest.mark.slow

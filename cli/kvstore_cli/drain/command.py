@@ -50,7 +50,7 @@ def drain(
             return
         drains = [Progress(node) for node in nodes.values()]
         try:
-            _wait(settings, service, drains)
+            _wait(settings, service, drains, known)
         except KeyboardInterrupt:
             print(_INTERRUPTED, file=sys.stderr)
             raise typer.Exit(130) from None
@@ -71,22 +71,24 @@ def _named(known: Sequence[pb.NodeInfo], name: str) -> pb.NodeInfo:
     return fitting[0]
 
 
-def _wait(settings: Settings, service: Service, drains: Sequence[Progress]) -> None:
+def _wait(settings: Settings, service: Service, drains: Sequence[Progress], known: Sequence[pb.NodeInfo]) -> None:
     """Runs the service's errands meanwhile. Progress goes to standard error, in whole lines."""
     incarnations, outcomes = [each.node.incarnation for each in drains], list[pb.Outcome]()
+    from_before = {node.incarnation for node in known}
     every_s, show_at, troubles = _SHOW_EVERY_S if sys.stderr.isatty() else _LOG_EVERY_S, 0.0, {""}
     while True:
         try:
             answer = service.ask(pb.Drain(nodes=incarnations, is_courier=True, outcomes=outcomes))
             why_absent = "it is not connected to the metadata service"
+            connected = service.nodes() if len(answer.nodes) < len(drains) else []
         except UnavailableError as error:
-            answer, why_absent = pb.Draining(), str(error)
+            answer, why_absent, connected = pb.Draining(), str(error), []
         told, now = {progress.node: progress for progress in answer.nodes}, time.monotonic()
         for each in drains:
             if each.node.incarnation in told:
                 each.update(told[each.node.incarnation], now)
             else:
-                each.note_trouble(why_absent, now)
+                each.note_absence(why_absent, (node for node in connected if node.incarnation not in from_before), now)
         if not (waiting := [each for each in drains if not each.is_drained]):
             return
         if now >= show_at or any(each.trouble not in troubles for each in waiting):
@@ -102,7 +104,8 @@ def _say_drained(drains: Sequence[Progress], as_json: bool) -> None:
         print(json.dumps({"nodes": [each.as_json() for each in drains], "evicted_pages": evicted_pages}))
         return
     for each in drains:
-        print(f"{plain(each.node.name)} is drained, and can be stopped: {format_size(each.moved_bytes)} moved.")
+        state = "is drained, and can be stopped" if each.is_connected else "was drained, and has left"
+        print(f"{plain(each.node.name)} {state}: {format_size(each.moved_bytes)} moved.")
     if evicted_pages:
         print(f"The cluster evicted {counted(evicted_pages, 'page')} meanwhile, the least valuable first.")
     else:

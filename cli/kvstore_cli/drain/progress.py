@@ -1,5 +1,6 @@
 """How far one node's drain has come, added up over the services that have led meanwhile."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from kvstore_cli.common.text import counted, percent, plain
@@ -16,6 +17,7 @@ class Progress:
         self.node = node
         self.moved_bytes = self.evicted_pages = 0
         self.trouble = ""
+        self.is_connected = True
         self._last = pb.DrainProgress()
         self._troubled_since: float | None = None  # with nothing moved since
 
@@ -26,16 +28,26 @@ class Progress:
     def update(self, new: pb.DrainProgress, now: float) -> None:
         if not new.is_draining:
             raise KVStoreError(f"the drain of node {self.node.name!r} was undone, so do not stop it")
-        last, self._last = self._last, new
+        last, self._last, self.is_connected = self._last, new, True
         if new.moved_bytes < last.moved_bytes or new.evicted_pages < last.evicted_pages:
             last = pb.DrainProgress()  # The service has begun to count again.
         self.moved_bytes += new.moved_bytes - last.moved_bytes
         self.evicted_pages += new.evicted_pages - last.evicted_pages
         if new.moved_bytes > last.moved_bytes:
             self._troubled_since = None
-        self.note_trouble(new.trouble, now)
+        self._note_trouble(new.trouble, now)
 
-    def note_trouble(self, trouble: str, now: float) -> None:
+    def note_absence(self, why: str, newcomers: Iterable[pb.NodeInfo], now: float) -> None:
+        """`newcomers` have joined since the command began. One of this node's name may hold pages, and takes writes."""
+        if any(node.name == self.node.name for node in newcomers):
+            raise KVStoreError(
+                f"node {self.node.name!r} has restarted, which ended its drain. It takes writes and may hold pages,"
+                " so drain it again before you stop it."
+            )
+        self.is_connected = False
+        self._note_trouble(why, now)
+
+    def _note_trouble(self, trouble: str, now: float) -> None:
         """Raises once it has lasted. A node that is drained may be stopped while the others go on."""
         self.trouble = "" if self.is_drained else trouble
         if self.trouble and self._troubled_since is None:
@@ -43,7 +55,7 @@ class Progress:
         if self.trouble and self._troubled_since is not None and now > self._troubled_since + PATIENCE_S:
             raise KVStoreError(
                 f"cannot drain node {self.node.name!r}: {trouble}.\n"
-                "It still takes no writes. Fix the cause and run this again, or pass --undo."
+                "Until it restarts, it takes no writes. Fix the cause and run this again, or pass --undo."
             )
 
     def line(self) -> str:

@@ -19,11 +19,22 @@ class Service:
         self._connection: socket.socket | None = None
 
     def ask(self, request: pb.Drain) -> pb.Draining:
+        return self._call(pb.Request(drain=request)).draining
+
+    def nodes(self) -> list[pb.NodeInfo]:
+        return list(self._call(pb.Request(list_nodes=pb.ListNodes())).roster.nodes.values())
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _call(self, request: pb.Request) -> pb.Reply:
         """After UnavailableError, the next call looks for the leader again."""
         self._connection = self._connection or self._connect()
-        frame = control.framed(pb.Request(drain=request))
+        frame = control.framed(request)
         try:
-            return control.accepted(control.exchange(self._connection, frame, time.monotonic() + _TIMEOUT_S)).draining
+            return control.accepted(control.exchange(self._connection, frame, time.monotonic() + _TIMEOUT_S))
         except RefusedError as error:
             if _RELEASED_REFUSAL in str(error):
                 raise RefusedError(
@@ -33,11 +44,6 @@ class Service:
         except (OSError, UnavailableError) as error:
             self.close()
             raise UnavailableError(f"the metadata service does not answer: {cause(error)}") from None
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
 
     def _connect(self) -> socket.socket:
         causes = []

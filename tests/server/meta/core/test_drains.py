@@ -6,11 +6,13 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.net.control import accepted
 from kvstore_proto.pages.digests import split_digests
+from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta import messages
 from tests.server.meta.core.test_replicas import HEAD, chat_under, cluster, holders_of, incarnations, run
-from tests.server.meta.model import PAGE_BYTES, chain
+from tests.server.meta.model import MODEL, PAGE_BYTES, chain
 
 START, UNDO = pb.Drain.START, pb.Drain.UNDO
+OTHER = Namespace("other").encoded
 
 
 def ask(model, *nodes, action=pb.Drain.WATCH, **fields):
@@ -242,6 +244,20 @@ def test_a_failed_pull_is_left_to_a_courier():
     assert "no route to host" in ask(model, first, is_courier=True).nodes[0].trouble
     run(model, 1)
     assert len(ask(model, first, is_courier=True).errands) == 1
+
+
+def test_a_pull_that_a_clear_overtakes_does_not_hold_up_the_drain():
+    model = cluster("ab")
+    first, second = model.nodes
+    model.put(HEAD, local_nodes=incarnations(first))
+    model.place(later := chain("later", 2), namespace=OTHER, local_nodes=incarnations(first))
+    ask(model, first, action=START)
+    model.wait(0.25), model.maintain()
+    model.clear(MODEL)
+    model.report(second, ticket=second.writes.pop()[0], pull_failure="4 parts were missing or damaged")
+    run(model, 2)
+    assert progress(model, first).is_drained and model.stored(OTHER) == set(later)
+    assert "pull_failed" not in [event["kind"] for event in model.stats()["events"]]
 
 
 def test_a_move_does_not_extend_a_pages_life():

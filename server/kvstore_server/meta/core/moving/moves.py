@@ -126,7 +126,7 @@ class Moves:
     def give_up(self, ticket: int, target: Node, failure: str, now: float) -> None:
         """No more of the move will reach the target. After a failure, that way is not tried again for a while."""
         if move := self._under_way.get(ticket):
-            if failure:
+            if failure and not move.span.tree.is_cleared:  # After a clear, neither node is at fault.
                 retry_at = now + (_RETRY_CARRYING_AFTER_S if move.is_carried else _RETRY_AFTER_S)
                 way = move.source.incarnation, target.incarnation, move.is_carried
                 self._failures[way] = _Failure(retry_at, failure[:MAX_LABEL_CHARS])
