@@ -62,6 +62,16 @@ def test_a_drained_node_can_be_stopped_and_bad_names_are_refused(cluster):
     assert all(get(client, KEYS, SIZE)) and "is gone" not in cluster.meta.log()
 
 
+def test_a_node_that_was_drained_may_leave_while_others_drain_but_is_not_drained_once_it_is_back():
+    node = progress.Progress(pb.NodeInfo(name="one"))
+    node.update(pb.DrainProgress(is_draining=True, is_drained=True), 0)
+    for now in (1, 1000):
+        node.note_absence("it is not connected", [pb.NodeInfo(name="other")], now)
+    assert node.is_drained
+    with pytest.raises(KVStoreError, match="has restarted"):
+        node.note_absence("it is not connected", [pb.NodeInfo(name="one")], 1001)
+
+
 @pytest.mark.slow
 def test_a_drain_goes_on_through_a_failover_and_after_ctrl_c(cluster):
     leader, standby = cluster.start_with_standby("4MB", move_bandwidth="100KB")

@@ -10,6 +10,8 @@ from kvstore_proto.settings.sizes import format_size
 
 # Longer than a failover, and than the service waits for a node that has stopped answering.
 PATIENCE_S = 60.0
+_STILL_DRAINING = "It still takes no writes. Fix the cause and run this again, or pass --undo."
+_MAYBE_STOPPED = "Its drain goes on when it is back, unless it has restarted. Run this again once stats shows it."
 
 
 class Progress:
@@ -53,10 +55,8 @@ class Progress:
         if self.trouble and self._troubled_since is None:
             self._troubled_since = now
         if self.trouble and self._troubled_since is not None and now > self._troubled_since + PATIENCE_S:
-            raise KVStoreError(
-                f"cannot drain node {self.node.name!r}: {trouble}.\n"
-                "Until it restarts, it takes no writes. Fix the cause and run this again, or pass --undo."
-            )
+            advice = _STILL_DRAINING if self.is_connected else _MAYBE_STOPPED
+            raise KVStoreError(f"cannot drain node {self.node.name!r}: {trouble}.\n{advice}")
 
     def line(self) -> str:
         left_bytes = self._last.left_bytes
