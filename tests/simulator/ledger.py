@@ -50,6 +50,9 @@ class Ledger:
         """A service that has just started may have no tree yet."""
         self.epoch = epoch
         self.note_removal(list(holders_in(tree)) if tree else [], Reason.CLEARED, now)
+        for reasons in self.reasons.values():
+            if Reason.NODE_LOST in reasons:
+                reasons.add(Reason.CLEARED)
         self.promised.clear()
         self.evicted.clear()
 

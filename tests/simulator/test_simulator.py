@@ -71,12 +71,18 @@ FAULTS = {
     "pages behind an evicted head are kept": (gaps, "CUT_OFF_SHARE", 100, "a lookup can reach", 7),
     "pages with no head wait for ever": (gaps.Gaps, "victim", lambda _: None, "a lookup can reach", 48),
     "a put evicts its own pages": (Reservations, "hold", lambda *_: None, "evicted (it itself|as it arrived)", 3),
-    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 17),
-    "a node is called drained too soon": (Node, "is_drained", property(attrgetter("is_draining")), "called drained", 0),
-    "a drain evicts while there is room": (Evacuation, "_order", _evict_first, "there was room", 0),
-    "a new service forgets the drains": (Drains, "__init__", _forget_drains, "was forgotten", 0),
+    "eviction is one unbroken loop": (evictor, "MAX_STEP_WORK", math.inf, "removals in one step", 66),
+    "a node is called drained too soon": (
+        Node,
+        "is_drained",
+        property(attrgetter("is_draining")),
+        "called drained",
+        42,
+    ),
+    "a drain evicts while there is room": (Evacuation, "_order", _evict_first, "there was room", 30),
+    "a new service forgets the drains": (Drains, "__init__", _forget_drains, "was forgotten", 30),
     "evictions are not saved with the keeper": (Journal, "dropped", lambda *_: None, "saved table", 0),
-    "a restart erases kept pages": (restore, "_between", _free_all, "a sound page was called corrupt", 0),
+    "a restart erases kept pages": (restore, "_between", _free_all, "a sound page was called corrupt", 41),
 }
 
 

@@ -11,7 +11,7 @@ _NOTABLE_SHARE = 0.1
 _NOTABLE_GAIN = 0.03
 _BY_REASON = {
     "unreachable": "were on nodes that did not answer: run kvstore doctor on the engines' hosts.",
-    "node_lost": "were lost with a node: a kvstore-node of its own outlives engine restarts, and a rank's does not.",
+    "node_lost": "were on a node that ended: only a kvstore-node with a keeper has them again after a restart.",
     "cleared": "had been cleared: kvstore stats --since 1h shows by whom.",
     "incomplete": "lacked one rank's or one pool's part: look for failed puts by engine.",
     "expired": "had expired: raise page_ttl_s, if you may keep pages for longer.",

@@ -157,6 +157,8 @@ def _event(event: Stats) -> str:
             return "the metadata service started or took over; its stats begin here"
         case "node_joined":
             return f"node {node} joined"
+        case "node_restarted":
+            return f"node {node} restarted, with the pages that its keeper held"
         case "node_silent":
             return f"node {node} stopped answering"
         case "node_returned":

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import select
 import socket
@@ -13,21 +14,32 @@ from typing import NoReturn
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.host import libc
 from kvstore_proto.host.procfs import read_counters
+from kvstore_proto.settings.models import DonationSettings
 from kvstore_server.daemon.unix_socket import UnixSocket
 from kvstore_server.keeper import loan as protocol
+from kvstore_server.memory import is_short
 
 log = logging.getLogger("kvstore")
 
 _WAKE_EVERY_S = 0.25
 _REQUEST_TIMEOUT_S = 1.0
 _DYING_TAKES_S = 10.0  # The kernel tears down a large process's page tables before it closes its sockets.
+_WATCHES_MEMORY_S = 10.0  # What the dead process has freed may last a while.
 
 
 class Holder:
-    def __init__(self, loan: protocol.Loan, unix: UnixSocket, partner_role: str, partner: socket.socket | None) -> None:
-        self._loan, self._unix, self._role = loan, unix, partner_role
+    def __init__(
+        self,
+        settings: DonationSettings,
+        loan: protocol.Loan,
+        unix: UnixSocket,
+        partner_role: str,
+        partner: socket.socket | None,
+    ) -> None:
+        self._settings, self._loan, self._unix, self._role = settings, loan, unix, partner_role
         self._partner, self._partner_name = partner, f"a {partner_role}"
         self._has_said_goodbye = False
+        self._watches_memory_until = -math.inf
         self._oom_kills = deque([(time.monotonic(), _count_oom_kills())])  # the latest counts, oldest first
 
     def run(self) -> NoReturn:
@@ -43,6 +55,9 @@ class Holder:
                 self._answer()
             elif self._unix.is_lost():
                 self._unix.try_to_restore()
+            # The kernel's count is of the whole host, where another container may only have met its own limit.
+            if time.monotonic() < self._watches_memory_until and is_short(self._settings):
+                self._free()
             self._note_oom_kills()
 
     def close(self) -> None:
@@ -69,6 +84,7 @@ class Holder:
                 return protocol.refuse(caller, str(error))
             protocol.lend(caller, self._loan)
             unless_lent.pop_all()
+            self._watches_memory_until = -math.inf
             self._partner, self._partner_name, self._has_said_goodbye = caller, f"{self._role} {name!r}", False
             log.info("%s has the memory now", self._partner_name)
 
@@ -80,13 +96,10 @@ class Holder:
         partner.close()
         self._partner = None
         if not self._has_said_goodbye and _count_oom_kills() > self._oom_kills[0][1]:
-            self._free()
-            raise KVStoreError(
-                f"the kernel ran out of memory and killed the {self._role}, so the donation is freed and its pages are"
-                " lost. Lower dram_size, or set engine_reserve to what the engines take."
-            )
+            self._watches_memory_until = time.monotonic() + _WATCHES_MEMORY_S
         level = logging.INFO if self._has_said_goodbye else logging.WARNING
-        log.log(level, "the %s has ended. The pages are kept, and the next %s will get them", self._role, self._role)
+        unlocked = ". Until then they are not locked" if self._role == "keeper" and self._loan.donation.pinned else ""
+        log.log(level, "the %s has ended, and the pages are kept for the next%s", self._role, unlocked)
 
     def _note_oom_kills(self) -> None:
         counts, now = self._oom_kills, time.monotonic()
@@ -95,12 +108,16 @@ class Holder:
             while len(counts) > 1 and counts[1][0] < now - _DYING_TAKES_S:
                 counts.popleft()
 
-    def _free(self) -> None:
+    def _free(self) -> NoReturn:
         """Ending would not free it in time: engines have it mapped, and the kernel would kill one of them next."""
         for made in self._loan.donation.segments:
             if not made.huge_pages:  # These would go back to their own pool, and an engine's read could die of SIGBUS.
                 libc.punch_hole(made.fd, 0, made.size_bytes)
         os.ftruncate(self._loan.table_fd, 0)
+        raise KVStoreError(
+            f"the {self._role} died as the kernel ran out of memory, so the donation is freed and its pages are lost."
+            " Lower dram_size, or set engine_reserve to what the engines take."
+        )
 
 
 def _count_oom_kills() -> int:

@@ -65,8 +65,8 @@ def lend(connection: socket.socket, loan: Loan) -> None:
     donation = loan.donation
     segments = [{"numa_node": made.numa_node, "huge_pages": made.huge_pages} for made in donation.segments]
     answer = {"version": VERSION, "segments": segments, "pinned": donation.pinned, "is_used": loan.is_used}
-    loan.is_used = True
     _send(connection, answer, loan.table_fd, *(made.fd for made in donation.segments), *donation.claim_fds)
+    loan.is_used = True
 
 
 def refuse(connection: socket.socket, why: str) -> None:

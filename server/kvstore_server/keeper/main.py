@@ -38,7 +38,7 @@ def _serve(settings: KeeperSettings) -> None:
     with contextlib.ExitStack() as stack:
         unix = stack.enter_context(contextlib.closing(_listen_alone(settings)))
         node, loan = _adopt(folder) or (None, _take(settings))
-        holder = stack.enter_context(contextlib.closing(Holder(loan, unix, "node", node)))
+        holder = stack.enter_context(contextlib.closing(Holder(settings, loan, unix, "node", node)))
         size_bytes = sum(made.size_bytes for made in loan.donation.segments)
         output.print_line(f"ready on unix://{folder / KEEPER_SOCKET} with {format_size(size_bytes)}")
         holder.run()

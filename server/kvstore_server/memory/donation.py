@@ -64,6 +64,12 @@ def adopt(donation: Donation, must_lock: bool) -> None:
     threading.Thread(target=populate, name="populate", daemon=True).start()
 
 
+def is_short(settings: DonationSettings) -> bool:
+    """Whether the host, or this process's container or NUMA nodes, has less than the reserve left."""
+    budget = make_budget(read_host(), Request(0, settings.memory_reserve))
+    return min(budget.shared_bytes, sum(budget.numa_bytes.values())) <= 0
+
+
 def _raise_lock_limit() -> int:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))

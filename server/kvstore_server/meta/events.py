@@ -11,6 +11,7 @@ from kvstore_proto.pages.names import Namespace
 Cohort = Any
 NodeChange = Literal[
     "node_joined",
+    "node_restarted",
     "node_silent",
     "node_returned",
     "node_lost",

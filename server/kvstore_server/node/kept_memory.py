@@ -34,6 +34,8 @@ def await_loan(settings: NodeSettings, name: str) -> tuple[Loan, Holder]:
             try:
                 keeper = unless_lent.enter_context(sockets.dial_unix(path, time.monotonic() + _DIAL_TIMEOUT_S))
                 loan = borrow(keeper, name)
+            except PermissionError:
+                problem = f"this user may not open {path}. Run the keeper and its node as one user, or in one group"
             except OSError as error:
                 problem = f"no keeper answers at {path} ({cause(error)}). Start kvstore-keeper with this socket_dir"
             except RefusedError as error:
@@ -42,10 +44,17 @@ def await_loan(settings: NodeSettings, name: str) -> tuple[Loan, Holder]:
                 unix = UnixSocket(settings.socket_dir / NODE_SOCKET, settings.socket_mode)
                 unless_lent.pop_all()
                 adopt(loan.donation, must_lock=False)
-                return loan, Holder(replace(loan, is_used=True), unix, "keeper", keeper)
+                return loan, Holder(settings, replace(loan, is_used=True), unix, "keeper", keeper)
         if problem != last_problem:
             log.warning("%s. This node waits, because use_keeper is set", (last_problem := problem).rstrip("."))
         time.sleep(_RETRY_S)
+
+
+def warn_of_keeper(settings: NodeSettings) -> None:
+    """For a node that is about to take memory of its own."""
+    path = settings.socket_dir / KEEPER_SOCKET
+    with contextlib.suppress(OSError), sockets.dial_unix(path, time.monotonic() + _DIAL_TIMEOUT_S):
+        log.warning("a keeper runs at %s, but use_keeper is not set, so this node's memory comes on top of that", path)
 
 
 def restore_table(table: Table, loan: Loan) -> None:

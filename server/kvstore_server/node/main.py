@@ -45,7 +45,7 @@ def _serve(settings: NodeSettings) -> None:
             contextlib.closing(UnixSocket(settings.socket_dir / wire.socket_name(incarnation), settings.socket_mode))
         )
         sessions = MetaSessions(settings, tokens)
-        probes = Probes(sessions.is_synced)
+        probes = Probes(sessions.is_synced, "waiting for the keeper" if settings.use_keeper else "taking memory")
         if settings.metrics_address:
             serve_routes(listen(settings.metrics_address, "metrics_url"), probes.routes)
         bound = bound_address(tcp)
@@ -60,6 +60,7 @@ def _serve(settings: NodeSettings) -> None:
             donation, node = loan.donation, Node(loan.donation.segments)
             kept_memory.restore_table(node.core.table, loan)
         else:
+            kept_memory.warn_of_keeper(settings)
             donation = donate(settings)
             node = Node(donation.segments)
         probes.node = node

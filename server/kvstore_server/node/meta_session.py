@@ -122,6 +122,9 @@ class MetaSessions:
             threading.Thread(target=self._watch, args=(address,), name="finds leader", daemon=True).start()
         while True:
             leader = self._next_leader()
+            # This waits for a service to answer, so that a mistyped address costs no page.
+            if not node.update(partial(node.core.table.join, list(map(str, self._addresses)))):
+                log.warning("the kept pages were stored under another meta_service_url, so they are erased")
             with self._changed:
                 session = self._session = _Session(node, leader, info, self._tokens)
                 self._has_next = False

@@ -10,10 +10,11 @@ from kvstore_server.node.node import Node
 
 
 class Probes:
-    def __init__(self, is_registered: threading.Event) -> None:
+    def __init__(self, is_registered: threading.Event, first_step: str) -> None:
         self.node: Node | None = None  # It is set once the node has its memory.
         self.routes: dict[str, Route] = {"/health": self._health, "/ready": self._readiness}
         self._is_registered = is_registered
+        self._first_step = first_step
         self._lock = threading.Lock()
         self._last_try: Future[None] | None = None
 
@@ -23,7 +24,7 @@ class Probes:
 
     def _readiness(self) -> tuple[bool, str]:
         if self.node is None:
-            return False, "taking memory\n"
+            return False, f"{self._first_step}\n"
         self._await_core()
         return (True, "registered\n") if self._is_registered.is_set() else (False, "no metadata service\n")
 

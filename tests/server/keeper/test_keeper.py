@@ -7,7 +7,9 @@ import shutil
 import signal
 import socket
 import struct
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import pytest
 
 from kvstore_proto.net import sockets
 from tests.support import memory, raw, wait_until
+from tests.support.cluster import Cluster
 from tests.support.pages import KIB, MIB, chain, get, mixed_size, page_of, put
 
 KEYS = chain("kept", 64)
@@ -25,10 +28,10 @@ def size(key):
 
 
 class Host:
-    def __init__(self, cluster, dram_size="8MB", prefix=()):
+    def __init__(self, cluster, dram_size="8MB", prefix=(), **settings):
         self.cluster = cluster
-        self.keeper = cluster.daemon("keeper", prefix, dram_size=dram_size)
-        self.node = cluster.daemon("node", prefix, use_keeper=True)
+        self.keeper = cluster.daemon("keeper", prefix, dram_size=dram_size, **settings)
+        self.node = cluster.daemon("node", prefix, use_keeper=True, **settings)
         (cluster.folder / "sockets").mkdir()
         self.keeper.spawn(), self.node.spawn()
         cluster.start().await_nodes([self.node])
@@ -59,6 +62,7 @@ def test_every_page_is_back_in_the_same_memory_after_sigterm(host):
     host.start_node()
     assert host.has_every_page() and inodes(host.node) == inodes(host.keeper) == before
     assert "got 64 parts back" in host.node.log() and "WARNING" not in host.keeper.log()
+    assert "node_restarted" in [event["kind"] for event in host.cluster.stats(since_s=600)["events"]]
     wait_until(lambda: all(get(host.client, KEYS, size)))  # A client that was attached all along finds them too.
 
 
@@ -102,11 +106,32 @@ def test_a_namespace_cleared_while_the_node_is_down_stays_gone_and_is_erased(hos
     other = host.cluster.client("other")
     put(other, ["secret"])
     host.node.kill()
+    host.cluster.await_stats(lambda stats: not stats["parts"])
+    time.sleep(3)  # The service dates a removal only to the second or so.
     other.clear()
     assert page_of("secret", 64) in memory.donated_bytes(host.keeper)
     host.start_node()
     assert host.has_every_page() and other.lookup(["secret"]) == 0 and get(other, ["secret"]) == [False]
     wait_until(lambda: page_of("secret", 64) not in memory.donated_bytes(host.keeper))
+    assert host.cluster.stats()["misses"]["cleared"] and not host.cluster.stats()["misses"]["node_lost"]
+
+
+@pytest.mark.slow
+def test_a_node_that_moves_to_another_cluster_brings_no_page_and_no_clear(host):
+    assert host.cluster.command("clear", "--all", input="y\n").returncode == 0
+    wait_until(lambda: all(put(host.client, KEYS, size)))
+    host.node.kill()
+    settings = {"use_keeper": True, "socket_dir": host.cluster.folder / "sockets"}
+    with Cluster() as other:
+        other.daemon("node", **settings).start().kill()  # No service answers yet, as if its address were mistyped.
+        host.start_node()
+        assert host.has_every_page()
+        host.node.kill()
+        client = other.start("1MB").client()
+        assert all(put(client, ["own"]))
+        assert "another meta_service_url" in other.add_node(**settings).log()
+        assert get(client, ["own", KEYS[0]]) == [True, False] and client.lookup(KEYS) == 0
+        wait_until(lambda: not memory.donated_bytes(host.keeper).strip(b"\0"))
 
 
 @pytest.mark.slow
@@ -148,6 +173,11 @@ def test_a_node_says_that_it_waits_for_a_missing_keeper_or_for_another_node(clus
     first.kill()
     cluster.await_nodes([second])
     assert get(cluster.client(), ["a"]) == [True]
+
+
+@pytest.mark.slow
+def test_a_node_that_takes_its_own_memory_beside_a_keeper_says_so(host):
+    assert "use_keeper is not set" in host.cluster.add_node().log()
 
 
 @pytest.mark.slow
@@ -207,7 +237,7 @@ for _ in range(80):
 @pytest.mark.slow
 def test_when_memory_runs_out_the_cache_goes_and_the_engine_gets_its_memory(cluster):
     with memory.container(1024 * MIB) as (inside, _), contextlib.closing(cluster):
-        host = Host(cluster, "640MB", inside)
+        host = Host(cluster, "640MB", inside, memory_reserve="128MB")
         put(host.client, ["mapped"])
         # An open file keeps the memory, as the mapping of an engine that is too busy to notice would.
         with memory.memfds(host.keeper, "segment")[0].open("rb") as segment:
@@ -215,6 +245,15 @@ def test_when_memory_runs_out_the_cache_goes_and_the_engine_gets_its_memory(clus
             assert sorted(daemon.popen.wait(30) for daemon in (host.keeper, host.node)) == [-9, 1]
             assert Path(f"/proc/self/fd/{segment.fileno()}").stat().st_blocks * 512 < 320 * MIB
         assert "the kernel ran out of memory" in host.keeper.log() + host.node.log()
+
+
+@pytest.mark.slow
+def test_another_container_that_runs_out_of_memory_costs_no_page_when_the_node_is_killed(host):
+    with memory.container(64 * MIB) as (inside, _):
+        assert host.cluster.spawn([*inside, sys.executable, "-c", "b'x' * (256 << 20)"]).popen.wait(60) == -9
+    host.node.kill()
+    host.start_node()
+    assert host.has_every_page()
 
 
 @pytest.mark.parametrize(

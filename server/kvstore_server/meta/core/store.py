@@ -136,6 +136,8 @@ class Store:
         self.reasons.ghosts.is_past_unknown |= request.has_dropped and not is_known
         self._ever_joined.append(node.incarnation)
         self._note("node_joined", node)
+        if request.former_incarnation not in (0, node.incarnation):
+            self._note("node_restarted", node)
         return node
 
     def hear(self, node: Node, now: float) -> None:
@@ -166,6 +168,8 @@ class Store:
                 if tree := self._current_tree(parts, now):
                     self.directory.discard(node, tree, tree.part_number(parts.part), parts.digests, reason, now)
         listed = [span for parts in report.stored for span, _ in self._list(node, parts, report, now)]
+        while report.backlog and self.directory.expire(now):  # A lookup would bring overdue pages back to life.
+            pass
         self.evictor.trim_cut_off(now)
         if self.directory.memory_bytes > self.memory_limit_bytes:
             self._return_to_memory_limit([] if report.backlog else listed, now)

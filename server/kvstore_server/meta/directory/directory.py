@@ -169,12 +169,11 @@ class Directory:
 
     def path(self, matches: Sequence[Match], pages: int) -> list[Span]:
         """The spans of the first pages asked, with their ancestors, head first. The last is cut to end with them."""
-        reached = [match for match in matches if match.span and match.start < pages]
-        spans = [match.span for match in reached if match.span]
-        if reached:
-            _, offset, start, count = reached[-1]
-            spans[-1] = self._ending_at(spans[-1], offset + min(count, pages - start))
-        return with_ancestors(spans)
+        ends: dict[Span, int] = {}
+        for span, offset, start, count in matches:
+            if span and start < pages:
+                ends[span] = max(ends.get(span, 0), offset + min(count, pages - start))
+        return with_ancestors([self._ending_at(span, end) for span, end in ends.items()])
 
     def touch(self, path: Sequence[Span], now: float) -> None:
         """Notes the use, and joins spans that no longer differ, so that splits do not pile up."""

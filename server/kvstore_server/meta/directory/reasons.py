@@ -1,5 +1,6 @@
 """Works out why a page is missing."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class MissReasons:
         self._started_at = now
         self._nodes = nodes
         self._being_cleared: list[tuple[Tree, float]] = []
+        self._cleared_at: dict[int, float] = {}  # by the namespace's salt
         self._causes: deque[_Cause] = deque(maxlen=_MAX_CAUSES)
 
     def why_missing(self, tree: Tree, digests: bytes, page: int, parts: Sequence[int]) -> Removal:
@@ -35,6 +37,9 @@ class MissReasons:
         if not digest:
             return Removal(Reason.NEVER_WRITTEN, None)
         removal = self.ghosts.find(digest, tree.namespace.salt)
+        cleared_at = self._cleared_at.get(tree.namespace.salt, -math.inf)
+        if removal and removal.reason is Reason.NODE_LOST and removal.at and cleared_at > removal.at + _SLACK_S:
+            removal = Removal(Reason.CLEARED, cleared_at)  # Its node may be back, with all the other pages.
         for old, cleared_at in self._being_cleared:
             if old.namespace == tree.namespace and old.holders_of_page(digest):
                 removal = Removal(Reason.CLEARED, cleared_at)
@@ -66,6 +71,9 @@ class MissReasons:
         self._causes.append(_Cause(now, Reason.NODE_LOST, None, {"node": node.info.name}))
 
     def note_clear(self, trees: Sequence[Tree], label: str | None, who: str, now: float) -> None:
+        if label is None:
+            self._cleared_at.clear()
+        self._cleared_at.update((tree.namespace.salt, now) for tree in trees)
         self._being_cleared += [(tree, now) for tree in trees if tree.spans]
         self._causes.append(_Cause(now, Reason.CLEARED, label, {"who": who}))
 

@@ -27,7 +27,7 @@ _DISCARDED_A_STEP = 8 << 20
 
 
 class Kind(IntEnum):
-    RULES = 0  # incarnation, whether it has dropped parts, page_ttl_s or 0, the epochs' floor, the other epochs
+    RULES = 0  # incarnation, has_dropped, page_ttl_s or 0, the epochs' floor, the other epochs, the service's addresses
     STORED = 1  # namespace, epoch, part, digests, records
     DROPPED = 2  # namespace, epoch, part, digests
 
@@ -52,7 +52,7 @@ class Journal:
         self.items = 0  # The log's length, where a part that is stored or dropped counts one.
         self.is_whole = False  # Its entries add up to the table. If not, it has no header, and is not read.
         self._file = file
-        self._start = _FIRST_ENTRY
+        self._start = self._next_start = _FIRST_ENTRY
         self._end = 0  # It is 0 while nothing is being written.
 
     def replay(self) -> Iterator[list[Any]]:
@@ -85,13 +85,13 @@ class Journal:
 
     def rewrite(self, steps: Iterator[None]) -> Iterator[None]:
         """The steps write the whole table. Other changes may come between them."""
-        start = self._end = self._end or _FIRST_ENTRY
+        self._next_start = self._end = self._end or _FIRST_ENTRY
         self.items = 0
         yield from steps
-        former_start = self._start
+        former_start, start = self._start, self._next_start
         self._start_at(start)
         for at in range(former_start, start, _DISCARDED_A_STEP):
-            if self.is_whole:
+            if self._start == start:  # The file may have been emptied meanwhile.
                 self._file.discard(at, min(at + _DISCARDED_A_STEP, start))
                 yield
 
@@ -107,7 +107,8 @@ class Journal:
 
     def _reset(self) -> None:
         self._file.truncate(0)
-        self._start, self._end, self.items, self.is_whole = _FIRST_ENTRY, 0, 0, False
+        self._start = self._next_start = _FIRST_ENTRY
+        self._end, self.items, self.is_whole = 0, 0, False
 
     def _append(self, entry: list[Any], items: int) -> None:
         if self._end:

@@ -43,9 +43,14 @@ class Space:
         return self._clean.free(parts)
 
     def set_erases_all(self, erases_all: bool) -> None:
-        """Whether evicted parts are erased too. Those evicted until now may lie anywhere in the free space."""
+        """Whether evicted parts are erased too."""
         self._erases_all = erases_all
-        if erases_all and self._has_leftovers:
+        if erases_all:
+            self.erase_leftovers()
+
+    def erase_leftovers(self) -> None:
+        """Parts that were evicted or moved may lie anywhere in the free space."""
+        if self._has_leftovers:
             self._dirty.free([self._clean.take_blocks(self.capacity_bytes)])
             self._has_leftovers = False
 

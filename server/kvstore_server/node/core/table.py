@@ -28,6 +28,7 @@ class Table:
         self.epochs = Epochs()
         self.page_ttl_s = 0.0  # It is 0 if pages never expire.
         self.incarnation = 0  # of the last node that registered with this table
+        self.services: list[str] = []  # the addresses that it had for the metadata service
         self.partitions: dict[Partition, Held] = {}
         self.copies = Copies(self.space)
         self.reserved_bytes = 0
@@ -125,7 +126,9 @@ class Table:
 
     def set_rules(self, epochs: Epochs, page_ttl_s: float) -> None:
         """Takes what the service says of which pages may be kept."""
-        self.epochs, self.page_ttl_s = self.epochs.merged(epochs), page_ttl_s
+        if (merged := self.epochs.merged(epochs)) != self.epochs:
+            self.space.erase_leftovers()  # A cleared page may have lain here before it moved.
+        self.epochs, self.page_ttl_s = merged, page_ttl_s
         self.space.set_erases_all(bool(page_ttl_s))
         for partition in [partition for partition in self.partitions if self.is_stale(partition)]:
             self.has_dropped = True
@@ -134,10 +137,22 @@ class Table:
             self.copies.clear(partition)
         self.save_rules()
 
+    def join(self, services: list[str]) -> bool:
+        """False if the table was another cluster's, and is now empty. Its epochs would clear this cluster's pages."""
+        is_ours = not self.services or not set(services).isdisjoint(self.services)
+        if not is_ours:
+            self._cleared += self.partitions.values()
+            self.partitions, self.epochs = {}, Epochs()
+            self.page_ttl_s, self.incarnation, self.has_dropped = 0.0, 0, False
+            if self.journal:
+                self.journal.start_empty()
+        self.services = services
+        return is_ours
+
     def save_rules(self) -> None:
         if self.journal:
             epochs = self.epochs.floor, dict(self.epochs.by_namespace)
-            self.journal.rules(self.incarnation, self.has_dropped, self.page_ttl_s, *epochs)
+            self.journal.rules(self.incarnation, self.has_dropped, self.page_ttl_s, *epochs, self.services)
 
     def free_cleared(self) -> bool:
         """Frees a few cleared parts or copies. False if there were none."""

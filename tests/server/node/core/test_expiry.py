@@ -178,6 +178,24 @@ def test_a_get_with_no_lookup_renews_only_the_pages_that_it_names():
     assert cluster.ages().keys() == set(pages[:2])
 
 
+def test_a_get_of_scattered_pages_renews_none_of_those_after_them():
+    cluster, first, second = Cluster(), chain("first", 6), chain("second", 6)
+    cluster.serve(first, cluster.nodes[0]), cluster.serve(second, cluster.nodes[0])
+    cluster.wait(TTL_S * 0.75)
+    cluster.lookup([first[0], second[0], second[2]], locate_only=True)
+    cluster.wait(TTL_S * 0.5)
+    assert cluster.ages().keys() == {first[0], *second[:3]}
+
+
+def test_a_lookup_as_a_node_comes_back_does_not_revive_its_overdue_pages():
+    cluster, pages = Cluster(), CHAINS[0]
+    cluster.serve(pages, cluster.nodes[0])
+    cluster.handle(cluster.nodes[0], messages.Signal.DISCONNECTED)
+    cluster.now += 2 * TTL_S
+    cluster.nodes[0].start(), cluster.nodes[0].connect()
+    assert cluster.lookup(pages, locate_only=True) == (0, "expired")
+
+
 def test_a_pull_is_no_use_of_a_page():
     core = Core(SEGMENTS)
     parts = pb.Parts(**PARTITION._asdict(), digests=CHAINS[0][0], parents=NO_DIGEST, sizes=array("I", [64]).tobytes())

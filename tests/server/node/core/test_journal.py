@@ -150,7 +150,7 @@ def test_a_table_of_format_1_opens():
         return struct.pack("<dI16sIIIQQ", 12.5, 100, bytes(16), 0, 0xC0FFEE, 1, 1 << 48 | offset, 100)
 
     host, header = Host(), struct.pack("<16sIQ", b"kvstore-table\n", 1, 32)
-    host.file.data[:] = header + struct.pack("<I", crc32c(header)) + entry(0, 77, False, 60.0, 5, {})
+    host.file.data[:] = header + struct.pack("<I", crc32c(header)) + entry(0, 77, False, 60.0, 5, {}, ["meta:5000"])
     host.file.data += entry(1, MODEL, 5, PAGE, PAGES[:2], [record(0), record(128)]) + entry(
         2, MODEL, 5, PAGE, PAGES[:1]
     )
@@ -178,6 +178,31 @@ def test_a_journal_that_could_not_be_written_is_not_read_and_is_made_again():
     host.settle()
     before = host.held()
     assert host.start() == "" and host.held() == before and len(before) == 2
+
+
+def test_a_clear_erases_what_was_dropped_before():
+    host = Host()
+    host.write(PAGES[:4], 100)
+    host.table.drop(host.partition, PAGES[:2])
+    host.table.set_rules(Epochs(1), 0)
+    host.settle()
+    assert not host.written
+
+
+@pytest.mark.parametrize("steps", range(4))
+def test_a_table_that_joins_another_cluster_during_a_rewrite_starts_afresh(steps):
+    host = Host()
+    assert host.table.join(["a:1", "b:1"]) and host.table.join(["b:1", "c:1"])
+    host.table.set_rules(Epochs(7), 0)
+    host.write(PAGES[:4], 100)
+    host.table.journal.items = 10**6
+    for _ in range(steps):
+        host.step()
+    assert not host.table.join(["a:1"]) and host.table.epochs == Epochs()
+    host.write(PAGES[4:], 100)
+    host.settle()
+    held = host.held()
+    assert host.start() == "" and host.held() == held and len(held) == 20 and host.written == host.in_use()
 
 
 def test_setting_a_ttl_erases_what_was_evicted_before():
