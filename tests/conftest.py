@@ -18,7 +18,10 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "protocol" in metafunc.fixturenames:
-        metafunc.parametrize("protocol", ["mooncake_tcp"] if metafunc.config.option.transfer_engine else ["shm", "tcp"])
+        # Each test of a fault starts a cluster of its own, so the default run takes it over one path only.
+        is_fault = metafunc.definition.path.parent.name == "faults"
+        tcp = pytest.param("tcp", marks=pytest.mark.slow if is_fault else ())
+        metafunc.parametrize("protocol", ["mooncake_tcp"] if metafunc.config.option.transfer_engine else ["shm", tcp])
 
 
 def pytest_collection_modifyitems(config, items):

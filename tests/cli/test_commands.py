@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support import wait_until
 from tests.support.cluster import kvstore
@@ -32,6 +33,7 @@ def test_demo():
     assert (report["lookup_pages"], report["hit_pages"], report["wrong_pages"]) == (2784, 2192, 0)
 
 
+@pytest.mark.slow
 def test_bench_starts_a_cluster_of_its_own():
     results = json.loads(kvstore("bench", "--size", "8MB", "--page-sizes", "100,1MB", "--json").stdout)["results"]
     assert [(result["path"], result["page_bytes"]) for result in results] == [
@@ -39,6 +41,7 @@ def test_bench_starts_a_cluster_of_its_own():
     ]
 
 
+@pytest.mark.slow
 def test_bench_asks_before_it_would_evict_and_leaves_nothing_behind(cluster):
     client, live = cluster.start("16MB").client(), chain("live", 8)
     put(client, live, MIB)
@@ -48,6 +51,7 @@ def test_bench_asks_before_it_would_evict_and_leaves_nothing_behind(cluster):
     assert all(get(client, live, MIB)) and cluster.stats()["pages"] == 8
 
 
+@pytest.mark.slow
 def test_clear_asks_first(cluster):
     cluster.start("8MB")
     one, other = cluster.client("one"), cluster.client("other")
@@ -62,6 +66,7 @@ def test_clear_asks_first(cluster):
     assert other.lookup(["k"]) == 0
 
 
+@pytest.mark.slow
 def test_labels_stay_plain_text_in_every_command(cluster):
     label = '[bold]模型\x1b[2J\n"{x}\\'
     client = cluster.start("8MB").client(label)

@@ -38,6 +38,7 @@ def test_a_bad_setting_or_file(command, cause):
     assert_one_line(run_program(*command.split()), cause)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["kvstore-meta --meta-service-url", "kvstore-node --data-url", "kvstore up --meta-service-url"]
 )

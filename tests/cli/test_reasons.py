@@ -4,6 +4,8 @@ import ctypes
 import json
 import re
 
+import pytest
+
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
 from tests.support.pages import KIB, chain, get, put
@@ -13,6 +15,7 @@ def stop_of(cluster, keys, *flags):
     return json.loads(cluster.command("why", *keys, "--json", *flags).stdout)["namespaces"][0]["stop"]
 
 
+@pytest.mark.slow
 def test_never_asked_for_is_told_from_found_and_not_fetched_and_from_missed(cluster):
     client = cluster.start("8MB").client()
     put(client, chain("unasked", 5)), put(client, chain("unfetched", 7)), put(client, chain("fetched", 11))
@@ -46,6 +49,7 @@ def test_never_written_is_told_from_evicted(cluster):
     assert (misses["evicted"], misses["never_written"]) == (200 - kept, 10)
 
 
+@pytest.mark.slow
 def test_asking_why_changes_no_counter_and_no_order(cluster):
     client = cluster.start("1MB", eviction_policy="lru").client()
     put(client, chain("first", 100)), put(client, chain("second", 100))
@@ -55,6 +59,7 @@ def test_asking_why_changes_no_counter_and_no_order(cluster):
     assert client.lookup(chain("first", 100)) < client.lookup(chain("second", 100)) == 100
 
 
+@pytest.mark.slow
 def test_cleared_unreachable_and_lost_pages_name_who_or_where_and_since_lists_the_changes(cluster):
     client = cluster.start("8MB").client(engine_name="trainer")
     put(client, ["cleared"])
@@ -85,6 +90,7 @@ def test_a_page_under_another_namespace_comes_with_the_setting_that_differs(clus
     assert "Advice: Engines serving model do not share pages: dtype is fp8" in cluster.command("stats").stdout
 
 
+@pytest.mark.slow
 def test_after_a_restart_an_eviction_is_forgotten_rather_than_guessed(cluster):
     client = cluster.start("1MB", eviction_policy="lru").client()
     for name in "abcd":

@@ -125,6 +125,7 @@ def test_a_call_that_is_wrong_in_itself_says_why(shared_cluster, call, error, ca
         call(shared_cluster.client())
 
 
+@pytest.mark.slow
 def test_other_hash_seeds_and_proxy_settings_change_nothing(shared_cluster):
     dead_proxy = f"http://127.0.0.1:{shared_cluster.reserve_port()}"
     proxies = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"), dead_proxy) | {"no_proxy": ""}
@@ -180,6 +181,7 @@ def test_a_get_after_a_lookup_needs_no_metadata_service(cluster, protocol):
     assert buffers == [page_of(key, 4 * KIB) for key in keys[2:]]
 
 
+@pytest.mark.slow
 def test_a_put_that_the_service_fails_lets_go_of_the_callers_buffers(cluster):
     client, page = cluster.start("16MB").client(), bytearray(5)
     gc.disable()

@@ -87,6 +87,7 @@ def test_the_version_that_ranks_have_left_makes_room_for_the_one_that_they_annou
     assert found[0] == 100 and found[1] < 60
 
 
+@pytest.mark.slow
 def test_pages_with_only_some_ranks_parts_make_way_for_whole_ones(cluster, ranks):
     chains = [chain(number, 8) for number in range(80)]  # five times the capacity
     with ThreadPoolExecutor(4) as threads:

@@ -78,6 +78,7 @@ def test_a_node_serves_an_old_client_and_todays_client_reads_what_it_wrote(clust
         assert all(get(cluster.client("recorded", protocol=protocol), KEYS, PAGE_BYTES))
 
 
+@pytest.mark.slow
 def test_stored_epochs_open(cluster, release):
     (cluster.folder / "state").mkdir()
     shutil.copy(release / "epochs.json", cluster.folder / "state")
@@ -87,6 +88,7 @@ def test_stored_epochs_open(cluster, release):
         assert raw.ask_meta(connection, pb.Request(lookup=lookup)).found.epoch == epoch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("content", "cause"), [("{", "is damaged"), ('{"version": 2}', "has format 2")])
 def test_state_that_cannot_be_read_is_named_and_left_as_it_is(cluster, content, cause):
     (cluster.folder / "state").mkdir()

@@ -41,6 +41,7 @@ def test_commands(cluster, tmp_path, monkeypatch):
         assert run.returncode == 0 or is_too_small_a_host, (command, run.stderr)
 
 
+@pytest.mark.slow
 def test_the_python_example(cluster):
     (example,) = re.findall(r"```python\n(.*?)```", TEXT, re.S)
     assert cluster.start("8MB").run_script(example.replace("tcp://127.0.0.1:5000", cluster.url)) == ""

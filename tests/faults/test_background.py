@@ -4,6 +4,8 @@ import gc
 import sys
 import threading
 
+import pytest
+
 from kvstore_client import Client
 from kvstore_client.core.maintenance import Maintenance
 from kvstore_proto.net import wire
@@ -18,6 +20,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_an_engine_and_the_service_each_log_a_version_mismatch_once(cluster, caplog):
     client = cluster.start().client()
     cluster.meta.kill()
@@ -27,6 +30,7 @@ def test_an_engine_and_the_service_each_log_a_version_mismatch_once(cluster, cap
     assert caplog.text.count("protocol versions") == 1 and "this daemon 7 to 7" in service.log()
 
 
+@pytest.mark.slow
 def test_a_background_thread_outlives_an_exception(cluster, caplog, monkeypatch):
     client = cluster.start("4MB").client()
     with monkeypatch.context() as patch:

@@ -5,6 +5,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from kvstore_proto.net import sockets, wire
 from tests.support import raw, wait_until
 from tests.support.pages import KIB, MIB, chain, get, put
@@ -18,6 +20,7 @@ def churn(client, name, batches=16):
     return [key for keys in written for key in keys]
 
 
+@pytest.mark.slow
 def test_a_paused_writer_scribbles_on_no_other_page(cluster):
     client = cluster.start("8MB").client()
     writer = raw.node_connection(cluster)
@@ -54,6 +57,7 @@ def test_a_paused_reader_whose_slot_is_reused_misses(cluster):
     assert sum(get(churner, others, 64 * KIB)) >= 120
 
 
+@pytest.mark.slow
 def test_a_writer_that_is_killed_leaks_no_space_though_its_child_lives(cluster):
     client = cluster.start("8MB").client()
     writer = cluster.script(

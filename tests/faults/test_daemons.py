@@ -44,6 +44,7 @@ def health(daemon):
     return daemon.http("/health")
 
 
+@pytest.mark.slow
 def test_a_removed_socket_or_folder_is_made_again_as_it_was(cluster):
     (folder := cluster.folder / "sockets").mkdir()
     folder.chmod(0o2750)

@@ -51,6 +51,7 @@ def test_a_node_that_passes_only_handshakes_is_named_written_around_and_taken_ba
     assert all(put(client, chain("later", 8))) and cluster.stats()["nodes"][0]["parts"] == 16
 
 
+@pytest.mark.slow
 def test_a_shared_head_is_pulled_to_another_node_and_one_get_turns_to_it(cluster):
     _, relay = relayed_node(cluster.start(), "32MB")
     client = cluster.client(protocol="tcp")
@@ -73,6 +74,7 @@ def test_a_connection_that_was_reset_while_idle_costs_no_page(cluster):
         assert all(call(client, HEAD))
 
 
+@pytest.mark.slow
 def test_a_page_that_is_damaged_on_its_way_to_another_node_is_not_kept(cluster):
     _, relay = relayed_node(cluster.start(), "32MB")
     client = cluster.client()

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from kvstore_client import Client
 from kvstore_proto.settings import Address
 from tests.support import raw, wait_until
@@ -20,6 +22,7 @@ def test_a_restart_loses_no_page_and_needs_no_client_restart(cluster):
     assert all(get(client, KEYS)) and all(put(client, ["new"]))
 
 
+@pytest.mark.slow
 def test_prefixes_are_known_again_after_a_restart(cluster):
     client = cluster.start("1MB", "1MB").client()
     keys = chain("long", 400)
@@ -42,6 +45,7 @@ def test_a_get_works_if_the_service_dies_after_the_lookup(cluster, protocol):
     assert all(get(client, KEYS))
 
 
+@pytest.mark.slow
 def test_frozen_it_costs_one_lookup_its_deadline_and_the_rest_nothing(cluster):
     client = cluster.start("8MB").client(lookup_timeout_s=0.5)
     put(client, KEYS)
@@ -85,6 +89,7 @@ def test_starting_in_any_order_and_stopping_cleanly(cluster, caplog):
     assert not list((cluster.folder / "sockets").iterdir())
 
 
+@pytest.mark.slow
 def test_a_host_name_is_resolved_again_on_each_reconnect(cluster, monkeypatch):
     port, real = Address.parse(cluster.url).port, raw.socket.getaddrinfo
     hosts = {"meta.test": "127.0.0.1"}

@@ -34,6 +34,7 @@ def test_a_node_killed_during_writes_loses_only_its_own_pages(cluster, protocol)
     assert cluster.stats()["misses"]["node_lost"] == 4
 
 
+@pytest.mark.slow
 def test_an_idle_client_lets_go_of_a_dead_nodes_memory(cluster):
     cluster.start("8MB")
     idle = cluster.script(
@@ -62,6 +63,7 @@ def test_a_frozen_node_costs_one_deadline_and_no_byte_comes_late(cluster, protoc
     assert stats["engines"][0]["timeouts"] == 1
 
 
+@pytest.mark.slow
 def test_one_slow_node_of_four_ranks_costs_only_its_own_pages(cluster):
     cluster.start("8MB")
     slow, relay = relayed_node(cluster, "8MB")
@@ -99,6 +101,7 @@ def test_a_flipped_bit_in_a_segment_is_a_counted_miss_and_can_be_written_again(c
     assert all(put(client, KEYS)) and all(get(client, KEYS))
 
 
+@pytest.mark.slow
 def test_a_page_that_is_listed_and_not_held_is_unlisted(cluster):
     relay = cluster.enter_context(Relay(Address.parse(cluster.start().url).port))
     cluster.add_node(meta_service_url=relay.url)
@@ -131,6 +134,7 @@ def cut_at(place, wanted_direction):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [flip_at, cut_at])
 def test_a_read_damaged_on_the_wire_misses_and_the_page_stays(cluster, fault):
     _, relay = relayed_node(cluster.start(), "32MB")
@@ -143,6 +147,7 @@ def test_a_read_damaged_on_the_wire_misses_and_the_page_stays(cluster, fault):
     wait_until(lambda: all(get(client, KEYS, MIB)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [flip_at, cut_at])
 def test_a_write_damaged_on_the_wire_is_never_found(cluster, fault):
     _, relay = relayed_node(cluster.start(), "32MB")
@@ -155,6 +160,7 @@ def test_a_write_damaged_on_the_wire_is_never_found(cluster, fault):
     assert get(client, ["k"], MIB) == [True]
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(cluster):
     cluster.start("8MB")
     nowhere = f"tcp://127.0.0.1:{cluster.reserve_port()}"
@@ -169,6 +175,7 @@ def test_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(cluste
     assert "node 'node0' is on this host and is reached over TCP" in doctor.stdout
 
 
+@pytest.mark.slow
 def test_shared_memory_follows_the_socket_not_the_host_name(cluster, caplog):
     cluster.start().add_node(node_name="another-host")
     assert all(put(cluster.client(protocol="shm"), KEYS))

@@ -134,6 +134,7 @@ def test_a_burst_of_strangers_is_accepted_no_faster_than_they_are_closed(few_fil
     assert "Too many open files" not in daemon.log()
 
 
+@pytest.mark.slow
 def test_a_peer_that_never_reads_its_replies_holds_up_no_one(cluster):
     cluster.start("16MB")
     put(cluster.client(), chain("a", 8), MIB)

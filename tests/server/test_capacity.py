@@ -65,6 +65,7 @@ def test_many_writers_in_a_small_full_store(cluster, protocol):
         assert all(threads.map(write, range(4)))
 
 
+@pytest.mark.slow
 def test_no_stored_page_is_cut_off_from_its_head(cluster):
     client = cluster.start("2MB", "2MB").client()
     for turn in range(12):
@@ -93,6 +94,7 @@ def test_a_large_put_finds_room_among_tens_of_thousands_of_small_leaves(cluster)
     assert small.lookup(["head"]) == 1
 
 
+@pytest.mark.slow
 def test_an_empty_node_fills_without_taking_all_the_writes(cluster):
     client = cluster.start("8MB").client(protocol="tcp")
     for batch in range(40):

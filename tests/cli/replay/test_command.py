@@ -62,6 +62,7 @@ def test_a_recording_goes_on_from_a_line_of_its_own(tmp_path, before, kept_lines
     assert len([json.loads(line) for line in trace.read_text().splitlines()]) == kept_lines + 1
 
 
+@pytest.mark.slow
 def test_recorded_traffic_replays(cluster):
     trace = cluster.folder / "trace.jsonl"
     client = cluster.start(trace_file=trace).client()

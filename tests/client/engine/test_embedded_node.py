@@ -44,7 +44,8 @@ def test_a_rank_runs_one_node_that_ends_with_it(cluster):
     wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
 
 
-@pytest.mark.parametrize("end", ["kill", pytest.param("terminate", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["kill", "terminate"])
 def test_an_embedded_node_is_started_again_each_time_that_it_ends(cluster, end):
     process, client = rank(cluster.start(), "16MB"), cluster.client()
     wait_until(lambda: "attached" in process.log())

@@ -161,6 +161,7 @@ def test_a_node_says_what_is_wrong_with_its_table_and_starts_with_the_sound_part
     assert host.has_every_page() and "saved table" not in host.node.log()
 
 
+@pytest.mark.slow
 def test_a_node_says_that_it_waits_for_a_missing_keeper_or_for_another_node(cluster):
     first = cluster.daemon("node", use_keeper=True).spawn()
     cluster.start()

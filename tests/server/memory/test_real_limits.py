@@ -43,6 +43,7 @@ def test_a_donation_is_locked_and_resident_before_the_first_write(cluster):
     assert cluster.stats()["nodes"][0]["pinned"]
 
 
+@pytest.mark.slow
 def test_more_than_the_container_has_is_refused_before_it_is_touched(container, cluster):
     prefix, folder = container
     node = cluster.start().daemon("node", prefix, dram_size="3GB").spawn()

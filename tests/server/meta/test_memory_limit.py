@@ -81,6 +81,7 @@ def test_a_namespace_that_is_evicted_gives_its_memory_back():
     assert last < 1.5 * first
 
 
+@pytest.mark.slow
 def test_a_successor_with_less_memory_evicts_as_the_nodes_report():
     model = Model("hit_density", [1000 * PAGE_BYTES])
     for page in chain("leaf", 900):

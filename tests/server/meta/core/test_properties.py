@@ -140,7 +140,7 @@ class History:
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 80), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 80), marks=pytest.mark.slow)], ids=["few", "many"])
 def test_the_directory_lists_what_the_nodes_hold(policy, seeds):
     for seed in seeds:
         print("seed", seed)

@@ -198,6 +198,7 @@ def test_a_rank_that_comes_after_its_sibling_was_evicted_loses_nothing_at_the_ne
     assert [model.lookup(pages, part=part) for part in RANKS] == [10, 10]
 
 
+@pytest.mark.slow
 def test_a_large_put_into_small_leaves_evicts_in_steps(policy):
     model = Model(policy, [2000 * PAGE_BYTES])
     for page in chain("leaf", 1950):

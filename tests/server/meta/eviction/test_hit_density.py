@@ -25,6 +25,7 @@ def test_it_gains_where_it_can_and_is_never_a_point_below_lru(make, least_gain):
     assert gain_over_lru(make(2000), 0.1) >= least_gain
 
 
+@pytest.mark.slow
 def test_behind_l1_and_l2():
     requests = workloads.agents(2000)
     assert gain_over_lru(requests, 0.1, behind_engines(requests, 100)) >= 8

@@ -30,7 +30,8 @@ KEYS = chain("a", 64)
 NO_NAMES = {"flags": socket.AI_NUMERICHOST}
 
 
-@pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_a_standby_takes_over_with_every_page_and_every_clear(cluster, fault):
     leader, standby = cluster.start_with_standby("8MB")
     client, cleared = cluster.client(lookup_timeout_s=0.5), cluster.client("cleared")

@@ -9,6 +9,7 @@ from tests.support.pages import chain, put
 KEYS = chain("a", 64)
 
 
+@pytest.mark.slow
 def test_a_clear_outlives_the_loss_of_state_dir_if_any_node_heard_of_it(cluster):
     client = cluster.start("8MB").client()
     put(client, KEYS)
@@ -24,6 +25,7 @@ def test_a_clear_outlives_the_loss_of_state_dir_if_any_node_heard_of_it(cluster)
     assert client.lookup(KEYS) == 0
 
 
+@pytest.mark.slow
 def test_a_clear_that_cannot_be_stored_raises_and_loses_nothing(cluster):
     client = cluster.start("8MB").client()
     put(client, KEYS)

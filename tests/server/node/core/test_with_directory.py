@@ -133,7 +133,7 @@ class Network:
             assert listed_bytes == used_bytes == CAPACITY_BYTES - table.space.free_bytes
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 30))])
 def test_once_the_network_settles_the_directory_lists_exactly_what_nodes_hold(seed):
     rng, network = random.Random(seed), Network(list(POLICIES)[seed % len(POLICIES)])
     chains = [chain(name, 16) for name in range(24)]
