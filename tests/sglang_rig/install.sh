@@ -2,6 +2,7 @@
 # Puts SGLang for the CPU, this checkout and the test models under SGLANG_CPU_HOME. Safe to repeat.
 # Needs x86-64 Linux, Python 3.11, g++, libssl-dev, 3.5 GB of disk, and a CPU wheel of torch that pip can find.
 # With --older-versions it also fetches the older SGLang releases that the exhaustive tests try.
+# With --without-kvstore it builds nothing in this checkout, so that other work can use the checkout meanwhile.
 set -euo pipefail
 rig=$(cd "$(dirname "$0")" && pwd)
 home=$(realpath -m "${SGLANG_CPU_HOME:-$HOME/.cache/sglang-cpu}")
@@ -18,8 +19,6 @@ if [[ $("$python" -m pip show torch) != *"+cpu"* ]]; then
   echo "Got a CUDA build of torch. Point PIP_FIND_LINKS at a CPU wheel, delete $home/venv and retry." >&2
   exit 1
 fi
-# The constraints prove that installing kvstore changes nothing that SGLang's environment already has.
-"$python" -m pip install -q --no-warn-conflicts -c "$rig/requirements.txt" -e "$rig/../..[test]"
 
 PYTHONPATH=$rig/shim:$rig "$python" -m sglang_cpu_shim make_models "$home/models"
 
@@ -31,4 +30,8 @@ if [ "${1:-}" = --older-versions ]; then
     [ -d "$home/sglang-$version" ] || "$python" -m pip install -q --no-deps --target "$home/sglang-$version" "sglang==$version" orjson==3.13.0
   done
 fi
+
+[ "${1:-}" != --without-kvstore ] || exit 0
+# The constraints prove that installing kvstore changes nothing that SGLang's environment already has.
+"$python" -m pip install -q --no-warn-conflicts -c "$rig/requirements.txt" -e "$rig/../..[test]"
 echo "Ready: $python -m pytest -m sglang"
