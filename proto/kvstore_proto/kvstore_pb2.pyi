@@ -415,7 +415,7 @@ class Parts(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., epoch: _Optional[int] = ..., part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parents: _Optional[bytes] = ..., sizes: _Optional[bytes] = ..., idle_s: _Optional[bytes] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure", "expired", "unerased_bytes")
+    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure", "expired", "unerased_bytes", "clock_s")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
@@ -427,6 +427,7 @@ class Report(_message.Message):
     PULL_FAILURE_FIELD_NUMBER: _ClassVar[int]
     EXPIRED_FIELD_NUMBER: _ClassVar[int]
     UNERASED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_S_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     stored: _containers.RepeatedCompositeFieldContainer[Parts]
     damaged: _containers.RepeatedCompositeFieldContainer[Parts]
@@ -438,7 +439,8 @@ class Report(_message.Message):
     pull_failure: str
     expired: _containers.RepeatedCompositeFieldContainer[Parts]
     unerased_bytes: int
-    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unerased_bytes: _Optional[int] = ...) -> None: ...
+    clock_s: float
+    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unerased_bytes: _Optional[int] = ..., clock_s: _Optional[float] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ("copy_bytes", "unerased_bytes", "clock_s")

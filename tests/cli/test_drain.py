@@ -68,8 +68,9 @@ def test_a_node_that_was_drained_may_leave_while_others_drain_but_is_not_drained
     for now in (1, 1000):
         node.note_absence("it is not connected", [pb.NodeInfo(name="other")], now)
     assert node.is_drained
+    node.note_absence("it is not connected", [pb.NodeInfo(name="one")], 1001)
     with pytest.raises(KVStoreError, match="has restarted"):
-        node.note_absence("it is not connected", [pb.NodeInfo(name="one")], 1001)
+        node.check_not_restarted()
 
 
 @pytest.mark.slow

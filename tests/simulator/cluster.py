@@ -9,7 +9,7 @@ from tests.simulator.loop import Host, Loop
 from tests.simulator.node import Node
 from tests.simulator.service import Service
 
-_SETTLE_S = 6.5
+_SETTLE_S = 10.5
 
 
 class Observer:
@@ -74,7 +74,7 @@ class Cluster:
         yield from self.gather([client.attach() for engine in self.engines for client in engine.clients])
 
     def settle(self):
-        """Clients send their last counts as they close, and the reservations of failed writes run out."""
+        """Clients send their last counts as they close, and the reservations of failed writes and errands run out."""
         yield from self.gather([client.close() for engine in self.engines for client in engine.clients])
         ends = [node.frozen_until for node in self.nodes.values()] + [fault.until for fault in self.loop.links.faults]
         yield self.loop.sleep(max(*ends, self.loop.now) - self.loop.now + _SETTLE_S)

@@ -54,6 +54,8 @@ def drain(
         except KeyboardInterrupt:
             print(_INTERRUPTED, file=sys.stderr)
             raise typer.Exit(130) from None
+    for each in drains:
+        each.check_not_restarted()
     _say_drained(drains, as_json)
 
 

@@ -20,6 +20,7 @@ class Progress:
         self.moved_bytes = self.evicted_pages = 0
         self.trouble = ""
         self.is_connected = True
+        self._has_restarted = False
         self._last = pb.DrainProgress()
         self._troubled_since: float | None = None  # with nothing moved since
 
@@ -41,13 +42,18 @@ class Progress:
 
     def note_absence(self, why: str, newcomers: Iterable[pb.NodeInfo], now: float) -> None:
         """`newcomers` have joined since the command began. One of this node's name may hold pages, and takes writes."""
-        if any(node.name == self.node.name for node in newcomers):
-            raise KVStoreError(
-                f"node {self.node.name!r} has restarted, which ended its drain. It takes writes and may hold pages,"
-                " so drain it again before you stop it."
-            )
+        self._has_restarted |= any(node.name == self.node.name for node in newcomers)
+        if not self.is_drained:  # Otherwise this can wait, and the other nodes may need our errands meanwhile.
+            self.check_not_restarted()
         self.is_connected = False
         self._note_trouble(why, now)
+
+    def check_not_restarted(self) -> None:
+        if self._has_restarted:
+            raise KVStoreError(
+                f"node {self.node.name!r} has restarted, which ended its drain. It takes writes and may hold pages,"
+                " so drain it again if you still mean to stop it."
+            )
 
     def _note_trouble(self, trouble: str, now: float) -> None:
         """Raises once it has lasted. A node that is drained may be stopped while the others go on."""

@@ -146,7 +146,7 @@ def _warn(budget: Budget) -> None:
             log.warning("engine_reserve is not set, so half is left for the engines; kvstore doctor works it out")
     if budget.request.engine and (held_bytes := sum(claim.size_bytes for claim in budget.others if not claim.engine)):
         log.warning(
-            "this host already has a kvstore-node, with %s, and this rank's dram_size comes on top of that."
+            "this host already has a kvstore-node or keeper, with %s, and this rank's dram_size comes on top of that."
             " Remove dram_size from the extra config unless you mean both.",
             format_size(held_bytes),
         )

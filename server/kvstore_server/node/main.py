@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.host import identity
+from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
 from kvstore_proto.net import mooncake, wire
 from kvstore_proto.settings import Address, NodeSettings, Tokens
@@ -60,7 +61,8 @@ def _serve(settings: NodeSettings) -> None:
             donation, node = loan.donation, Node(loan.donation.segments)
             kept_memory.restore_table(node.core.table, loan)
         else:
-            kept_memory.warn_of_keeper(settings)
+            if not Siblings.from_environment():  # A rank's node has no keeper, and gets a warning of its own.
+                kept_memory.warn_of_keeper(settings)
             donation = donate(settings)
             node = Node(donation.segments)
         probes.node = node

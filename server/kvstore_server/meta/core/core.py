@@ -51,6 +51,7 @@ class Core:
         self._replication = Replication(self._store, self._moves)
         self._drains = Drains(self._store, self._moves, draining)
         self._versions: dict[Peer, int] = {}
+        self._opened_at: dict[Peer, float] = {}
         self._last_views: dict[Peer, View] = {}  # of clients that give one only when they write
         self._drops_due_at = now
         self.ranking: Ranking = self._store.policy
@@ -113,6 +114,7 @@ class Core:
                 if former := store.nodes.connected.get(request.register.node.incarnation):
                     yield from self._close(former.peer, now)
                 node = store.register(peer, request.register, version, now)
+                node.opened_at = self._opened_at.get(peer, now)
                 yield from self._clears.exchange_epochs(node, request.register.epochs, now)
             case _:
                 raise RefusedError(
@@ -123,9 +125,11 @@ class Core:
     def _serve_node(self, node: Node, request: pb.Request, now: float) -> Iterator[Message]:
         store, report = self._store, request.report
         store.hear(node, now)
+        if clock_s := report.clock_s or request.heartbeat.clock_s:
+            validation.check_clock(clock_s)
+            node.note_clock(clock_s)
         if not request.HasField("report"):  # It is a heartbeat, or something that a later release sends.
             node.copy_bytes, node.unerased_bytes = request.heartbeat.copy_bytes, request.heartbeat.unerased_bytes
-            node.clock_s = request.heartbeat.clock_s
             yield self._commands(node)
         elif not store.accept(node, report):
             yield self._commands(node)
@@ -172,7 +176,7 @@ class Core:
                 yield from self._drains.saved(error)
                 yield _MAINTENANCE_DUE
             case Opened(version):
-                self._versions[peer] = version
+                self._versions[peer], self._opened_at[peer] = version, now
             case Reconfigured(config):
                 store.reconfigure(config)
             case Signal.DISCONNECTED:
@@ -184,6 +188,7 @@ class Core:
 
     def _close(self, peer: Peer, now: float) -> Iterator[Message]:
         self._versions.pop(peer, None)
+        self._opened_at.pop(peer, None)
         self._last_views.pop(peer, None)
         if node := self._store.nodes.by_peer.get(peer):
             self._store.lose(node, now)

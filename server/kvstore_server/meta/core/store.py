@@ -45,7 +45,7 @@ _RECENTLY_FULL_S = 60.0
 _MEMORY_OVERSHOOT = 1.02
 # After a restart, the first node to report may be full, and its last pages may be the head of another's. So nothing is
 # evicted ahead for this long after a full report.
-_OTHERS_REPORT_WITHIN_S = 3.0
+_OTHERS_REPORT_WITHIN_S, _RESTARTS_WITHIN_S = 3.0, 10.0
 
 
 class Store:
@@ -71,7 +71,7 @@ class Store:
         self._over_quota: dict[Tree, None] = {}
         self._capacity_pages = math.inf
         self._is_evicting_ahead = False
-        self._recovered_at = -math.inf
+        self._settles_at = -math.inf
         self._ever_joined: deque[int] = deque(maxlen=MAX_NODES)
 
     def reconfigure(self, config: Config) -> None:
@@ -160,7 +160,7 @@ class Store:
         node.latest_epoch = max(node.latest_epoch, report.latest_epoch)
         node.unerased_bytes = report.unerased_bytes
         if report.backlog and report.stored:
-            node.recovered_at = self._recovered_at = now
+            node.recovered_at, self._settles_at = now, now + _OTHERS_REPORT_WITHIN_S
         if report.synced:
             self.nodes.set_synced(node)
         for reason, dropped in ((Reason.CORRUPT, report.damaged), (Reason.EXPIRED, report.expired)):
@@ -184,6 +184,8 @@ class Store:
         else:
             self.reasons.note_node_lost(node, now)
             self._note("node_lost", node)
+            if self.nodes.draining:  # If it is only restarting, a drain need not evict for lack of its room.
+                self._settles_at = now + _RESTARTS_WITHIN_S
         self.tasks.append(self.directory.forget_node(node, now))
 
     # ---- Background work
@@ -202,7 +204,7 @@ class Store:
 
     def is_settled(self, now: float) -> bool:
         """False while more nodes may be about to report."""
-        return now > self._recovered_at + _OTHERS_REPORT_WITHIN_S
+        return now > self._settles_at
 
     def tick(self, now: float) -> None:
         if expired := self.reservations.expired(now):

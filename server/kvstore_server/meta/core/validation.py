@@ -44,6 +44,11 @@ def check_register(request: pb.Register) -> None:
     _within("bytes in a node's description", request.node.ByteSize(), 1, MAX_NAME_BYTES)
 
 
+def check_clock(clock_s: float) -> None:
+    if not math.isfinite(clock_s):
+        raise RefusedError("a node's clock is malformed")
+
+
 def check_report(report: pb.Report) -> None:
     for parts in report.stored:
         pages = _pages(parts.digests)

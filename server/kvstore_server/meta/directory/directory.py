@@ -80,7 +80,7 @@ class Directory:
         idle_s = (array("d", parts.idle_s) or array("d", [self.expiry.ttl_s]) * len(sizes)) if is_dated else array("d")
         is_replica_wanted = is_recovered or (is_pulled and not node.is_draining)
         for chain_start, chain_stop in _chains(digests, parents, idle_s):
-            used_at = now - idle_s[chain_start] if idle_s else now
+            used_at = min(node.clock_read_at, now) - idle_s[chain_start] if idle_s else now
             for span, offset, start, pages in tree.matches(slice_digests(digests, chain_start, chain_stop)):
                 start += chain_start
                 is_new = span is None

@@ -27,7 +27,8 @@ class Node:
         self.free_bytes = info.capacity_bytes  # neither used nor reserved for a write
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.heard_at = now
-        self.clock_s = 0.0  # its own, at its last heartbeat
+        self.opened_at = now  # when its session began, which was before it read any clock that it tells us
+        self.clock_s = self._first_clock_s = 0.0  # its own, in the last and the first message that had it
         self.sequence = 0  # of the last report applied
         self.latest_epoch = 0
         self.synced = False  # Its full report is complete.
@@ -38,6 +39,14 @@ class Node:
         self.chosen_in_turn = 0  # when a reader was last sent here rather than to an equal holder
         self.is_draining = False  # It gets no writes, and its parts are moved to other nodes.
         self.moved_bytes = 0  # that it has handed over in this drain
+
+    def note_clock(self, clock_s: float) -> None:
+        self.clock_s, self._first_clock_s = clock_s, self._first_clock_s or clock_s
+
+    @property
+    def clock_read_at(self) -> float:
+        """The earliest that it can have read `clock_s`, by our clock. The message may have been long on its way."""
+        return self.opened_at + self.clock_s - self._first_clock_s
 
     @property
     def is_drained(self) -> bool:

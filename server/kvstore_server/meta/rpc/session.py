@@ -97,7 +97,7 @@ class Session:
             self._leader = self._service.leader_now()
             if self._leader is None:
                 raise UnavailableError("it is a standby")
-            self.send(pb.Reply(welcome=pb.Welcome(mac=mac, term=self._leader.term)))
             self._leader.handle(self, Opened(self._handshake.challenge["version"]))
+            self.send(pb.Reply(welcome=pb.Welcome(mac=mac, term=self._leader.term)))
         else:
             raise RefusedError("a session opens with Hello, then Proof")

@@ -69,7 +69,7 @@ class Reporter:
         for start, stop in pairwise([*records.chain_starts(digests, kept)[::MAX_STEP_CHAINS], len(digests)]):
             parts = records.as_stored(partition, b"".join(digests[start:stop]), kept[start:stop])
             if dated_at is not None:
-                parts.idle_s = records.idle_times(kept[start:stop], dated_at)
+                parts.idle_s, fields["clock_s"] = records.idle_times(kept[start:stop], dated_at), dated_at
             self._unacked.append((self._report(stored=[parts], **fields), partition, digests[start:stop]))
         return self.sequence
 
@@ -100,7 +100,7 @@ class Reporter:
                 needs_ages = self._table.page_ttl_s or not self.acked_sequence  # The first answer tells of any TTL.
                 self.stored(*batch, dated_at=now if needs_ages else None, backlog=True)
             else:
-                self._report(backlog=True, synced=True)
+                self._report(backlog=True, synced=True, clock_s=now)
             # While the service keeps up, we make each report as it works on the one before.
             sequence = last_sequence if batch and self._parts_a_report == _MOST_PARTS_A_REPORT else self.sequence
             now = yield from self.await_ack(sequence, now + HEARTBEAT_S)

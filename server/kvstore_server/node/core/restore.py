@@ -46,7 +46,7 @@ def restore(table: Table, segment_sizes: Sequence[int], journal: Journal, is_use
 
 def _apply(table: Table, kind: int, *fields: Any) -> None:
     if kind == Kind.RULES:
-        incarnation, has_dropped, page_ttl_s, floor, by_namespace, services = fields
+        incarnation, has_dropped, page_ttl_s, floor, by_namespace, services, *_ = fields
         # The message refuses values of the wrong kind.
         table.epochs = Epochs.from_message(Epochs(floor, by_namespace).to_message())
         table.incarnation, table.page_ttl_s = int(incarnation), float(page_ttl_s)

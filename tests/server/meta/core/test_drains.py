@@ -137,6 +137,22 @@ def test_a_new_service_evicts_nothing_for_a_drain_while_nodes_are_still_reportin
     assert states(model)[0] == "drained" and all(model.lookup(pages) == 10 for pages in written)
 
 
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_drain_waits_a_while_for_a_node_that_may_be_restarting_before_it_evicts(comes_back):
+    model = cluster(pages_each=100)
+    first, second, _ = model.nodes
+    written = [pages for node in model.nodes for pages in fill(model, node, node.number, 6)]
+    ask(model, first, action=START)
+    model.kill(second)
+    run(model, 5)
+    if comes_back:
+        model.nodes.append(second)
+        model.register(second)
+    run(model, 10)
+    assert progress(model, first).is_drained and bool(model.stats()["evicted_pages"]) != comes_back
+    assert all(model.lookup(pages) == 10 for pages in written) == comes_back
+
+
 def test_nodes_drain_together_and_a_head_that_they_shared_is_on_two_hosts_again():
     model = cluster("abcd")
     chat_under(model, HEAD)
@@ -199,7 +215,7 @@ def test_nothing_is_evicted_when_the_other_nodes_have_gone():
     fill(model, first, "chat", 5)
     ask(model, first, action=START)
     model.kill(second)
-    run(model, 2)
+    run(model, 12)
     assert len(first.held) == 50 and "no other node" in progress(model, first).trouble
 
 

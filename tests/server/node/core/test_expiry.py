@@ -196,6 +196,29 @@ def test_a_lookup_as_a_node_comes_back_does_not_revive_its_overdue_pages():
     assert cluster.lookup(pages, locate_only=True) == (0, "expired")
 
 
+def test_a_full_report_that_is_long_on_its_way_makes_no_page_younger():
+    cluster, pages = Cluster(), CHAINS[0]
+    cluster.serve(pages, (node := cluster.nodes[0]))
+    cluster.wait(TTL_S * 0.5)
+    node.flush = lambda: None
+    cluster.start_service()
+    cluster.now += TTL_S * 0.75
+    del node.flush
+    node.flush()
+    assert cluster.lookup(pages, locate_only=True) == (0, "expired")
+
+
+def test_a_use_before_a_nodes_first_heartbeat_reaches_it():
+    cluster, pages = Cluster(), CHAINS[0]
+    cluster.serve(pages, (node := cluster.nodes[0]))
+    cluster.wait(TTL_S * 0.75)
+    node.step = node.flush  # It sends only the first step of its full report.
+    cluster.start_service()
+    assert cluster.lookup(pages)[0] == len(pages)
+    cluster.handle(None, messages.Signal.MAINTAIN)
+    assert set(records.last_uses(node.core.table.find(PARTITION, pages))) == {cluster.now}
+
+
 def test_a_pull_is_no_use_of_a_page():
     core = Core(SEGMENTS)
     parts = pb.Parts(**PARTITION._asdict(), digests=CHAINS[0][0], parents=NO_DIGEST, sizes=array("I", [64]).tobytes())
