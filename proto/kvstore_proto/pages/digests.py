@@ -7,7 +7,9 @@ from xxhash import xxh3_128_digest
 
 DIGEST_BYTES = 16
 NO_DIGEST = bytes(DIGEST_BYTES)
-_ONE_DIGEST = struct.Struct(f"{DIGEST_BYTES}s")
+# Unpacking many digests in one call is three times as fast as iterating.
+SPLIT_BYTES = 64 * DIGEST_BYTES
+_UNPACK = [struct.Struct(f"{DIGEST_BYTES}s" * count).unpack for count in range(SPLIT_BYTES // DIGEST_BYTES + 1)]
 
 
 def digest_keys(keys: Sequence[str]) -> bytes:
@@ -18,7 +20,11 @@ def digest_keys(keys: Sequence[str]) -> bytes:
 
 
 def split_digests(digests: bytes) -> list[bytes]:
-    return [digest for (digest,) in _ONE_DIGEST.iter_unpack(digests)]
+    split: list[bytes] = []
+    for start in range(0, len(digests), SPLIT_BYTES):
+        some = digests[start : start + SPLIT_BYTES]
+        split += _UNPACK[len(some) // DIGEST_BYTES](some)
+    return split
 
 
 def count_digests(digests: bytes) -> int:

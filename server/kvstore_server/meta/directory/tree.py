@@ -14,6 +14,7 @@ from kvstore_proto.limits import MAX_NAMESPACE_PARTS
 from kvstore_proto.pages.digests import (
     DIGEST_BYTES,
     NO_DIGEST,
+    SPLIT_BYTES,
     count_digests,
     find_digests,
     shared_digests,
@@ -99,10 +100,7 @@ class Tree:
                 if held.startswith(digests[at : at + 2 * DIGEST_BYTES], start):
                     pages = shared_digests(held[start:], digests[at : at + len(held) - start])
             else:
-                stop = at + DIGEST_BYTES
-                while stop < end and digests[stop : stop + DIGEST_BYTES] not in index[digests[stop] % _SHARDS]:
-                    stop += DIGEST_BYTES
-                offset, pages = 0, (stop - at) // DIGEST_BYTES
+                offset, pages = 0, self._count_unknown(digests, at)
             yield Match(span, offset, at // DIGEST_BYTES, pages)
             at += pages * DIGEST_BYTES
 
@@ -176,6 +174,16 @@ class Tree:
             yield
         if len(self.spans) < _SMALL:
             self.spans = OrderedDict(self.spans)
+
+    def _count_unknown(self, digests: bytes, at: int) -> int:
+        """How many pages in a row, from that byte on, are in no span."""
+        index, pages = self._index, 0
+        for start in range(at, len(digests), SPLIT_BYTES):
+            for digest in split_digests(digests[start : start + SPLIT_BYTES]):
+                if digest in index[digest[0] % _SHARDS]:
+                    return pages
+                pages += 1
+        return pages
 
     def _enter(self, span: Span) -> None:
         self.spans[span] = None
