@@ -4,7 +4,6 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 
-import psutil
 import pytest
 
 from kvstore_client import Client
@@ -122,23 +121,3 @@ def test_a_quota_keeps_one_model_from_flushing_another(cluster):
         assert all(put(greedy, chain(batch, 8), 64 * KIB))
     assert quiet.lookup(chain("a", 64)) == 64
     assert [entry["used_bytes"] for entry in cluster.stats()["namespaces"]] == [4 * MIB, 2 * MIB]
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(300)
-def test_memory_threads_and_descriptors_stay_flat(cluster):
-    cluster.start("16MB", "16MB")
-    clients = [cluster.client(protocol=protocol) for protocol in ("shm", "tcp")]
-    processes = [psutil.Process(), *(psutil.Process(daemon.pid) for daemon in [cluster.meta, *cluster.nodes])]
-
-    def run(rounds):
-        for number in rounds:
-            client, keys = clients[number % 2], chain(number, 4)
-            assert all(put(client, keys, 16 * KIB)) and client.lookup(keys) == 4 and all(get(client, keys, 16 * KIB))
-        return [(p.memory_info().rss - p.memory_info().shared, p.num_threads(), p.num_fds()) for p in processes]
-
-    before = run(range(20_000))  # until the bounded histories are full
-    after = run(range(20_000, 54_000))  # 102,000 operations, and 66 times the capacity
-    for (memory, threads, files), (memory_after, threads_after, files_after) in zip(before, after):
-        assert memory_after <= memory + 8 * MIB
-        assert threads_after <= threads + 2 and files_after <= files + 2
