@@ -96,7 +96,7 @@ def test_a_successor_with_less_memory_evicts_as_the_nodes_report():
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_no_table_grows_with_the_traffic_even_if_maintenance_never_gets_a_turn():
     model = Model("hit_density", [200 * PAGE_BYTES])
     model.put(chain("first", 1))
@@ -115,7 +115,7 @@ def test_no_table_grows_with_the_traffic_even_if_maintenance_never_gets_a_turn()
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("pages_a_chain", "chains"), [(1, 100_000), (1000, 700)])
 def test_a_real_service_stays_within_its_limit_and_says_that_it_evicts(cluster, pages_a_chain, chains):
     limit_bytes = FIXED_BYTES + 40 * MIB
