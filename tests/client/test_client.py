@@ -149,6 +149,25 @@ assert all(pages.get(client, ["before", "child"]))
     )
 
 
+def test_a_forked_child_reads_from_a_named_node_while_the_name_server_hangs(cluster):
+    cluster.start().add_node(advertise_url="tcp://localhost:0")
+    assert cluster.nodes[0].url.startswith("tcp://localhost:") and all(put(cluster.client(), ["before"]))
+    cluster.run_script(
+        """
+import os, socket, time
+client = Client(url, "test", protocol="tcp", lookup_timeout_s=10)
+def hang(host, *arguments, real=socket.getaddrinfo, flags=0, **named):
+    if not flags & socket.AI_NUMERICHOST:
+        time.sleep(1000)
+    return real(host, *arguments, flags=flags, **named)
+socket.getaddrinfo = hang
+if (child := os.fork()) == 0:
+    os._exit(0 if all(pages.get(client, ["before"])) else 1)
+os._exit(os.waitpid(child, 0)[1] != 0)
+"""
+    )
+
+
 def test_a_forked_child_that_closes_the_client_misses_whatever_its_parent_was_doing(shared_cluster):
     shared_cluster.run_script(
         """

@@ -242,6 +242,30 @@ def test_a_node_whose_lock_is_stuck_is_unhealthy_and_still_ends(cluster):
 
 
 @pytest.mark.slow
+def test_a_service_too_busy_for_a_probe_is_healthy_until_it_stops_serving(cluster):
+    hold_the_loop = """
+        import signal, time, kvstore_server.meta.service as module
+        def serve_only_others(service):
+            has_stopped = []
+            signal.signal(signal.SIGUSR2, lambda *_: has_stopped.append(True))
+            print("busy")
+            while True:
+                has_stopped or service.leader_now()
+                time.sleep(0.01)
+        def init(service, settings, real=module.Service.__init__):
+            real(service, settings)
+            signal.signal(signal.SIGUSR1, lambda *_: serve_only_others(service))
+        module.Service.__init__ = init
+    """
+    meta = cluster.daemon("meta", program=patched.program("meta", hold_the_loop)).start()
+    meta.popen.send_signal(signal.SIGUSR1)
+    wait_until(lambda: "busy" in meta.log())
+    assert health(meta) == (200, "ok\n")
+    meta.popen.send_signal(signal.SIGUSR2)
+    wait_until(lambda: health(meta) == (503, "the daemon is not responding\n"))
+
+
+@pytest.mark.slow
 def test_a_daemon_that_loses_a_thread_says_so_and_ends(faulty):
     lose = """
         import signal, threading
