@@ -3,7 +3,9 @@
 python -m benchmarks.hit_rate [TRACE ...]            kvstore's policy / LRU, simulated, on made-up traffic too
 python -m benchmarks.hit_rate --in-flight TRACE ...  the same in a simulated cluster, with many requests at once
 python -m benchmarks.hit_rate --live TRACE ...       the same through two real nodes, with 64 KiB pages
+python -m benchmarks.hit_rate --disk TRACE ...       the same with DRAM for 2%, by the size of the disks
 python -m benchmarks.hit_rate --curve [TRACE ...]    the capacity curve's estimate / a replay at that size
+python -m benchmarks.hit_rate --disk-curve [TRACE ...]  the same for disks of 2, 5, 10 and 20 times the memory
 python -m benchmarks.hit_rate --node-loss TRACE ...  on eight nodes: hit rate / hits that need the worst node / replicas
 """
 
@@ -59,9 +61,13 @@ def curve(requests, share, _):
     )
 
 
-def live(requests, share, writers):
-    node_bytes = int(distinct_pages(requests) * share / 200) * PAGE_BYTES
+def disk_curve(requests, share, _):
+    estimates = workloads.estimated_disks(int(distinct_pages(requests) * share / 100), requests)
+    return ", ".join(f"{estimate:.1f} / {replayed:.1f}" for _, estimate, replayed in estimates)
 
+
+def served(cluster, requests, writers):
+    """The percentage of pages hit, as text."""
     failed = []
 
     def hit_pages(url, waiting):
@@ -79,12 +85,35 @@ def live(requests, share, writers):
                         break
         return hits
 
-    def percent_of(policy):
-        with Cluster() as cluster, ThreadPoolExecutor(writers) as threads:
-            url, waiting = cluster.start(node_bytes, node_bytes, eviction_policy=policy).url, iter(requests)
-            return 100 * sum(threads.map(hit_pages, [url] * writers, [waiting] * writers)) / sum(map(len, requests))
+    with ThreadPoolExecutor(writers) as threads:
+        hits = sum(threads.map(hit_pages, [cluster.url] * writers, [iter(requests)] * writers))
+    return f"{100 * hits / sum(map(len, requests)):.1f}" + (f" (failed puts: {len(failed)})" if failed else "")
 
-    return beside_lru(percent_of) + (f" (failed puts: {len(failed)})" if failed else "")
+
+def bytes_a_node(requests, share):
+    return int(distinct_pages(requests) * share / 200) * PAGE_BYTES
+
+
+def live(requests, share, writers):
+    def cell(policy):
+        with Cluster() as cluster:
+            return served(
+                cluster.start(*[bytes_a_node(requests, share)] * 2, eviction_policy=policy), requests, writers
+            )
+
+    return " / ".join(map(cell, ("hit_density", "lru")))
+
+
+def live_with_disks(requests, share, writers):
+    with Cluster().start() as cluster:
+        for name in "ab":
+            disk = {"disk_dir": cluster.folder / name, "disk_size": bytes_a_node(requests, share)}
+            cluster.add_node(bytes_a_node(requests, 2), **disk)
+        cell, disk = served(cluster, requests, writers), cluster.stats()["disk"]
+    skipped, admitted = disk["skipped_bytes"], disk["admitted_bytes"]
+    return (
+        f"{cell} ({skipped / (skipped + admitted):.0%} skipped, {disk['written_bytes'] / admitted:.2f} written a byte)"
+    )
 
 
 # For each way to measure, the rows that it gives for one kind of traffic: the last argument, and the end of the label.
@@ -92,12 +121,14 @@ ROWS = {
     simulated: {0: "", 2: ", behind L1 and L2"},
     in_flight: {count: f", {count} in flight" for count in (1, 8, 64, 256)},
     live: {1: ", one writer", 8: ", eight writers"},
+    live_with_disks: {1: ", one writer", 8: ", eight writers"},
     one_node_lost: {
         (True, math.inf): ", engines on the nodes' hosts",
         (True, 0): ", the same with no replicas",
         (False, math.inf): ", engines on other hosts",
     },
     curve: {0: ""},
+    disk_curve: {0: ""},
 }
 
 
@@ -106,16 +137,18 @@ def main():
     parser.add_argument("traces", nargs="*", type=Path, help="in Mooncake's format")
     parser.add_argument("--shares", nargs="+", type=float, default=[2, 5, 10, 25])
     parser.add_argument("--live", action="store_const", const=live, dest="measure", default=simulated)
+    parser.add_argument("--disk", action="store_const", const=live_with_disks, dest="measure")
     parser.add_argument("--in-flight", action="store_const", const=in_flight, dest="measure")
     parser.add_argument("--curve", action="store_const", const=curve, dest="measure")
+    parser.add_argument("--disk-curve", action="store_const", const=disk_curve, dest="measure")
     parser.add_argument("--node-loss", action="store_const", const=one_node_lost, dest="measure")
     options = parser.parse_args()
     traffic = {path.stem: [pages for pages in read_trace(path, 512) if pages] for path in options.traces}
-    if options.measure in (simulated, curve):
+    if options.measure in (simulated, curve, disk_curve):
         traffic |= {make.__name__: make(8000) for make in MADE_UP}
     print("| Traffic |", " | ".join(f"{share:g}%" for share in options.shares), "|")
     print("|---" * (1 + len(options.shares)) + "|")
-    with ProcessPoolExecutor(1 if options.measure is live else None) as processes:
+    with ProcessPoolExecutor(1 if options.measure in (live, live_with_disks) else None) as processes:
         for name, requests in traffic.items():
             for argument, label in ROWS[options.measure].items():
                 cells = [processes.submit(options.measure, requests, share, argument) for share in options.shares]

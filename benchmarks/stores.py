@@ -36,13 +36,14 @@ def isolate_network():
         fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def start_mooncake_master(cluster):
+def start_mooncake_master(cluster, *flags):
     if not (package := find_spec("mooncake")):
         sys.exit("pip install mooncake-transfer-engine-non-cuda, and apt-get install libibverbs1")
     os.environ.update(_QUIET)
     program, port = Path(package.submodule_search_locations[0], "mooncake_master"), 31001
     program.chmod(0o755)
-    master = cluster.spawn([program, "--rpc_address=127.0.0.1", f"--rpc_port={port}", f"--metrics_port={port + 1}"])
+    ports = f"--rpc_port={port}", f"--metrics_port={port + 1}"
+    master = cluster.spawn([program, "--rpc_address=127.0.0.1", *ports, *flags])
 
     def answers():
         with socket.socket() as probe:
@@ -58,16 +59,17 @@ class KVStore:
         self.put, self.get, self.lookup, self.clear = client.put_from, client.get_into, client.lookup, client.clear
 
     def succeeded(self, results):
-        return sum(results)
+        return numpy.array(results)
 
 
 class Mooncake:
-    def __init__(self, buffer, master, segment_bytes):
+    def __init__(self, buffer, master, segment_bytes, disk_dir=None):
         os.environ["MC_STORE_MEMCPY"] = "1" if segment_bytes else "0"
         from mooncake.store import MooncakeDistributedStore
 
         self._store = store = MooncakeDistributedStore()
-        assert store.setup("127.0.0.1", "P2PHANDSHAKE", segment_bytes, 16 * MIB, "tcp", "", master) == 0
+        disk = {"enable_ssd_offload": True, "ssd_offload_path": str(disk_dir)} if disk_dir else {}
+        assert store.setup("127.0.0.1", "P2PHANDSHAKE", segment_bytes, 16 * MIB, "tcp", "", master, **disk) == 0
         assert store.register_buffer(buffer, BUFFER_BYTES) == 0
         self.put, self.get = store.batch_put_from, store.batch_get_into
 
@@ -78,7 +80,7 @@ class Mooncake:
         self._store.remove_all(True)
 
     def succeeded(self, results):
-        return sum(code >= 0 for code in results)
+        return numpy.array(results) >= 0
 
 
 def key(number):
@@ -104,6 +106,18 @@ class Engine:
     def get(self, page_bytes, total_bytes):
         """In shuffled order, with each page's first and last word checked."""
         return self._move(page_bytes, numpy.random.default_rng(0).permutation(total_bytes // page_bytes), writing=False)
+
+    def put_steadily(self, page_bytes, total_bytes, first, bytes_per_s):
+        started = time.perf_counter()
+        for at in range(0, total_bytes, batch_bytes := 32 * page_bytes):
+            time.sleep(max(started + at / bytes_per_s - time.perf_counter(), 0))
+            self.put(page_bytes, batch_bytes, first + at // page_bytes)
+
+    def get_what_is_left(self, page_bytes, total_bytes, is_shuffled):
+        """The store may have lost pages. Unless they are shuffled, each batch is one that was put."""
+        numbers = numpy.arange(total_bytes // page_bytes)
+        numbers = numpy.random.default_rng(0).permutation(numbers.reshape(-1, 1 if is_shuffled else BATCH_PAGES))
+        return self._move(page_bytes, numbers.ravel(), writing=False, may_miss=True)
 
     def get_beside_a_busy_thread(self, page_bytes, total_bytes):
         is_over = threading.Event()
@@ -135,7 +149,7 @@ class Engine:
             assert found == count
         return float(numpy.median(times)) * 1e3
 
-    def _move(self, page_bytes, numbers, writing):
+    def _move(self, page_bytes, numbers, writing, may_miss=False):
         store, pages = self._store, self._words.reshape(-1, page_bytes // 8)
         call_s = lookup_s = cpu_s = succeeded = 0
         for at in range(0, len(numbers), BATCH_PAGES):
@@ -145,12 +159,13 @@ class Engine:
             sizes = [page_bytes] * len(batch)
             pages[rows, 0] = pages[rows, -1] = batch if writing else -1
             asked = time.perf_counter()
-            assert writing or store.lookup(keys) == len(keys), f"{type(store).__name__} has lost pages"
+            assert writing or store.lookup(keys) == len(keys) or may_miss, f"{type(store).__name__} has lost pages"
             cpu_started, started = time.process_time(), time.perf_counter()
             results = (store.put if writing else store.get)(keys, addresses, sizes)
             call_s, lookup_s = call_s + time.perf_counter() - started, lookup_s + started - asked
             cpu_s += time.process_time() - cpu_started
-            succeeded += store.succeeded(results)
+            succeeded += int((is_done := store.succeeded(results)).sum())
+            rows, batch = (rows[is_done], batch[is_done]) if may_miss else (rows, batch)
             assert (pages[rows, 0] == batch).all() and (pages[rows, -1] == batch).all(), "a page came back wrong"
         moved_gb = succeeded * page_bytes / 1e9
         return {
@@ -166,11 +181,11 @@ class Remote:
 
     def __init__(self, cluster, *arguments):
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._pid = self._process.submit(_start, *arguments).result()
+        self.pid = self._process.submit(_start, *arguments).result()
         cluster.callback(self._end)
 
     def _end(self):
-        os.kill(self._pid, signal.SIGKILL)
+        os.kill(self.pid, signal.SIGKILL)
 
     def __getattr__(self, name):
         return lambda *arguments: self._process.submit(_call, name, *arguments).result()

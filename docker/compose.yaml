@@ -21,9 +21,8 @@ x-keeper: &keeper
 x-node: &node
   image: kvstore
   pull_policy: never
-  environment: *cluster
-  mem_limit: 512m
-  volumes: [sockets:/run/kvstore]
+  mem_limit: 768m
+  volumes: [sockets:/run/kvstore, disks:/var/cache/kvstore]
   restart: unless-stopped
 
 services:
@@ -42,6 +41,7 @@ services:
   node1:
     <<: *node
     command: [kvstore-node, --socket-dir, /run/kvstore/1, --use-keeper, --node-name, node1]
+    environment: {<<: *cluster, KVSTORE_DISK_DIR: /var/cache/kvstore/1, KVSTORE_DISK_SIZE: 8GB}
     depends_on: [meta, keeper1]
 
   keeper2:
@@ -51,6 +51,7 @@ services:
   node2:
     <<: *node
     command: [kvstore-node, --socket-dir, /run/kvstore/2, --use-keeper, --node-name, node2]
+    environment: {<<: *cluster, KVSTORE_DISK_DIR: /var/cache/kvstore/2, KVSTORE_DISK_SIZE: 8GB}
     depends_on: [meta, keeper2]
 
   prometheus:
@@ -83,5 +84,6 @@ services:
     depends_on: [node1, node2]
 
 volumes:
+  disks:
   sockets:
   state:

@@ -10,7 +10,7 @@ import typer
 from kvstore_cli.common import admin
 from kvstore_cli.common.namespaces import known_namespaces
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings, confirm
-from kvstore_cli.common.text import counted
+from kvstore_cli.common.text import in_tiers
 from kvstore_proto.errors import SettingsError
 
 
@@ -31,11 +31,16 @@ def clear(
     chosen = known_namespaces(settings, namespace if name is None else name)
     if len(chosen) > 1 and not everything:
         raise SettingsError(f"that label fits {', '.join(map(str, chosen))}: name one by its id")
-    pages = sum(entry.pages for entry in chosen)
-    what = f"{counted(pages, 'page')} of {'every namespace' if everything else chosen[0]}"
+    pages, disk_pages = sum(entry.pages for entry in chosen), sum(entry.disk_pages for entry in chosen)
+    what = f"{in_tiers(pages, disk_pages)} of {'every namespace' if everything else chosen[0]}"
     if not yes:
         confirm(f"This drops {what}, for every engine.")
     who = f"{os.environ.get('USER') or f'uid {os.getuid()}'}@{socket.gethostname()} (kvstore clear)"
     admin.clear(settings, None if everything else chosen[0].namespace.encoded, who)
-    cleared = [{"id": entry.id, "label": entry.namespace.label, "pages": entry.pages} for entry in chosen]
-    print(json.dumps({"pages": pages, "namespaces": cleared}) if as_json else f"Cleared {what}.")
+    cleared = [
+        {"id": entry.id, "label": entry.namespace.label, "pages": entry.pages, "disk_pages": entry.disk_pages}
+        for entry in chosen
+    ]
+    print(
+        json.dumps({"pages": pages, "disk_pages": disk_pages, "namespaces": cleared}) if as_json else f"Cleared {what}."
+    )

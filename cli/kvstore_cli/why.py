@@ -106,6 +106,8 @@ def _describe(answer: Answer) -> list[str]:
     name = namespace_name(answer["label"], answer["id"], answer.get(VERSION_TRAIT))
     lines = [f"{name}: {stored:,} of {counted(answer['pages'], 'page')} stored{in_tokens}"]
     lines += [f"  {counted(pages, 'page')} on {plain(node)}" for node, pages in answer["nodes"].items()]
+    if disk_pages := answer.get("disk_pages"):  # An older service does not say.
+        lines.append(f"  {stored - disk_pages:,} would be read from memory, and {disk_pages:,} from disk.")
     if stop is None:
         return [*lines, "  All of it would hit."]
     lines.append(f"  It stops at page {stop['page'] + 1:,}, which {_cause(stop)}.")

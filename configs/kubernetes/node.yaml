@@ -21,6 +21,9 @@ spec:
             - {name: KVSTORE_META_SERVICE_URL, value: "tcp://kvstore-meta:5000"}
             - {name: KVSTORE_TOKEN_FILE, value: /etc/kvstore/token}
             - {name: KVSTORE_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # The disk tier, with a folder on each drive. On hosts with none, remove these two and the volume nvme0.
+            - {name: KVSTORE_DISK_DIR, value: /disks/nvme0/kvstore}
+            - {name: KVSTORE_DISK_SIZE, value: 1TB}
           # The host's socket folder belongs to root. For RDMA, add IPC_LOCK.
           securityContext:
             runAsUser: 0
@@ -29,13 +32,15 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           resources:
-            requests: {cpu: "2", memory: 4Gi}  # enough for 4 million parts
-            limits: {memory: 4Gi}
+            requests: {cpu: "2", memory: 6Gi}  # enough for 4 million parts, and the disk's staging memory
+            limits: {memory: 6Gi}
           livenessProbe: {httpGet: {path: /health, port: 8001}, timeoutSeconds: 10, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /ready, port: 8001}, timeoutSeconds: 5}
           volumeMounts:
             - {name: sockets, mountPath: /run/kvstore}
+            - {name: nvme0, mountPath: /disks/nvme0}
             - {name: token, mountPath: /etc/kvstore, readOnly: true}
       volumes:
+        - {name: nvme0, hostPath: {path: /mnt/nvme0, type: Directory}}
         - {name: token, secret: {secretName: kvstore}}
         - {name: sockets, hostPath: {path: /run/kvstore, type: DirectoryOrCreate}}

@@ -27,11 +27,16 @@ groups:
           summary: >-
             Node {{ $labels.node }} is {{ $labels.kind }} from {{ $labels.engine }}, though it sends heartbeats.
             Run kvstore doctor on that engine's host.
+      - alert: KVStoreDriveOut
+        expr: kvstore_disk_failed_drives > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node has taken out a drive that is full, failing or hung. kvstore stats names it.
       - alert: KVStoreChecksumFailures
         expr: increase(kvstore_missed_pages_total{reason="corrupt"}[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: A node found damaged pages in its memory. They were missed, not served. Check that host's RAM.
+          summary: A node found damaged pages in its memory or on its disk. They were missed, not served.
       - alert: KVStoreClientsFail
         expr: sum by (kind) (rate(kvstore_client_troubles_total{kind=~"timeouts|failed_put_pages"}[5m])) > 0
         for: 10m

@@ -133,14 +133,16 @@ class NodeInfo(_message.Message):
     def __init__(self, incarnation: _Optional[int] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., boot_id: _Optional[str] = ..., socket_dir: _Optional[str] = ..., capacity_bytes: _Optional[int] = ..., pinned: bool = ..., segments: _Optional[_Iterable[_Union[SegmentInfo, _Mapping]]] = ..., world_size: _Optional[int] = ...) -> None: ...
 
 class SegmentInfo(_message.Message):
-    __slots__ = ("size_bytes", "numa_node", "huge_pages")
+    __slots__ = ("size_bytes", "numa_node", "huge_pages", "is_staging")
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     NUMA_NODE_FIELD_NUMBER: _ClassVar[int]
     HUGE_PAGES_FIELD_NUMBER: _ClassVar[int]
+    IS_STAGING_FIELD_NUMBER: _ClassVar[int]
     size_bytes: int
     numa_node: int
     huge_pages: bool
-    def __init__(self, size_bytes: _Optional[int] = ..., numa_node: _Optional[int] = ..., huge_pages: bool = ...) -> None: ...
+    is_staging: bool
+    def __init__(self, size_bytes: _Optional[int] = ..., numa_node: _Optional[int] = ..., huge_pages: bool = ..., is_staging: bool = ...) -> None: ...
 
 class Roster(_message.Message):
     __slots__ = ("version", "nodes")
@@ -385,16 +387,18 @@ class Epochs(_message.Message):
     def __init__(self, floor: _Optional[int] = ..., by_namespace: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Register(_message.Message):
-    __slots__ = ("node", "epochs", "has_dropped", "former_incarnation")
+    __slots__ = ("node", "epochs", "has_dropped", "former_incarnation", "disk")
     NODE_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     HAS_DROPPED_FIELD_NUMBER: _ClassVar[int]
     FORMER_INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    DISK_FIELD_NUMBER: _ClassVar[int]
     node: NodeInfo
     epochs: Epochs
     has_dropped: bool
     former_incarnation: int
-    def __init__(self, node: _Optional[_Union[NodeInfo, _Mapping]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., has_dropped: bool = ..., former_incarnation: _Optional[int] = ...) -> None: ...
+    disk: DiskUsage
+    def __init__(self, node: _Optional[_Union[NodeInfo, _Mapping]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., has_dropped: bool = ..., former_incarnation: _Optional[int] = ..., disk: _Optional[_Union[DiskUsage, _Mapping]] = ...) -> None: ...
 
 class Parts(_message.Message):
     __slots__ = ("namespace", "epoch", "part", "digests", "parents", "sizes", "idle_s")
@@ -415,7 +419,7 @@ class Parts(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., epoch: _Optional[int] = ..., part: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parents: _Optional[bytes] = ..., sizes: _Optional[bytes] = ..., idle_s: _Optional[bytes] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure", "expired", "unerased_bytes", "clock_s")
+    __slots__ = ("sequence", "stored", "damaged", "ticket", "backlog", "synced", "wanted_bytes", "latest_epoch", "pull_failure", "expired", "unerased_bytes", "clock_s", "disk")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STORED_FIELD_NUMBER: _ClassVar[int]
     DAMAGED_FIELD_NUMBER: _ClassVar[int]
@@ -428,6 +432,7 @@ class Report(_message.Message):
     EXPIRED_FIELD_NUMBER: _ClassVar[int]
     UNERASED_BYTES_FIELD_NUMBER: _ClassVar[int]
     CLOCK_S_FIELD_NUMBER: _ClassVar[int]
+    DISK_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     stored: _containers.RepeatedCompositeFieldContainer[Parts]
     damaged: _containers.RepeatedCompositeFieldContainer[Parts]
@@ -440,17 +445,67 @@ class Report(_message.Message):
     expired: _containers.RepeatedCompositeFieldContainer[Parts]
     unerased_bytes: int
     clock_s: float
-    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unerased_bytes: _Optional[int] = ..., clock_s: _Optional[float] = ...) -> None: ...
+    disk: DiskReport
+    def __init__(self, sequence: _Optional[int] = ..., stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., ticket: _Optional[int] = ..., backlog: bool = ..., synced: bool = ..., wanted_bytes: _Optional[int] = ..., latest_epoch: _Optional[int] = ..., pull_failure: _Optional[str] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unerased_bytes: _Optional[int] = ..., clock_s: _Optional[float] = ..., disk: _Optional[_Union[DiskReport, _Mapping]] = ...) -> None: ...
+
+class DiskReport(_message.Message):
+    __slots__ = ("stored", "evicted", "damaged", "expired", "lost", "reclaiming", "unused_for_s")
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    EVICTED_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    RECLAIMING_FIELD_NUMBER: _ClassVar[int]
+    UNUSED_FOR_S_FIELD_NUMBER: _ClassVar[int]
+    stored: _containers.RepeatedCompositeFieldContainer[Parts]
+    evicted: _containers.RepeatedCompositeFieldContainer[Parts]
+    damaged: _containers.RepeatedCompositeFieldContainer[Parts]
+    expired: _containers.RepeatedCompositeFieldContainer[Parts]
+    lost: _containers.RepeatedCompositeFieldContainer[Parts]
+    reclaiming: _containers.RepeatedCompositeFieldContainer[Parts]
+    unused_for_s: float
+    def __init__(self, stored: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., evicted: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., damaged: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., expired: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., lost: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., reclaiming: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., unused_for_s: _Optional[float] = ...) -> None: ...
+
+class DiskUsage(_message.Message):
+    __slots__ = ("capacity_bytes", "file_bytes", "read_bytes", "written_bytes", "admitted_bytes", "skipped_bytes", "errors", "failed_drives", "is_recovering")
+    class FailedDrivesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CAPACITY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    READ_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ADMITTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_DRIVES_FIELD_NUMBER: _ClassVar[int]
+    IS_RECOVERING_FIELD_NUMBER: _ClassVar[int]
+    capacity_bytes: int
+    file_bytes: int
+    read_bytes: int
+    written_bytes: int
+    admitted_bytes: int
+    skipped_bytes: int
+    errors: int
+    failed_drives: _containers.ScalarMap[str, str]
+    is_recovering: bool
+    def __init__(self, capacity_bytes: _Optional[int] = ..., file_bytes: _Optional[int] = ..., read_bytes: _Optional[int] = ..., written_bytes: _Optional[int] = ..., admitted_bytes: _Optional[int] = ..., skipped_bytes: _Optional[int] = ..., errors: _Optional[int] = ..., failed_drives: _Optional[_Mapping[str, str]] = ..., is_recovering: bool = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("copy_bytes", "unerased_bytes", "clock_s")
+    __slots__ = ("copy_bytes", "unerased_bytes", "clock_s", "disk")
     COPY_BYTES_FIELD_NUMBER: _ClassVar[int]
     UNERASED_BYTES_FIELD_NUMBER: _ClassVar[int]
     CLOCK_S_FIELD_NUMBER: _ClassVar[int]
+    DISK_FIELD_NUMBER: _ClassVar[int]
     copy_bytes: int
     unerased_bytes: int
     clock_s: float
-    def __init__(self, copy_bytes: _Optional[int] = ..., unerased_bytes: _Optional[int] = ..., clock_s: _Optional[float] = ...) -> None: ...
+    disk: DiskUsage
+    def __init__(self, copy_bytes: _Optional[int] = ..., unerased_bytes: _Optional[int] = ..., clock_s: _Optional[float] = ..., disk: _Optional[_Union[DiskUsage, _Mapping]] = ...) -> None: ...
 
 class Drop(_message.Message):
     __slots__ = ("parts", "seen_sequence")
@@ -473,7 +528,7 @@ class Pull(_message.Message):
     def __init__(self, source: _Optional[_Union[NodeInfo, _Mapping]] = ..., parts: _Optional[_Union[Parts, _Mapping]] = ..., ticket: _Optional[int] = ..., used_at_s: _Optional[float] = ...) -> None: ...
 
 class Orders(_message.Message):
-    __slots__ = ("acked_sequence", "drops", "epochs", "pulls", "page_ttl_s", "renewals", "renewed_at_s")
+    __slots__ = ("acked_sequence", "drops", "epochs", "pulls", "page_ttl_s", "renewals", "renewed_at_s", "lists_disks", "disk_drops")
     ACKED_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     DROPS_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
@@ -481,6 +536,8 @@ class Orders(_message.Message):
     PAGE_TTL_S_FIELD_NUMBER: _ClassVar[int]
     RENEWALS_FIELD_NUMBER: _ClassVar[int]
     RENEWED_AT_S_FIELD_NUMBER: _ClassVar[int]
+    LISTS_DISKS_FIELD_NUMBER: _ClassVar[int]
+    DISK_DROPS_FIELD_NUMBER: _ClassVar[int]
     acked_sequence: int
     drops: _containers.RepeatedCompositeFieldContainer[Drop]
     epochs: Epochs
@@ -488,4 +545,6 @@ class Orders(_message.Message):
     page_ttl_s: float
     renewals: _containers.RepeatedCompositeFieldContainer[Parts]
     renewed_at_s: float
-    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ..., page_ttl_s: _Optional[float] = ..., renewals: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., renewed_at_s: _Optional[float] = ...) -> None: ...
+    lists_disks: bool
+    disk_drops: _containers.RepeatedCompositeFieldContainer[Drop]
+    def __init__(self, acked_sequence: _Optional[int] = ..., drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ..., epochs: _Optional[_Union[Epochs, _Mapping]] = ..., pulls: _Optional[_Iterable[_Union[Pull, _Mapping]]] = ..., page_ttl_s: _Optional[float] = ..., renewals: _Optional[_Iterable[_Union[Parts, _Mapping]]] = ..., renewed_at_s: _Optional[float] = ..., lists_disks: bool = ..., disk_drops: _Optional[_Iterable[_Union[Drop, _Mapping]]] = ...) -> None: ...

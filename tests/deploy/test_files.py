@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kvstore_proto.settings import BackendSettings, load
+from kvstore_proto.settings import BackendSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import parse_size
+from kvstore_server.node.core.disk.geometry import Geometry
 from tests.support import CHECKOUT, needs
 from tests.support.cluster import Daemon, run_program
 from tests.support.pages import chain, get, put
@@ -92,6 +93,26 @@ def test_in_kubernetes_the_token_is_a_file_that_follows_its_secret(name):
     secret = yaml.safe_load((CHECKOUT / "configs/kubernetes/token.yaml").read_text())
     assert mounted_at(str(path.parent), pod, container)["secret"]["secretName"] == secret["metadata"]["name"]
     assert path.name in secret["stringData"] and "KVSTORE_TOKEN" not in variables
+
+
+def test_each_nodes_disk_is_on_a_volume_and_its_staging_memory_is_within_its_limit():
+    def disk_of(variables, limit):
+        settings = load(
+            NodeSettings, overrides={key: variables[f"KVSTORE_{key.upper()}"] for key in ("disk_dir", "disk_size")}
+        )
+        assert Geometry.of(settings.disk_size, len(settings.disk_dir)).staging_bytes <= parse_size(limit + "B") / 3
+        return settings.disk_dir
+
+    _, pod, node = workloads()["node"]
+    for folder in disk_of(
+        {each["name"]: each.get("value") for each in node["env"]}, node["resources"]["limits"]["memory"]
+    ):
+        assert "hostPath" in mounted_at(str(folder.parent), pod, node)
+    nodes = [service for name, service in compose_services().items() if name.startswith("node")]
+    folders = [folder for node in nodes for folder in disk_of(node["environment"], node["mem_limit"])]
+    assert len(set(folders)) == 2 and all(
+        f"disks:{folder.parent}" in node["volumes"] for folder, node in zip(folders, nodes)
+    )
 
 
 def test_the_engines_extra_config_is_valid():

@@ -27,7 +27,8 @@ PANELS = [
 @pytest.mark.slow
 def test_every_query_finds_its_series_and_alerts_fire_when_they_should(cluster):
     needs(shutil.which("prometheus"), "install Prometheus: apt-get install prometheus")
-    client = cluster.start("1MB", "1MB").client()
+    cluster.start("1MB").add_node("1MB", disk_dir=cluster.folder / "disk", disk_size="8MB")
+    client = cluster.client()
     target, address = (
         cluster.meta.settings["metrics_url"].removeprefix("http://"),
         f"127.0.0.1:{cluster.reserve_port()}",

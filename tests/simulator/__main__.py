@@ -3,6 +3,7 @@
 python -m tests.simulator --seeds 1000     seeds 0 to 999, on every core
 python -m tests.simulator --first 731      that seed alone, with the traceback of its failure
 python -m tests.simulator --partial ...    the scenario in which links half work for a long time
+python -m tests.simulator --disks ...      the scenario in which nodes have disks, which fail too
 """
 
 import argparse
@@ -14,6 +15,7 @@ from functools import partial
 
 from tests.simulator.partial_failures import PartialFailure
 from tests.simulator.scenario import Scenario
+from tests.simulator.with_disks import WithDisks
 
 
 def attempt(kind, seed):
@@ -31,6 +33,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=1, help="how many to run")
     parser.add_argument("--partial", action="store_const", const=PartialFailure, default=Scenario, dest="kind")
+    parser.add_argument("--disks", action="store_const", const=WithDisks, dest="kind")
     options = parser.parse_args()
     seeds, exercised, failed = range(options.first, options.first + options.seeds), Counter(), 0
     with ProcessPoolExecutor() as processes:

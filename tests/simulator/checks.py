@@ -29,7 +29,6 @@ _STEPS_BETWEEN_CHECKS = 150
 
 class Checks(Observer):
     def __init__(self, cluster):
-        self.taken_bytes = 0
         self.counts = Counter()  # what the engines saw
         self.exercised = Counter()  # how often each check had something to check
         self._cluster, self._loop = cluster, cluster.loop
@@ -136,7 +135,7 @@ class Checks(Observer):
         return node in self._ever_drained and since <= self._drained_at
 
     def took_in(self, size_bytes):
-        self.taken_bytes += size_bytes
+        super().took_in(size_bytes)
         self._unpaid_bytes = max(self._unpaid_bytes - EVICTED_FOR_EACH_BYTE * size_bytes, 0)
 
     def _check_evicted(self, size_bytes):

@@ -15,11 +15,14 @@ _SETTLE_S = 10.5
 class Observer:
     """Told of all that happens. `checks.py` has the one that holds the cluster to its promises."""
 
+    taken_bytes = 0
+
     def after_step(self, request, outputs):
         """The service has handled one input."""
 
     def took_in(self, size_bytes):
         """A node has been written to."""
+        self.taken_bytes += size_bytes
 
     def note_prompt(self, model, keys):
         """An engine begins a request."""

@@ -24,6 +24,10 @@ class Condition(dict):
         for wake in list(self):
             wake()
 
+    def notify(self):
+        if self:
+            next(iter(self))()
+
 
 class Wait(NamedTuple):
     until: float

@@ -1,4 +1,4 @@
-"""Drives a node's core, as its daemon does. Its memory holds each part's checksum in place of its bytes."""
+"""Drives a node's core, as its daemon does. A part's bytes are its digest and its epoch, over and over."""
 
 from array import array
 from contextlib import closing
@@ -8,18 +8,25 @@ from kvstore_proto import native
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.net import wire
 from kvstore_proto.net.control import accepted
-from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, Status
+from kvstore_proto.net.wire import Status
 from kvstore_server.node.core import effects, records
+from kvstore_server.node.core.checks import check
 from kvstore_server.node.core.core import Core
+from kvstore_server.node.core.disk.interfaces import Host
+from kvstore_server.node.core.disk.staging import Lease
+from kvstore_server.node.core.disk.tier import Tier
 from kvstore_server.node.core.journal import Journal
 from kvstore_server.node.core.maintenance import Maintenance
 from kvstore_server.node.core.pulls import Arrival, begin_pull, end_pull
+from kvstore_server.node.core.records import Stored
 from kvstore_server.node.core.requests import pages_of, parents_of
 from kvstore_server.node.core.restore import restore
+from kvstore_server.node.segment_memory import SegmentMemory
 from tests.simulator.loop import Condition, Server, Wait
 from tests.support.memory import TableFile
 
 _RETRY_S = 0.05
+_UNIX_S = 1.8e9
 
 
 class Node(Server):
@@ -32,7 +39,9 @@ class Node(Server):
         self.info.name = f"node {incarnation}"
         self.boot_id, self.session = boot_id, None
         self._cluster = cluster
-        self._memory = array("I", [0]) * (capacity_bytes // GRANULE_BYTES)
+        self.disk = self.tier = None
+        self.warnings = []
+        self._map(bytearray(capacity_bytes))
         self._changed, self._idle = Condition(), Condition()
         self.loop.spawn(self, self._keep_registered())
         self.loop.spawn(self, self._keep_pulling())
@@ -41,9 +50,25 @@ class Node(Server):
     def borrow(self, former=None):
         """Takes a keeper's memory and table, which are new unless the `former` node had them."""
         self._table_file = former._table_file if former else TableFile()
-        self._memory = former._memory if former else self._memory
+        if former:
+            self._map(former._segments[0])
         problem = restore(self.core.table, [self.core.capacity_bytes], Journal(self._table_file), bool(former))
         assert not problem, f"the saved table was not sound: {problem}"
+        return self
+
+    def attach(self, disk, services=("the service",)):
+        """Call it after any `borrow`."""
+        self._map(self._segments[0], bytearray(staging_bytes := disk.geometry.staging_bytes))
+        host = Host(
+            self._memory, lambda: self.loop.now, lambda: _UNIX_S + self.loop.now, Condition, self.warnings.append
+        )
+        folders = [folder.opened(f"drive {number}") for number, folder in enumerate(disk.folders)]
+        self.disk = disk
+        self.tier = Tier(
+            self.core, folders, [0, staging_bytes], disk.geometry, disk.write_limit_bytes, [*services], host
+        )
+        for task in self.tier.tasks:
+            self.loop.spawn(self, self._run(task))
         return self
 
     def kill(self):
@@ -52,21 +77,31 @@ class Node(Server):
             self.session.close()
 
     def damage(self, record):
-        self._memory[_granules(record[records.EXTENTS])[0].start] ^= 1
+        self._memory.views(record[records.EXTENTS])[0][0] ^= 1
 
     def serve(self, socket):
+        try:
+            yield from self._serve(socket, lease := Lease())
+        except OSError:
+            if self.tier:
+                self.tier.staging.release(lease)
+            raise
+
+    def _map(self, *segments):
+        addresses = array("Q", native.addresses_of(list(map(memoryview, segments)), True))
+        self._segments, self._memory = segments, SegmentMemory(list(zip(addresses, map(len, segments))))
+
+    def _serve(self, socket, lease):
         while True:
             request = wire.parse_message((yield from socket.receive())[wire.PREFIX.size :])
             pages, answer = pages_of(request), {}
             match request["op"]:
                 case "read" if pages.partition.namespace:  # A probe names none.
-                    answer = yield from self._read(pages, request.get("await_copies", False))
+                    answer = yield from self._read(socket, pages, request.get("await_copies", False), lease)
                 case "write":
                     answer = yield from self._write(socket, request, pages)
                 case "check":
-                    found = zip(pages.digests, self.core.table.find(pages.partition, pages.digests))
-                    bad = [(digest, record) for digest, record in found if record and not self._is_intact(record)]
-                    answer["held"] = yield from self._run(self.core.report_unreadable(pages, bad, self.loop.now))
+                    answer["held"], _ = yield from self._run(check(self.core, self._memory, pages))
                 case "claim":
                     answer["granted"] = self.core.begin_copies(pages, self.loop.now)
                 case "unclaim":
@@ -74,11 +109,19 @@ class Node(Server):
                     self._changed.notify_all()
             socket.send(answer)
 
-    def _read(self, pages, await_copies):
-        found = yield from self._run(self.core.find(pages, await_copies, self.loop.now))
-        yield self.loop.sleep(self.loop.delay_s())  # Nothing is pinned while the reader copies.
+    def _read(self, socket, pages, await_copies, lease):
+        if self.tier and not await_copies:
+            asks_again = getattr(socket.other.host, "version", wire.VERSION) >= wire.ASKS_AGAIN_SINCE
+            found = yield from self._run(self.tier.reads.find(pages, lease, asks_again))
+        else:
+            found = yield from self._run(self.core.find(pages, await_copies, self.loop.now))
+        if lease.is_open:
+            self.tier.reads.extend(lease, found, are_delivered=False)
+        yield self.loop.sleep(self.loop.delay_s())  # Nothing in DRAM is pinned while the reader copies.
+        offered = Stored(pages.partition, pages.digests, found).where(list(map(records.has_bytes, found)))
+        verdicts = (Status.OK if is_intact else Status.CORRUPT for is_intact in self._memory.are_intact(offered))
         return bytes(
-            Status.MISSING if not record else Status.OK if self._is_intact(record) else Status.CORRUPT
+            next(verdicts) if records.has_bytes(record) else records.entries_with_extents([record])[0]
             for record in found
         )
 
@@ -101,11 +144,12 @@ class Node(Server):
 
     def _fill(self, pages, space):
         """Returns the checksums."""
-        seed = wire.checksum_seed(*pages.partition).to_bytes(4, "little")
-        checksums = [native.crc32c(seed + digest) for digest in pages.digests]
-        for checksum, extents in zip(checksums, space):
-            for granules in _granules(extents):
-                self._memory[granules] = array("I", [checksum]) * (granules.stop - granules.start)
+        seed, checksums = wire.checksum_seed(*pages.partition), []
+        for digest, size_bytes, extents in zip(pages.digests, pages.sizes, space):
+            data = (mark_of(digest, pages.partition.epoch) * (size_bytes // 24 + 1))[:size_bytes]
+            checksums.append(native.crc32c(digest + data, seed))
+            for view in self._memory.views(extents):
+                view[:], data = data[: len(view)], data[len(view) :]
         self._cluster.observer.took_in(sum(wire.footprints(pages.sizes)))
         return checksums
 
@@ -131,24 +175,23 @@ class Node(Server):
         while True:
             extents = yield from self._run(maintenance.begin_erase(self.loop.now))
             yield self.loop.sleep(self.loop.delay_s())
-            for granules in _granules(extents):
-                self._memory[granules] = array("I", [0]) * (granules.stop - granules.start)
+            self._memory.erase(extents)
             self.core.table.space.end_erase(extents)
             self._changed.notify_all()
-
-    def _is_intact(self, record):
-        checksum = records.checksum(record)
-        return all(
-            self._memory[granules].tobytes() == checksum * (granules.stop - granules.start)
-            for granules in _granules(record[records.EXTENTS])
-        )
 
     def _run(self, steps):
         try:
             effect = next(steps)
             while True:
                 if isinstance(effect, effects.Wait):
-                    yield Wait(effect.until, self._idle if effect.is_idle else self._changed)
+                    usual = self._idle if effect.is_idle else self._changed
+                    yield Wait(effect.until, usual if effect.condition is None else effect.condition)
+                elif isinstance(effect, effects.Io):
+                    if effect.target:
+                        yield self.loop.sleep(self.disk.latency_s * self.loop.random.uniform(0.5, 1.5))
+                        while self.disk.answers_at(effect.target) > self.loop.now:
+                            yield self.loop.sleep(0.1)
+                    effect.run()
                 else:
                     self._flush()
                 effect = steps.send(self.loop.now)
@@ -188,8 +231,5 @@ class Node(Server):
                 self._idle.notify_all()
 
 
-def _granules(extents):
-    return [
-        slice(position // GRANULE_BYTES, (position + wire.footprint(length)) // GRANULE_BYTES)
-        for position, length in EXTENT.iter_unpack(extents)
-    ]
+def mark_of(digest, epoch):
+    return digest[::-1] + epoch.to_bytes(8, "little")  # An index has the digest the right way round.

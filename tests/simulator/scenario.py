@@ -15,12 +15,15 @@ from tests.simulator.engine import Model, Request
 from tests.simulator.links import KINDS, SLOW_S, LinkFault
 from tests.support.workloads import conversations
 
-_WRITTEN_CAPACITIES = 4  # Traffic stops once this many times the capacity has been asked for and missed.
 _MOST_REQUESTS = 300
 _MOST_DRAIN_S = 30.0  # Earlier faults may still be under way.
 
 
 class Scenario:
+    make_checks = Checks
+    part_sizes = (64, 128, 128, 256, 256, 512, 2048)
+    written_capacities = 4  # Traffic stops once this many times the capacity has been asked for and missed.
+
     def __init__(self, seed):
         self.random = pick = random.Random(seed)
         self.capacity_bytes = pick.choice([128, 256, 512]) << 10
@@ -32,12 +35,12 @@ class Scenario:
             memory_limit_bytes=pick.choice([math.inf] * 9 + [200_000]),
         )
         delay_s = pick.choice([0.0002, 0.001, 0.004])
-        self.cluster = cluster = Cluster(seed, config, delay_s, delay_s * pick.choice([0.1, 1, 5]), Checks)
+        self.cluster = cluster = Cluster(seed, config, delay_s, delay_s * pick.choice([0.1, 1, 5]), self.make_checks)
         self.checks = cluster.observer
         self.hosts = [f"host {number}" for number in range(pick.randint(1, 4))]
         weights = [pick.choice([1, 1, 2, 5]) for _ in self.hosts]
         for host, weight in zip(self.hosts, weights):
-            cluster.add_node(self.capacity_bytes * weight // sum(weights), host).borrow()
+            self._start_node(self.capacity_bytes * weight // sum(weights), host)
         self._served = 0
         self._workers = []
         for model in self.models:
@@ -57,12 +60,18 @@ class Scenario:
         cluster = self.cluster
         cluster.loop.run(cluster.start())
         cluster.loop.run(cluster.gather([*self._workers, self._disturb()]))
-        cluster.loop.run(cluster.settle())
+        cluster.loop.run(self._settle())
         self.checks.check_at_rest()
+
+    def _settle(self):
+        return self.cluster.settle()
+
+    def _start_node(self, size_bytes, host, former=None):
+        return self.cluster.add_node(size_bytes, host).borrow(former)
 
     def _model(self, number):
         pick = self.random
-        ranks, part_bytes = pick.choice([1, 1, 1, 2, 2, 4]), pick.choice([64, 128, 128, 256, 256, 512, 2048])
+        ranks, part_bytes = pick.choice([1, 1, 1, 2, 2, 4]), pick.choice(self.part_sizes)
         return Model(Namespace(f"model {number}"), part_bytes, ranks, is_replicated=ranks > 1 and pick.random() < 0.4)
 
     def _traffic(self, model):
@@ -95,7 +104,9 @@ class Scenario:
                 yield Request(keys, start, looks_up=pick.random() >= blind, writes=pick.random() >= aborted)
 
     def _progress(self):
-        return max(self._served / _MOST_REQUESTS, self.checks.taken_bytes / (_WRITTEN_CAPACITIES * self.capacity_bytes))
+        return max(
+            self._served / _MOST_REQUESTS, self.checks.taken_bytes / (self.written_capacities * self.capacity_bytes)
+        )
 
     def _kinds_of_fault(self):
         rare = [self._join, self._leave, self._freeze, self._break_session, self._break_connections, self._damage]
@@ -118,7 +129,7 @@ class Scenario:
 
     def _add_node(self):
         size_bytes = int(self.capacity_bytes * self.random.choice([0.1, 0.5, 1]))
-        return self.cluster.add_node(size_bytes, self.random.choice([*self.hosts, "a new host"])).borrow()
+        return self._start_node(size_bytes, self.random.choice([*self.hosts, "a new host"]))
 
     def _leave(self):
         if len(self.cluster.live_nodes) > 1:
@@ -132,7 +143,7 @@ class Scenario:
         self.checks.note_fault(seconds)
         yield from self.random.choice([tuple, tuple, self._clear, self._restart])() or ()
         yield self.cluster.loop.sleep(seconds)
-        self.checks.check_restored(node, self.cluster.add_node(node.core.capacity_bytes, node.boot_id).borrow(node))
+        self.checks.check_restored(node, self._start_node(node.core.capacity_bytes, node.boot_id, node))
         self.checks.note_fault(0)
 
     def _freeze(self):

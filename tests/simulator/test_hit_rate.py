@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulator.hit_rate import hit_percent
+from tests.simulator.hit_rate import hit_percent, with_disk
 from tests.simulator.node_loss import node_loss
 from tests.support import workloads
 
@@ -30,3 +30,16 @@ def test_no_node_of_eight_is_needed_for_more_than_a_fifth_of_the_hits():
     requests = workloads.chat(2000)
     outcome = node_loss(workloads.distinct_pages(requests) // 4, requests, is_colocated=False)
     assert outcome.worst_loss <= 20 and 0 < outcome.replicas <= 2.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [(workloads.chat, {"ranks": 2}), (workloads.documents, {}), (workloads.chat, {"write_limit_pages": 3000})],
+)
+def test_a_lookup_can_reach_nearly_all_that_is_on_disk(make, options):
+    requests = make(1500)
+    pages = workloads.distinct_pages(requests)
+    outcome = with_disk(pages // 25, pages // 4, requests, **options)
+    assert outcome.reachable_percent >= 95 and outcome.written_a_byte <= 1.2
+    assert outcome.hit_percent > workloads.simulate("hit_density", pages // 25, requests) + 5

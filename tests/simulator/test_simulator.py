@@ -17,6 +17,7 @@ from kvstore_server.node.core import restore
 from kvstore_server.node.core.journal import Journal
 from tests.simulator.partial_failures import PartialFailure
 from tests.simulator.scenario import Scenario
+from tests.simulator.with_disks import WithDisks
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 24))])
@@ -95,3 +96,12 @@ def test_it_catches_a_fault_that_is_put_back(fault, monkeypatch):
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(first, first + 150):
             Scenario(seed).run()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_a_cluster_with_disks_keeps_its_promises(seed):
+    print(f"Replay it with: python -m tests.simulator --disks --first {seed}")
+    scenario = WithDisks(seed)
+    scenario.run()
+    assert any(node.tier.usage().admitted_bytes for node in scenario.cluster.nodes.values())

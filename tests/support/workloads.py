@@ -5,6 +5,7 @@ import itertools
 import random
 from collections import OrderedDict
 
+from kvstore_cli.replay.disk import SimulationWithDisk
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_server.meta.simulation import Simulation
 from kvstore_server.meta.stats.collector import Collector
@@ -80,11 +81,27 @@ def simulate(policy, capacity_pages, requests, starts=None):
 
 def estimated_curve(capacity_pages, requests):
     """What the service would say of other capacities after this traffic."""
+    return _curve(capacity_pages, requests).estimate()
+
+
+def estimated_disks(capacity_pages, requests):
+    """For each disk that the service would offer, its estimate and the percentage that a replay hits."""
+    return [
+        (
+            factor,
+            100 * rate,
+            _hit_percent(SimulationWithDisk("hit_density", capacity_pages, factor * capacity_pages), requests, None),
+        )
+        for factor, rate in _curve(capacity_pages, requests).estimate_disks()[1:]
+    ]
+
+
+def _curve(capacity_pages, requests):
     simulation = Simulation("hit_density", capacity_pages)
     collector = Collector(simulation.core.ranking, 0)
     simulation.on_event = lambda event: collector.record(event, 0)
     _hit_percent(simulation, requests, None)
-    return collector.curve.estimate()
+    return collector.curve
 
 
 def _hit_percent(simulation, requests, starts):

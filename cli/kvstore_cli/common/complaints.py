@@ -19,3 +19,11 @@ def complaints(stats: dict[str, Any]) -> list[str]:
                 who = ", ".join(engines[:_MOST_NAMED]) + more
                 sentences.append(plain(f"node {node['name']!r} at {node['address']} {words} {who}{shunned}"))
     return sentences
+
+
+def failed_drives(stats: dict[str, Any]) -> list[str]:
+    return [
+        plain(f"node {node['name']} took the drive of {folder} out, because {why}")
+        for node in stats["nodes"]
+        for folder, why in sorted((node.get("disk") or {}).get("failed_drives", {}).items())
+    ]

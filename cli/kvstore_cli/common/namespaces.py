@@ -13,6 +13,7 @@ class Known(NamedTuple):
     id: str
     namespace: Namespace
     pages: int
+    disk_pages: int
 
     def __str__(self) -> str:
         return namespace_name(self.namespace.label, self.id, self.namespace.traits.get(VERSION_TRAIT))
@@ -21,7 +22,10 @@ class Known(NamedTuple):
 def known_namespaces(settings: Settings, name: str | None = None) -> list[Known]:
     """Returns all of them, or those with this label or id. Raises if none has it."""
     listed = admin.inspect(settings, "namespaces")["namespaces"]
-    known = [Known(entry["id"], Namespace.decode(entry["encoded"].encode()), entry["pages"]) for entry in listed]
+    known = [
+        Known(entry["id"], Namespace.decode(entry["encoded"].encode()), entry["pages"], entry.get("disk_pages", 0))
+        for entry in listed
+    ]
     named = [entry for entry in known if name in (None, entry.id, entry.namespace.label)]
     if name is not None and not named:
         raise RefusedError(f"no namespace is named {name!r}. There are: {', '.join(map(str, known[:20])) or 'none'}")

@@ -64,3 +64,8 @@ def differences(differs: Mapping[str, Mapping[str, str | None]]) -> str:
         plain(f"{name} is {values['this'] or 'unset'} here and {values['other'] or 'unset'} there")
         for name, values in differs.items()
     )
+
+
+def in_tiers(pages: int, disk_pages: int) -> str:
+    """A page may be in both, so the two are not added."""
+    return counted(pages, "page") + (f" in memory and {disk_pages:,} on disk" if disk_pages else "")

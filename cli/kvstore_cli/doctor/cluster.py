@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from kvstore_cli.common import admin
-from kvstore_cli.common.complaints import complaints
+from kvstore_cli.common.complaints import complaints, failed_drives
 from kvstore_cli.common.text import counted, plain, table
 from kvstore_cli.doctor.report import Problem, Report
 from kvstore_client.core.nodes import PROBE
@@ -31,6 +31,7 @@ def examine_cluster(settings: ClientSettings) -> Report:
         tried = list(threads.map(partial(_try_node, settings), nodes))
     problems = [problem for _, problem in tried if problem]
     problems += [Problem("warning", f"{said}. Run kvstore doctor on their hosts.") for said in complaints(stats)]
+    problems += [Problem("warning", f"{said}. Mend it, then restart that node.") for said in failed_drives(stats)]
     if not nodes:
         problems.append(Problem("warning", "the cluster has no node. Start one with kvstore-node."))
     listed, rows = [], []

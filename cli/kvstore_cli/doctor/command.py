@@ -10,13 +10,16 @@ import typer
 
 from kvstore_cli.common.options import Json, parse_size_flag
 from kvstore_cli.doctor.cluster import examine_cluster
+from kvstore_cli.doctor.disk import examine_disk
 from kvstore_cli.doctor.host import Engines, Keeping, examine_host
 from kvstore_cli.doctor.report import Report
 from kvstore_proto.errors import SettingsError, cause
 from kvstore_proto.host.procfs import read_text
+from kvstore_proto.limits import MIN_DRIVE_BYTES
 from kvstore_proto.net.sockets import dial_unix
 from kvstore_proto.settings import ClientSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import MIB
+from kvstore_proto.settings.values import split_paths
 from kvstore_server.keeper.loan import KEEPER_SOCKET, NODE_SOCKET
 from kvstore_server.memory.claims import read_claims
 from kvstore_server.memory.host import read_host
@@ -38,13 +41,19 @@ def doctor(
         str | None, typer.Option(help="Memory to leave for engines, in place of the host pool's size.")
     ] = None,
     dram_size: Annotated[str | None, typer.Option(help="Check that one node can donate this much.")] = None,
+    disk_dir: Annotated[str | None, typer.Option(help="Check and measure these folders, separated by commas.")] = None,
+    disk_size: Annotated[str | None, typer.Option(help="Check that this much fits in them.")] = None,
+    prefill_rate: Annotated[
+        str, typer.Option(help="KV that this host's engines compute in a second: tokens a second times bytes a token.")
+    ] = "1GB",
     meta_service_url: Annotated[str | None, typer.Option(help="Check this cluster too.")] = None,
     config: Annotated[Path | None, typer.Option(help="A kvstore-node's settings file to check.")] = None,
     as_json: Json = False,
 ) -> None:
     """Work out how much memory this host can donate, and check that a cluster can be reached from it.
 
-    Changes nothing. Exits 1 if it finds an error; warnings leave the status at 0.
+    With a disk_dir, it measures the drives too. Changes nothing. Exits 1 if it finds an error; warnings leave the
+    status at 0.
     """
     pool_bytes = _host_pool_bytes(hicache_size, hicache_ratio, device_pool_size)
     if pool_bytes is not None and ranks is None:
@@ -52,7 +61,10 @@ def doctor(
     if pool_bytes is not None and engine_reserve is not None:
         raise SettingsError("--engine-reserve is what the host pool's size is used to work out: give one of them")
     flags = {"dram_size": dram_size, "engine_reserve": engine_reserve, "meta_service_url": meta_service_url}
-    settings = load(NodeSettings, config, flags)
+    if disk_dir and not disk_size and not config:  # Measuring needs no size.
+        disk_size = str(MIN_DRIVE_BYTES * len(split_paths(disk_dir)))
+    settings = load(NodeSettings, config, flags | {"disk_dir": disk_dir, "disk_size": disk_size})
+    prefill_bytes_per_s = parse_size_flag("--prefill-rate", prefill_rate)
 
     # The flag --dram-size asks about memory that has yet to be taken.
     keeping = _keeping(settings.socket_dir) if settings.use_keeper and dram_size is None else None
@@ -62,14 +74,17 @@ def doctor(
         # Pass on only what was given, since a node's default socket_dir would hide where other nodes say theirs is.
         given = settings.model_fields_set & ClientSettings.model_fields.keys()
         cluster = examine_cluster(ClientSettings(**{key: getattr(settings, key) for key in given}))
-    problems = host.problems + cluster.problems
+    disk = Report(None, [], [])
+    if settings.disk_dir and settings.disk_size:
+        disk = examine_disk(settings.disk_dir, settings.disk_size, prefill_bytes_per_s)
+    problems = host.problems + disk.problems + cluster.problems
 
     if as_json:
         listed = [problem._asdict() for problem in problems]
-        print(json.dumps({"host": host.json, "cluster": cluster.json, "problems": listed}))
+        print(json.dumps({"host": host.json, "disk": disk.json, "cluster": cluster.json, "problems": listed}))
     else:
         verdict = [f"{severity}: {message}" for severity, message in problems] or ["No problems found."]
-        print(*host.lines, "", *cluster.lines, "", *verdict, sep="\n")
+        print("\n\n".join("\n".join(lines) for lines in (host.lines, disk.lines, cluster.lines, verdict) if lines))
     if any(problem.severity == "error" for problem in problems):
         raise typer.Exit(1)
 

@@ -11,6 +11,7 @@ from kvstore_proto.settings.sizes import GIB, format_size, size_setting
 from kvstore_server.memory import advice
 from kvstore_server.memory.budget import Budget, Claim, Request, make_budget
 from kvstore_server.memory.host import UNKNOWN_NODE, Host
+from kvstore_server.node.core.disk.geometry import Geometry
 
 # SGLang refuses to take a host pool unless this much would still be available afterwards.
 _SGLANG_HEADROOM_BYTES = 10 * GIB
@@ -36,6 +37,9 @@ def examine_host(
     request, ranks = Request.of(settings, engines.ranks), engines.ranks or 1
     if engines.host_pool_bytes is not None:
         request = replace(request, engine_reserve=ranks * engines.host_pool_bytes + _SGLANG_HEADROOM_BYTES)
+    if settings.disk_dir and settings.disk_size:  # The node takes its staging memory first.
+        staging_bytes = Geometry.of(settings.disk_size, len(settings.disk_dir)).staging_bytes
+        request = replace(request, memory_reserve=make_budget(host, request, others).reserve_bytes + staging_bytes)
     largest = make_budget(host, replace(request, dram_size="auto"), others)
     is_asked = "dram_size" in settings.model_fields_set
     budget = make_budget(host, request, others) if is_asked else largest

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -22,49 +22,74 @@ def replay(
     capacities: Annotated[
         str, typer.Option(help="Percentages of the trace's distinct pages, separated by commas.")
     ] = "2,5,10,25",
+    disk: Annotated[
+        str | None, typer.Option(help="Sizes of disk to try behind each capacity, as percentages too, such as 25,50.")
+    ] = None,
     block_tokens: Annotated[int, typer.Option(min=1, help="Tokens that each of the trace's hash_ids covers.")] = 512,
     as_json: Json = False,
 ) -> None:
     """Run a trace through the eviction policy at several capacities, beside LRU and the optimum."""
-    from kvstore_server.meta.simulation import Simulation, optimal_hits  # It loads numpy, which other commands spare.
+    # These load numpy, which other commands spare.
+    from kvstore_cli.replay.disk import SimulationWithDisk
+    from kvstore_server.meta.simulation import Simulation, optimal_hits
 
-    shares, requests = _percentages(capacities), [pages for pages in read_trace(trace, block_tokens) if pages]
+    shares, disks = _percentages("--capacities", capacities), [] if disk is None else _percentages("--disk", disk)
+    requests = [pages for pages in read_trace(trace, block_tokens) if pages]
     asked_pages, distinct_pages = sum(map(len, requests)), 1 + max(map(max, requests))
     digests = [digest_keys(list(map(str, pages))) for pages in requests]
-    results = []
+    results: list[dict[str, Any]] = []
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Replaying", total=2 * len(shares) * len(requests))
-        for share in shares:
-            capacity_pages = max(1, int(distinct_pages * share / 100))
-            hits = {"hit_density": 0, "lru": 0}
-            for policy in hits:
-                simulation = Simulation(policy, capacity_pages)
-                for request in digests:
-                    hits[policy] += simulation.serve(request)
-                    progress.advance(task)
-            hits["optimum"] = optimal_hits(requests, capacity_pages)
-            rates = {policy: pages / asked_pages for policy, pages in hits.items()}
-            results.append((share, capacity_pages, rates))
+        task = progress.add_task("Replaying", total=(2 + len(disks)) * len(shares) * len(requests))
+
+        def pages_in(share: float) -> int:
+            return max(1, int(distinct_pages * share / 100))
+
+        def hit_rate(simulation: Simulation) -> float:
+            hit_pages = 0
+            for request in digests:
+                hit_pages += simulation.serve(request)
+                progress.advance(task)
+            return hit_pages / asked_pages
+
+        for share, pages in zip(shares, map(pages_in, shares)):
+            rates = {policy: hit_rate(Simulation(policy, pages)) for policy in ("hit_density", "lru")}
+            rates["optimum"] = optimal_hits(requests, pages) / asked_pages
+            with_disk = [
+                {"disk_percent": its_share, "disk_pages": its_pages}
+                | {"hit_rate": hit_rate(SimulationWithDisk("hit_density", pages, its_pages))}
+                for its_share, its_pages in zip(disks, map(pages_in, disks))
+            ]
+            results.append(
+                {"capacity_percent": share, "capacity_pages": pages, "hit_rate": rates, "with_disk": with_disk}
+            )
 
     if as_json:
-        listed = [dict(zip(("capacity_percent", "capacity_pages", "hit_rate"), result)) for result in results]
         sizes = {"requests": len(requests), "lookup_pages": asked_pages, "distinct_pages": distinct_pages}
-        print(json.dumps({**sizes, "results": listed}))
+        print(json.dumps({**sizes, "results": results}))
         return
     print(f"{counted(len(requests), 'request')} ask for {counted(asked_pages, 'page')}, {distinct_pages:,} distinct.\n")
     rows = [
-        [f"{share:g}%", f"{pages:,}", *(percent(rates[name], 1) for name in _POLICIES)]
-        for share, pages, rates in results
+        [
+            f"{result['capacity_percent']:g}%",
+            f"{result['capacity_pages']:,}",
+            *(percent(result["hit_rate"][name], 1) for name in _POLICIES),
+            *(percent(each["hit_rate"], 1) for each in result["with_disk"]),
+        ]
+        for result in results
     ]
-    print("\n".join(table(["Capacity", "Pages", *_POLICIES.values()], rows)))
+    print(
+        "\n".join(
+            table(["Capacity", "Pages", *_POLICIES.values(), *(f"With {share:g}% disk" for share in disks)], rows)
+        )
+    )
 
 
-def _percentages(text: str) -> list[float]:
+def _percentages(flag: str, text: str) -> list[float]:
     try:
         shares = [float(word) for word in text.replace("%", " ").replace(",", " ").split()]
     except ValueError:
         shares = []
     if not shares or not all(0 < share <= 10_000 for share in shares):
-        raise SettingsError(f"--capacities {text!r} is not a list of percentages above 0, such as 2,5,10")
+        raise SettingsError(f"{flag} {text!r} is not a list of percentages above 0, such as 2,5,10")
     return shares

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from kvstore_cli.common.complaints import complaints
+from kvstore_cli.common.complaints import complaints, failed_drives
 from kvstore_cli.common.text import differences, percent, plain
 from kvstore_proto.pages.names import VERSION_TRAIT
+from kvstore_proto.settings.sizes import format_size
 
 _ENOUGH_PAGES = 100
 _NOTABLE_SHARE = 0.1
@@ -15,7 +16,7 @@ _BY_REASON = {
     "cleared": "had been cleared: kvstore stats --since 1h shows by whom.",
     "incomplete": "lacked one rank's or one pool's part: look for failed puts by engine.",
     "expired": "had expired: raise page_ttl_s, if you may keep pages for longer.",
-    "corrupt": "failed their checksum: check the memory and the network of the nodes.",
+    "corrupt": "failed their checksum: check the memory, the drives and the network of the nodes.",
 }
 
 
@@ -25,6 +26,8 @@ def advise(stats: dict[str, Any]) -> str | None:
         return "No node is serving: start kvstore-node, or put dram_size in SGLang's extra config."
     if complaints(stats):
         return "Some engines have trouble with a node: run kvstore doctor on their hosts, and check the node's link."
+    if failed_drives(stats):
+        return "A node has taken a drive out: mend it or make room on it, then restart that node."
     if stats.get("directory", {}).get("is_at_limit"):
         return "The metadata service evicts to stay within its own memory: raise its memory_limit, or use larger pages."
     lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats
@@ -42,12 +45,17 @@ def advise(stats: dict[str, Any]) -> str | None:
         for factor, words in {2: "Twice", 4: "Four times"}.items():
             if rates and stats["evicted_pages"] and rates[factor] - rates[1] >= _NOTABLE_GAIN:
                 return f"{words} the memory would raise the hit rate from {rates[1]:.0%} to about {rates[factor]:.0%}."
+        points = [] if stats.get("disk") or not stats["evicted_pages"] else stats.get("disk_curve", [])
+        for point in points:
+            if point["hit_rate"] - points[0]["hit_rate"] >= _NOTABLE_GAIN:
+                disk = format_size(point["disk_bytes"])
+                return f"{disk} of disk would raise the hit rate to about {point['hit_rate']:.0%}: see disk_dir."
         if stats["ranks"] and lately["found_not_fetched_pages"] >= max(lately["hit_pages"] / 2, _ENOUGH_PAGES):
             return (
                 "Most pages found were not fetched: lower prefetch_threshold, give SGLang a larger host pool,"
                 " or use --hicache-storage-prefetch-policy wait_complete."
             )
-        if not stats["written_pages"] and not stats["pages"]:
+        if not stats["written_pages"] and not stats["pages"] and not stats["hit_pages"]:
             return "Engines ask and write nothing: give SGLang --hicache-write-policy write_through."
     if stats["world_size"] and 0 < stats["ranks"] < stats["world_size"]:
         return f"Only {stats['ranks']} of the {stats['world_size']} ranks expected have come: see the others' logs."

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from kvstore_cli.common.complaints import complaints
-from kvstore_cli.common.text import bar, counted, differences, duration, namespace_name, percent, plain, table
+from kvstore_cli.common.complaints import complaints, failed_drives
+from kvstore_cli.common.text import bar, counted, differences, duration, in_tiers, namespace_name, percent, plain, table
 from kvstore_cli.stats.advice import advise
 from kvstore_proto.counters import ERROR_COUNTERS
 from kvstore_proto.pages.names import VERSION_TRAIT
@@ -20,9 +20,11 @@ def describe(stats: Stats, with_changes: bool) -> list[str]:
         _summary(stats),
         _misses(stats),
         _curve(stats),
+        _disk_curve(stats),
         _namespaces(stats),
         _nodes(stats),
-        [f"Trouble: {sentence}." for sentence in complaints(stats)[:_MAX_ROWS]],
+        _disks(stats),
+        [f"Trouble: {sentence}." for sentence in [*failed_drives(stats), *complaints(stats)][:_MAX_ROWS]],
         _engines(stats),
         _latency(stats),
         _changes(stats) if with_changes else [],
@@ -52,6 +54,14 @@ def _summary(stats: Stats) -> list[str]:
     }
     if stats.get("replica_bytes"):
         lines["Stored"] += f"; {format_size(stats['replica_bytes'])} of that in replicas"
+    if disk := stats.get("disk"):
+        lines["Stored"] += " in memory"
+        used_bytes, capacity_bytes = disk["used_bytes"], disk["capacity_bytes"]
+        lines["On disk"] = (
+            f"{counted(disk['pages'], 'page')}, {format_size(used_bytes)} of {format_size(capacity_bytes)}"
+            f" ({percent(used_bytes, capacity_bytes)});"
+            f" {percent(stats['disk_hit_pages'], stats['hit_pages'])} of the hits came from there"
+        )
     if (ages := stats["eviction_age_s"])["count"]:
         lines["Evicted"] = (
             f"{counted(ages['count'], 'page')}; half within {duration(ages['p50'])} of their last use,"
@@ -89,6 +99,17 @@ def _curve(stats: Stats) -> list[str]:
     return table(["With memory", "Hit rate", ""], [[name, percent(rate, 1), bar(rate)] for name, rate in rates.items()])
 
 
+def _disk_curve(stats: Stats) -> list[str]:
+    """A store that has evicted nothing has no use for a disk."""
+    points = stats.get("disk_curve", []) if stats.get("disk") or stats["evicted_pages"] else []
+    rows = [
+        [format_size(point["disk_bytes"]) if point["disk_bytes"] else "none", percent(rate, 1), bar(rate)]
+        for point in points
+        for rate in [point["hit_rate"]]
+    ]
+    return table(["With disk", "Hit rate", ""], rows)
+
+
 def _namespaces(stats: Stats) -> list[str]:
     rows = [
         [
@@ -121,6 +142,19 @@ def _nodes(stats: Stats) -> list[str]:
         for node in nodes
     ]
     return _first_rows(["Node", "Used", "Capacity", "Pinned", "NUMA", "Hits", "Same host", "Remote", "Protocol"], rows)
+
+
+def _disks(stats: Stats) -> list[str]:
+    rows = [
+        [
+            node["name"] + (" (RECOVERING)" if disk["is_recovering"] else ""),
+            *(format_size(disk[f"{name}_bytes"]) for name in ("used", "capacity", "read", "written", "skipped")),
+            f"{disk['errors']:,}",
+        ]
+        for node in (*stats["silent_nodes"], *stats["nodes"])
+        if (disk := node.get("disk"))
+    ]
+    return _first_rows(["Disk of", "Used", "Capacity", "Read", "Written", "Skipped", "Errors"], rows)
 
 
 def _engines(stats: Stats) -> list[str]:
@@ -158,7 +192,7 @@ def _event(event: Stats) -> str:
         case "node_joined":
             return f"node {node} joined"
         case "node_restarted":
-            return f"node {node} restarted, with the pages that its keeper held"
+            return f"node {node} restarted, with the pages that its keeper or its disk held"
         case "node_silent":
             return f"node {node} stopped answering"
         case "node_returned":
@@ -177,7 +211,7 @@ def _event(event: Stats) -> str:
             return f"node {node} could not copy pages from node {plain(event['source'])}: {plain(event['why'])}"
         case "cleared":
             what = "every namespace" if event["label"] is None else label
-            return f"{plain(event['who'])} cleared {what} ({counted(event['pages'], 'page')})"
+            return f"{plain(event['who'])} cleared {what} ({in_tiers(event['pages'], event.get('disk_pages', 0))})"
         case "namespace_new":
             beside = f"; beside the nearest other, {differences(event['differs'])}" if event["differs"] else ""
             return f"namespace {label} appeared{beside}"

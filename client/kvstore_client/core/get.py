@@ -9,7 +9,7 @@ from kvstore_client.core.nodes import Node
 from kvstore_client.core.requests import NodeRequest, rounds
 from kvstore_client.core.state import Location
 from kvstore_client.core.transfer import Route, Transfer
-from kvstore_proto.net.wire import Status, transfer_timeout_s
+from kvstore_proto.net.wire import STALL_S, Status, transfer_timeout_s
 from kvstore_proto.pages.holders import ranges, slice_holders
 
 _MOST_TRIES = 3
@@ -124,8 +124,28 @@ def _read_through(transfer: Transfer, local: Node, requests: Sequence[NodeReques
 
 
 def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool = False) -> Steps[list[NodeRequest]]:
+    """A node answers FULL for pages that are on their way from its disk. Those are asked for while they keep coming."""
+    ended: list[NodeRequest] = []
+    stalls_at = {request.node: transfer.state.clock() + STALL_S for request in requests}
+    while requests:
+        ran = yield from transfer.run("read", requests, **({"await_copies": True} if are_copies else {}))
+        requests, answered, now = [], [], transfer.state.clock()
+        if any(Status.FULL in request.statuses for request in ran):
+            stalls_at.update({request.node: now + STALL_S for request in ran if Status.OK in request.statuses})
+        for request in ran:
+            if Status.FULL in request.statuses and now < stalls_at[request.node] and transfer.has_time:
+                requests += request.where([status == Status.FULL for status in request.statuses])
+                answered += request.without(Status.FULL)
+            else:
+                request.statuses = request.statuses.replace(bytes([Status.FULL]), bytes([Status.FAILED]))
+                answered.append(request)
+        yield from _note_outcomes(transfer, answered, are_copies)
+        ended += answered
+    return ended
+
+
+def _note_outcomes(transfer: Transfer, ran: Sequence[NodeRequest], are_copies: bool) -> Steps[None]:
     count, namespace = transfer.state.telemetry.count, transfer.namespace
-    ran = yield from transfer.run("read", requests, **({"await_copies": True} if are_copies else {}))
     for request in ran:
         node, statuses = request.node.info.incarnation, request.statuses
         count("local_read_bytes" if request.node.is_local else "remote_read_bytes", request.done_bytes, node=node)
@@ -138,7 +158,6 @@ def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool 
             faults = yield from _check(transfer, doubted, bytes(status for status in statuses if status in doubts))
             doubted.note_faults(faults)
             count("checksum_failures", faults.count(Status.CORRUPT), namespace, node)
-    return ran
 
 
 def _check(transfer: Transfer, request: NodeRequest, faults: bytes) -> Steps[bytes]:

@@ -81,6 +81,13 @@ class NodeRequest:
                 ranges.append(PageRange(job, page, page + 1))
         return [NodeRequest(node or self.node, self.namespace, self.epoch, ranges)] if ranges else []
 
+    def without(self, status: Status) -> "list[NodeRequest]":
+        """As `where`, for the pages that got any other status. They keep theirs."""
+        others = self.where([each != status for each in self.statuses])
+        for request in others:
+            request.statuses = self.statuses.replace(bytes([status]), b"")
+        return others
+
 
 def rounds(requests: Sequence[NodeRequest], writing: bool, streams: int = 1) -> Iterator[list[NodeRequest]]:
     """Groups requests into rounds. A request that is too large is cut, and its shares go in successive rounds.

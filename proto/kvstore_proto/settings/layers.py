@@ -13,7 +13,7 @@ from kvstore_proto.errors import SettingsError
 from kvstore_proto.settings import foreign
 from kvstore_proto.settings.models import BackendSettings, KeeperSettings, MetaSettings, NodeSettings, Settings
 from kvstore_proto.settings.reader import read_file
-from kvstore_proto.settings.values import did_you_mean, plain
+from kvstore_proto.settings.values import did_you_mean, plain, split_paths
 
 log = logging.getLogger("kvstore")
 
@@ -66,10 +66,15 @@ def load(
 def _from_file(model: type[Settings], path: Path, with_notes: bool) -> dict[str, _Given]:
     layer = _known_keys(model, read_file(path), f"{path}: ", with_notes)
     for key, (value, source) in layer.items():
-        is_path = key.endswith(("_dir", "_file"))
-        if is_path and isinstance(value, str) and value.strip() and not _is_unset(model, key, value):
-            layer[key] = _Given(path.parent / os.path.expanduser(value.strip()), source)
+        if key.endswith(("_dir", "_file")) and not _is_unset(model, key, value):
+            paths = [_beside(path, item) for item in split_paths(value)] if key == "disk_dir" else _beside(path, value)
+            layer[key] = _Given(paths, source)
     return layer
+
+
+def _beside(file: Path, value: object) -> object:
+    """What is not a path is left for its setting to refuse."""
+    return file.parent / os.path.expanduser(value.strip()) if isinstance(value, str) and value.strip() else value
 
 
 def _from_environment(model: type[Settings]) -> dict[str, _Given]:

@@ -8,7 +8,7 @@ from typing import ClassVar
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kvstore_proto.errors import SettingsError
-from kvstore_proto.limits import MIN_META_MEMORY_BYTES
+from kvstore_proto.limits import MIN_DRIVE_BYTES, MIN_META_MEMORY_BYTES
 from kvstore_proto.settings import credentials, values
 from kvstore_proto.settings.address import Address, asks_for_tls
 from kvstore_proto.settings.sizes import GIB, MIB, size_setting
@@ -312,6 +312,25 @@ class NodeSettings(DonationSettings, DonorSettings):
         description="Take the memory, with the pages in it, from the kvstore-keeper in socket_dir, and wait for it if"
         " need be. The keeper's memory settings then hold.",
     )
+    disk_dir: values.FilePaths | None = Field(
+        default=None, description="A folder for the disk tier, or a list with one on each drive. It needs disk_size."
+    )
+    disk_size: values.Size | None = Field(
+        default=None, description="The most to keep in disk_dir in all. Each folder gets an equal share."
+    )
+    disk_write_limit: values.Size | None = Field(
+        default=None, description="The most to write to disk_dir in a day, in all. Default: no limit."
+    )
+
+    @model_validator(mode="after")
+    def _describe_a_whole_disk(self) -> "NodeSettings":
+        if self.disk_dir is None and (self.disk_size, self.disk_write_limit) != (None, None):
+            raise ValueError("disk_size and disk_write_limit need disk_dir: give it a folder on each drive")
+        if self.disk_dir and (self.disk_size or 0) < (least_bytes := MIN_DRIVE_BYTES * len(self.disk_dir)):
+            raise ValueError(f"disk_dir needs a disk_size of {size_setting(least_bytes)} or more, such as 1TB")
+        if self.disk_write_limit == 0:
+            raise ValueError("disk_write_limit is 0, so nothing would be written: leave it out for no limit")
+        return self
 
     @property
     def metrics_address(self) -> Address | None:

@@ -1,5 +1,6 @@
 """The kinds of value that settings take: how each is read as people type it, and how it is written back."""
 
+import contextlib
 import difflib
 import json
 import os
@@ -13,6 +14,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema, PlainSerializer, PlainValidator, SecretStr
 
+from kvstore_proto.limits import MAX_DRIVES
 from kvstore_proto.settings.address import Address, asks_for_tls
 from kvstore_proto.settings.sizes import KIB, parse_size, size_setting
 
@@ -142,6 +144,25 @@ def _path(value: object) -> Path:
     return Path(os.path.expanduser(str(value).strip())).absolute()
 
 
+def split_paths(value: object) -> list[object]:
+    """A flag or a variable holds a list as JSON, or with commas between its items."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(listed := json.loads(value), list):
+                return listed
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _paths(value: object) -> list[Path]:
+    paths = list(map(_path, split_paths(value)))
+    if not 0 < len(paths) <= MAX_DRIVES:
+        raise ValueError(f"takes 1 to {MAX_DRIVES} folders")
+    if repeated := [path for path in paths if paths.count(path) > 1]:
+        raise ValueError(f"names {repeated[0]} twice")
+    return paths
+
+
 def _items(value: object) -> list[str]:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
@@ -205,6 +226,7 @@ DonationSizeOrNone = Annotated[int | Percent | Literal["auto"] | None, PlainVali
 Quotas = Annotated[dict[str, Size], BeforeValidator(_quotas)]
 FileMode = Annotated[int, BeforeValidator(_file_mode), PlainSerializer(lambda mode: f"{mode:o}", when_used="json")]
 FilePath = Annotated[Path, BeforeValidator(_path)]
+FilePaths = Annotated[list[Path], BeforeValidator(_paths)]
 Url = Annotated[str, BeforeValidator(_url)]
 UrlOfAnyPort = Annotated[str, BeforeValidator(lambda value: _url(value, default_port=0))]
 Urls = Annotated[str, BeforeValidator(_urls)]

@@ -58,6 +58,7 @@ class LookedUp(NamedTuple):
     cohort: Cohort
     path: list[tuple[bytes, Cohort]]  # the digests of each stored span that it used, head first
     has_ancestor: bool  # The engine has the prompt's head, and did not ask for it.
+    disk_pages: int = 0  # of the hits, those with a part that was only on disk
 
 
 class FoundLater(NamedTuple):
@@ -83,7 +84,7 @@ class Written(NamedTuple):
 
 
 class Removed(NamedTuple):
-    """These pages lost some or all of their parts."""
+    """These pages lost some or all of their parts in one tier, and have none in the other."""
 
     namespace: Namespace
     digests: bytes
@@ -93,6 +94,7 @@ class Removed(NamedTuple):
 
 class Resized(NamedTuple):
     capacity_pages: float  # at the present mean size of a page; infinite while none is stored
+    disk_factor: float = 0.0  # how many times as much the disks hold
 
 
 class OutOfMemory(NamedTuple):
@@ -118,7 +120,8 @@ class NamespaceDropped(NamedTuple):
 class Cleared(NamedTuple):
     label: str | None  # None for every namespace
     who: str
-    pages: int
+    pages: int  # in DRAM
+    disk_pages: int = 0
 
 
 class EpochsLearnt(NamedTuple):
@@ -151,6 +154,12 @@ class Complaints(NamedTuple):
     slow_from: set[str]
 
 
+class DiskState(NamedTuple):
+    usage: pb.DiskUsage
+    parts: int  # that the directory lists
+    used_bytes: int
+
+
 class NodeState(NamedTuple):
     info: pb.NodeInfo
     parts: int
@@ -161,12 +170,14 @@ class NodeState(NamedTuple):
     complaints: Complaints
     is_shunned: bool
     drain: DrainState | None
+    disk: DiskState | None = None
 
 
 class NamespaceState(NamedTuple):
     namespace: Namespace
     pages: int
     used_bytes: int
+    disk_pages: int = 0  # Some may be in DRAM too.
 
 
 class Snapshot(NamedTuple):

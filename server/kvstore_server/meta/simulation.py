@@ -26,10 +26,11 @@ class Simulation:
     def __init__(self, policy: str, capacity_pages: int) -> None:
         self.core = Core(Config(policy), Epochs(), 0.0)
         self.on_event: Callable[[Event], None] = lambda event: None
+        self.now = 0.0
         self._sequences = count(1)
         node = pb.NodeInfo(incarnation=1, capacity_bytes=capacity_pages * GRANULE_BYTES)
         self._handle("node", pb.Request(register=pb.Register(node=node)))
-        self._report(synced=True)
+        self.report(synced=True)
 
     def serve(self, digests: bytes, start: int = 0) -> int:
         """Looks up the pages from `start` (the engine has those before) and writes what missed. Returns the hits."""
@@ -43,17 +44,24 @@ class Simulation:
             pass
         return hit_pages
 
+    def parts(self, digests: bytes, **fields: Any) -> pb.Parts:
+        return pb.Parts(namespace=_NAMESPACE, part=_PART, digests=digests, **fields)
+
+    def report(self, **fields: Any) -> pb.Orders:
+        outputs = self._handle("node", pb.Request(report=pb.Report(sequence=next(self._sequences), **fields)))
+        return [output.reply.orders for output in outputs if isinstance(output, Send)][-1]
+
+    def note_stored(self, parts: pb.Parts) -> None:
+        """The node has stored these. It is for a subclass that has a disk."""
+
     def _handle(self, peer: str | None, request: Input) -> list[Message | Event]:
-        outputs = list(self.core.handle(peer, request, 0.0))
+        outputs = list(self.core.handle(peer, request, self.now))
         for output in outputs:
             if isinstance(output, Send):
                 accepted(output.reply)
             elif not isinstance(output, Message):
                 self.on_event(output)
         return outputs
-
-    def _report(self, **fields: Any) -> None:
-        self._handle("node", pb.Request(report=pb.Report(sequence=next(self._sequences), **fields)))
 
     def _put(self, digests: bytes, parent: bytes) -> None:
         parents = (parent or NO_DIGEST) + digests
@@ -64,17 +72,17 @@ class Simulation:
             outputs = self._handle("client", request)
             placed = next(sent.reply.placed for sent in outputs if isinstance(sent, Send) and sent.peer == "client")
         stored = [
-            pb.Parts(
-                namespace=_NAMESPACE,
-                part=_PART,
-                digests=slice_digests(digests, start, stop),
+            self.parts(
+                slice_digests(digests, start, stop),
                 parents=slice_digests(parents, start, stop),
                 sizes=_SIZE * (stop - start),
             )
             for number, start, stop in ranges(placed.holders[0])
             if number not in (NOBODY, ALREADY_STORED)
         ]
-        self._report(stored=stored, ticket=placed.ticket)
+        self.report(stored=stored, ticket=placed.ticket)
+        for parts in stored:
+            self.note_stored(parts)
 
 
 def optimal_hits(requests: Sequence[Sequence[int]], capacity_pages: int) -> int:

@@ -8,6 +8,7 @@ import random
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.host import identity
@@ -23,6 +24,7 @@ from kvstore_server.daemon.listening import affordable_connections, bound_addres
 from kvstore_server.daemon.unix_socket import UnixSocket
 from kvstore_server.memory import Donation, donate
 from kvstore_server.node import addresses, kept_memory
+from kvstore_server.node.disk.startup import start_tier, take_disk
 from kvstore_server.node.meta_session import MetaSessions
 from kvstore_server.node.node import Node
 from kvstore_server.node.probes import Probes
@@ -55,21 +57,25 @@ def _serve(settings: NodeSettings) -> None:
 
         name = settings.node_name or f"{socket.gethostname()}:{advertised.port}"
         jobs: list[Callable[[], None]] = []
+        disk = take_disk(settings)
+        staging = disk.staging if disk else []
         if settings.use_keeper:
             loan, holder = kept_memory.await_loan(settings, name)
             jobs.append(stack.enter_context(contextlib.closing(holder)).run)
-            donation, node = loan.donation, Node(loan.donation.segments)
+            donation, node = loan.donation, Node(loan.donation.segments, staging)
             kept_memory.restore_table(node.core.table, loan)
         else:
             if not Siblings.from_environment():  # A rank's node has no keeper, and gets a warning of its own.
                 kept_memory.warn_of_keeper(settings)
             donation = donate(settings)
-            node = Node(donation.segments)
+            node = Node(donation.segments, staging)
+        if disk:
+            jobs += [partial(node.run, task) for task in start_tier(node, disk, settings).tasks]
         probes.node = node
-        regions = [(made.address, made.size_bytes) for made in donation.segments]
+        regions = [(made.address, made.size_bytes) for made in node.segments]
         offers = mooncake.offer(settings, advertised.host, regions)
         listener = Listener(node, Identity(incarnation, tokens, offers), affordable_connections(MAX_NODE_CONNECTIONS))
-        info = _describe(settings, incarnation, name, advertised, donation, node.core.capacity_bytes)
+        info = _describe(settings, incarnation, name, advertised, donation, node)
         gc.freeze()
 
         def announce() -> None:
@@ -110,7 +116,7 @@ def _run_until_one_fails(*jobs: Callable[[], None]) -> None:
 
 
 def _describe(
-    settings: NodeSettings, incarnation: int, name: str, advertised: Address, donation: Donation, capacity_bytes: int
+    settings: NodeSettings, incarnation: int, name: str, advertised: Address, donation: Donation, node: Node
 ) -> pb.NodeInfo:
     return pb.NodeInfo(
         incarnation=incarnation,
@@ -119,12 +125,17 @@ def _describe(
         port=advertised.port,
         boot_id=identity.boot_id(),
         socket_dir=os.path.abspath(settings.socket_dir),
-        capacity_bytes=capacity_bytes,
+        capacity_bytes=node.core.capacity_bytes,
         pinned=donation.pinned,
         world_size=settings.world_size,
         segments=[
-            pb.SegmentInfo(size_bytes=made.size_bytes, numa_node=made.numa_node, huge_pages=made.huge_pages)
-            for made in donation.segments
+            pb.SegmentInfo(
+                size_bytes=made.size_bytes,
+                numa_node=made.numa_node,
+                huge_pages=made.huge_pages,
+                is_staging=made not in donation.segments,
+            )
+            for made in node.segments
         ],
     )
 

@@ -6,27 +6,33 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 from kvstore_proto import native
 from kvstore_proto.net import sockets, wire
 from kvstore_server.memory import Segment
 from kvstore_server.node.core import records
 from kvstore_server.node.core.core import Core
-from kvstore_server.node.core.effects import Result, Steps, Wait
+from kvstore_server.node.core.disk.tier import Tier
+from kvstore_server.node.core.effects import Io, Result, Steps, Wait
 from kvstore_server.node.core.maintenance import Maintenance
-from kvstore_server.node.core.requests import Pages
+from kvstore_server.node.segment_memory import SegmentMemory
 
 
 class Node:
-    def __init__(self, segments: Sequence[Segment]) -> None:
-        self.segments = segments
-        self.packed_segments = b"".join(wire.SEGMENT.pack(made.address, made.size_bytes) for made in segments)
-        self.packed_fds = array("i", [made.fd for made in segments]).tobytes()
-        self.core = Core([made.size_bytes for made in segments])
+    def __init__(self, dram: Sequence[Segment], staging: Sequence[Segment] = ()) -> None:
+        self.segments, self.dram_segments = [*dram, *staging], len(dram)
+        self.memory = SegmentMemory([(made.address, made.size_bytes) for made in self.segments])
+        # A socket keeps reading what `sendfile` gave it, and staging memory is used again too soon for that.
+        self.packed_fds = array("i", [made.fd for made in dram] + [-1] * len(staging)).tobytes()
+        self.core = Core([made.size_bytes for made in dram])
+        self.disk: Tier | None = None
         self.flush: Callable[[], None] = lambda: None  # set by each session with the service
         self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self._idle = threading.Condition(self._lock)
+        self._changed, self._idle = self.make_condition(), self.make_condition()
+
+    def make_condition(self) -> threading.Condition:
+        return threading.Condition(self._lock)
 
     def run(self, steps: Steps[Result]) -> Result:
         """Runs an operation of the core to its end."""
@@ -35,11 +41,12 @@ class Node:
                 effect = next(steps)
                 while True:
                     if isinstance(effect, Wait):
-                        (self._idle if effect.is_idle else self._changed).wait(sockets.seconds_left(effect.until))
+                        condition = effect.condition or (self._idle if effect.is_idle else self._changed)
+                        cast(threading.Condition, condition).wait(sockets.seconds_left(effect.until))
                     else:
-                        self._lock.release()  # A stalled service must hold up no reader.
+                        self._lock.release()  # A stalled service or drive must hold up no reader.
                         try:
-                            self.flush()
+                            effect.run() if isinstance(effect, Io) else self.flush()
                         finally:
                             self._lock.acquire()
                     effect = steps.send(time.monotonic())
@@ -60,7 +67,7 @@ class Node:
         maintenance = Maintenance(self.core, time.monotonic())
         while True:
             extents = self.run(maintenance.begin_erase(time.monotonic()))
-            native.erase(extents, self.packed_segments)
+            self.memory.erase(extents)
             self.update(partial(self.core.table.space.end_erase, extents))
 
     def receive(
@@ -75,16 +82,4 @@ class Node:
         counts = array("I", [len(extents) // wire.EXTENT.size for extents in space]).tobytes()
         parts = wire.checksum_seed(*partition), digests, b"".join(space), counts
         deadline = time.monotonic() + wire.MOST_TRANSFER_S
-        return native.receive(source.fileno(), *parts, self.packed_segments, trailer_bytes, deadline, wire.STALL_S)
-
-    def check(self, pages: Pages) -> tuple[bytes, int]:
-        """Checks pages that a reader could not get, outside the lock. Returns which were here and how many were bad."""
-        found = zip(pages.digests, self.run(self.core.find(pages, False, time.monotonic())))
-        seed = wire.checksum_seed(*pages.partition)
-        damaged = [(digest, record) for digest, record in found if record and not self._is_intact(seed, digest, record)]
-        return self.run(self.core.report_unreadable(pages, damaged, time.monotonic())), len(damaged)
-
-    def _is_intact(self, seed: int, digest: bytes, record: bytes) -> bool:
-        addresses, sizes = wire.pieces_of(record[records.EXTENTS], [made.address for made in self.segments])
-        count = array("I", [len(sizes)]).tobytes()
-        return native.checksums(seed, digest, addresses.tobytes(), sizes.tobytes(), count) == records.checksum(record)
+        return native.receive(source.fileno(), *parts, self.memory.packed, trailer_bytes, deadline, wire.STALL_S)

@@ -7,7 +7,7 @@ import pytest
 from kvstore_cli.replay.trace_file import read_trace
 from kvstore_proto.errors import SettingsError
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
-from tests.support import wait_until
+from tests.support import wait_until, workloads
 from tests.support.cluster import kvstore
 from tests.support.pages import chain
 
@@ -84,3 +84,13 @@ def test_the_recording_stops_at_its_size(cluster):
         client.lookup(chain(number, 10))
     wait_until(lambda: "reached trace_max_size" in cluster.meta.log())
     assert 1500 < trace.stat().st_size <= 2048 and read_trace(trace, 512)
+
+
+def test_it_says_what_a_disk_would_gain(tmp_path):
+    lines = (json.dumps({"hash_ids": pages}) for pages in workloads.chat(400))
+    (trace := tmp_path / "trace").write_text("\n".join(lines))
+    run = kvstore("replay", trace, "--capacities", "5,100", "--disk", "25,200", "--json")
+    small, whole = json.loads(run.stdout)["results"]
+    some, plenty = (each["hit_rate"] for each in small["with_disk"])
+    assert small["hit_rate"]["hit_density"] + 0.05 < some < plenty == whole["hit_rate"]["optimum"]
+    assert "--disk 'lots' is not" in kvstore("replay", trace, "--disk", "lots").stderr

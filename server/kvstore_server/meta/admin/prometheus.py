@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any, cast, get_args
 
@@ -18,9 +19,17 @@ from kvstore_server.meta.stats.counters import Histogram
 _MAX_NAMESPACE_LABELS = 32  # the first seen; the rest share one
 _MAX_NODE_LABELS = 256  # the fullest
 _EVENTS = (*get_args(NodeChange), "cleared", "namespace_new", "engine_returned", "pull_failed")
+_DISK_COUNTERS = {
+    "read_bytes": "Read from the drives.",
+    "written_bytes": "Written to the drives.",
+    "admitted_bytes": "Pages that went from memory to disk.",
+    "skipped_bytes": "Pages that the disk did not take.",
+    "errors": "Requests that a drive failed, and pages found damaged there.",
+}
 _PAGE_COUNTERS = {
     "lookup_pages": "Pages asked for, counting a request once.",
     "found_pages": "Pages that lookups found.",
+    "found_on_disk_pages": "Of the pages found, those with a part that was only on disk.",
     "fetched_pages": "Pages that clients read.",
     "failed_read_pages": "Pages that clients tried to read and could not.",
     "written_pages": "Pages written.",
@@ -32,7 +41,7 @@ def exposition(leading: tuple[Collector, Snapshot] | None, now: float) -> str:
     """A standby has nothing to show but that it does not lead."""
     metrics: list[Metric] = [GaugeMetricFamily("kvstore_leader", "1 on the service that leads.", int(bool(leading)))]
     if leading:
-        metrics += [*_capacity(*leading, now), *_traffic(leading[0])]
+        metrics += [*_capacity(*leading, now), *_disks(leading[1]), *_traffic(leading[0])]
     return generate_latest(cast(CollectorRegistry, SimpleNamespace(collect=lambda: metrics))).decode()
 
 
@@ -42,11 +51,11 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
         "nodes": ("Live nodes.", len(live)),
         "silent_nodes": ("Nodes that have stopped answering.", len(snapshot.suspect_nodes)),
         "unpinned_nodes": ("Nodes whose memory may be swapped out.", sum(not node.info.pinned for node in live)),
-        "pages": ("Pages stored.", snapshot.pages),
+        "pages": ("Pages stored in memory.", snapshot.pages),
         "used_bytes": ("Memory in pages.", sum(node.used_bytes for node in live)),
         "replica_bytes": ("Memory in the second and later copies of parts.", snapshot.replica_bytes),
         "unerased_bytes": (
-            "Memory that nodes have yet to overwrite.",
+            "Memory and disk that nodes have yet to erase.",
             sum(node.unerased_bytes for node in (*live, *snapshot.suspect_nodes)),
         ),
         "shunned_nodes": (
@@ -68,6 +77,27 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
     yield _complaints(live)
     curve = {f"{factor:g}": rate for factor, rate in collector.curve.estimate()}
     yield _family(GaugeMetricFamily, "expected_hit_rate", "With this much more memory.", "memory_factor", curve)
+    curve = {f"{factor:.2g}": rate for factor, rate in collector.curve.estimate_disks()}
+    meaning = "With disks of this many times the memory."
+    yield _family(GaugeMetricFamily, "expected_hit_rate_with_disk", meaning, "disk_factor", curve)
+
+
+def _disks(snapshot: Snapshot) -> Iterator[Metric]:
+    disks = [(node.info.name, node.disk) for node in (*snapshot.live_nodes, *snapshot.suspect_nodes) if node.disk]
+    gauges = {
+        "pages": ("Pages on disk. Some are in memory too.", sum(state.disk_pages for state in snapshot.namespaces)),
+        "used_bytes": ("Disk in pages.", sum(disk.used_bytes for _, disk in disks)),
+        "capacity_bytes": ("What the working drives can hold.", sum(disk.usage.capacity_bytes for _, disk in disks)),
+        "failed_drives": ("Drives that were taken out.", sum(len(disk.usage.failed_drives) for _, disk in disks)),
+    }
+    for name, (meaning, value) in gauges.items():
+        yield GaugeMetricFamily(f"kvstore_disk_{name}", meaning, value)
+    # Each node counts from its own start, so a sum over them would fall when one restarts.
+    for name, meaning in _DISK_COUNTERS.items():
+        by_node: Counter[str] = Counter()
+        for node_name, disk in heapq.nsmallest(_MAX_NODE_LABELS, disks, key=itemgetter(0)):
+            by_node[node_name] += getattr(disk.usage, name)
+        yield _family(CounterMetricFamily, f"disk_{name}", meaning, "node", by_node)
 
 
 def _complaints(nodes: list[NodeState]) -> Metric:

@@ -9,16 +9,18 @@ from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS
 from kvstore_proto.net.wire import VERSION
 from kvstore_proto.pages.names import namespace_id
 from kvstore_proto.settings import Address
-from kvstore_server.meta.events import NodeState, Reason, Snapshot
+from kvstore_server.meta.events import DiskState, NodeState, Reason, Snapshot
 from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import ByNamespace, Histogram
 
 LATELY_S = 300.0
 _MAX_EVENTS_UNASKED = 20
+_DISK_SUMS = "capacity_bytes", "file_bytes", "read_bytes", "written_bytes", "admitted_bytes", "skipped_bytes", "errors"
 
 
 def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: float) -> dict[str, Any]:
     live = snapshot.live_nodes
+    capacity_bytes, disks = sum(node.info.capacity_bytes for node in live), [node.disk for node in live if node.disk]
     lately_from, lately = collector.counters.since(now - (since_s or LATELY_S))
     earlier: ByNamespace = collector.counters.by_namespace.copy()
     earlier.update({name: counts - lately[name] for name, counts in earlier.items() if name in lately})
@@ -35,7 +37,10 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "replica_bytes": snapshot.replica_bytes,
         "unerased_bytes": sum(node.unerased_bytes for node in (*live, *snapshot.suspect_nodes)),
         "page_ttl_s": None if math.isinf(snapshot.page_ttl_s) else snapshot.page_ttl_s,
-        "capacity_bytes": sum(node.info.capacity_bytes for node in live),
+        "capacity_bytes": capacity_bytes,
+        "disk": {"pages": sum(state.disk_pages for state in snapshot.namespaces), **_disk_sums(disks)}
+        if disks
+        else None,
         **_outcomes(collector.counters.total),
         **_tokens(collector, collector.counters.by_namespace),
         **{name: collector.moved_bytes[name] for name in BYTE_COUNTERS},
@@ -51,10 +56,11 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
                 "page_tokens": namespace.page_tokens,
                 "pages": pages,
                 "used_bytes": used_bytes,
+                "disk_pages": disk_pages,
                 **_outcomes(collector.counters.by_namespace.get(namespace.encoded, Counter())),
                 "lately": _outcomes(lately.get(namespace.encoded, Counter())),
             }
-            for namespace, pages, used_bytes in snapshot.namespaces
+            for namespace, pages, used_bytes, disk_pages in snapshot.namespaces
         ],
         "engines": [
             {
@@ -78,6 +84,10 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "curve": [
             {"memory_factor": None if math.isinf(factor) else factor, "hit_rate": rate}
             for factor, rate in collector.curve.estimate()
+        ],
+        "disk_curve": [
+            {"disk_bytes": round(factor * capacity_bytes), "hit_rate": rate}
+            for factor, rate in collector.curve.estimate_disks()
         ],
         "events": [
             {"ago_s": now - event.at, "kind": event.kind, **event.details}
@@ -107,6 +117,7 @@ def _outcomes(counts: Mapping[str, int]) -> dict[str, Any]:
     return {
         "lookup_pages": lookup_pages,
         "hit_pages": hit_pages,
+        "disk_hit_pages": min(count["found_on_disk_pages"], hit_pages),
         "hit_rate": hit_pages / lookup_pages if lookup_pages else None,
         "misses": misses,
         "fetched_pages": count["fetched_pages"],
@@ -154,9 +165,22 @@ def _node(collector: Collector, node: NodeState) -> dict[str, Any]:
         "segments": [
             {"size_bytes": segment.size_bytes, "numa_node": segment.numa_node, "huge_pages": segment.huge_pages}
             for segment in info.segments
+            if not segment.is_staging
         ],
+        "disk": node.disk
+        and {
+            **_disk_sums([node.disk]),
+            "staging_bytes": sum(segment.size_bytes for segment in info.segments if segment.is_staging),
+            "failed_drives": dict(node.disk.usage.failed_drives),
+            "is_recovering": node.disk.usage.is_recovering,
+        },
         **{name: collector.by_node[info.incarnation][name] for name in ("hit_pages", *BYTE_COUNTERS)},
     }
+
+
+def _disk_sums(disks: list[DiskState]) -> dict[str, int]:
+    listed = {"parts": sum(disk.parts for disk in disks), "used_bytes": sum(disk.used_bytes for disk in disks)}
+    return listed | {name: sum(getattr(disk.usage, name) for disk in disks) for name in _DISK_SUMS}
 
 
 def _spread(histogram: Histogram, scale: float) -> dict[str, float | None]:

@@ -57,7 +57,8 @@ class Clears:
         elif clear:
             trees = [tree for tree in store.trees.values() if clear.namespace in (tree.namespace, None)]
             label = clear.namespace.label if clear.namespace else None
-            store.events.append(Cleared(label, clear.who, sum(tree.pages for tree in trees)))
+            disk_pages = sum(tree.disk.pages for tree in trees if tree.disk)
+            store.events.append(Cleared(label, clear.who, sum(tree.pages for tree in trees), disk_pages))
             store.reasons.note_clear(trees, label, clear.who, now)
             store.raise_epochs(self._saving, now)
             yield from self._announce(list(store.nodes.connected.values()))
@@ -95,6 +96,6 @@ class Clears:
 
     def _announce(self, nodes: list[Node]) -> Iterator[Message]:
         expiry = self._store.directory.expiry
-        orders = pb.Orders(epochs=self._store.epochs.to_message(), page_ttl_s=expiry.ttl_s if expiry.is_on else 0)
-        reply = pb.Reply(orders=orders)
+        epochs, ttl_s = self._store.epochs.to_message(), expiry.ttl_s if expiry.is_on else 0
+        reply = pb.Reply(orders=pb.Orders(epochs=epochs, page_ttl_s=ttl_s, lists_disks=True))
         return (Send(node.peer, reply) for node in nodes)

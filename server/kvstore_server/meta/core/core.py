@@ -130,6 +130,9 @@ class Core:
             node.note_clock(clock_s)
         if not request.HasField("report"):  # It is a heartbeat, or something that a later release sends.
             node.copy_bytes, node.unerased_bytes = request.heartbeat.copy_bytes, request.heartbeat.unerased_bytes
+            if request.heartbeat.HasField("disk"):
+                validation.check_disk(request.heartbeat.disk)
+                node.disk = request.heartbeat.disk
             yield self._commands(node)
         elif not store.accept(node, report):
             yield self._commands(node)

@@ -11,6 +11,8 @@ from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
 from kvstore_server.meta.directory.policy import Access
+from kvstore_server.meta.directory.span import Span
+from kvstore_server.meta.directory.tiers import TieredHolders
 from kvstore_server.meta.directory.tree import Choice, Holders
 from kvstore_server.meta.events import FirstHit, FoundLater, LookedUp, Reason
 
@@ -30,10 +32,10 @@ class Lookups:
         self._store = store
         self._outcomes: OrderedDict[tuple[int, str], _Outcome] = OrderedDict()  # by namespace salt and request id
 
-    def find(self, request: pb.Lookup, make_choice: Callable[[], Choice], now: float) -> tuple[pb.Found, Holders]:
+    def find(self, request: pb.Lookup, make_choice: Callable[[], Choice], now: float) -> tuple[pb.Found, TieredHolders]:
         validation.check_lookup(request)
         tree = self._store.tree(request.namespace, now)
-        holders = Holders(tree, request.digests, self._store.nodes.unavailable, make_choice)
+        holders = TieredHolders(tree, request.digests, self._store.nodes.unavailable, make_choice)
         parts = [tree.part_number(part) for part in (*request.parts, *request.sparse_parts)]
         found = [holders[part] for part in parts]
         reply = pb.Found(epoch=tree.epoch, holders=found)
@@ -41,11 +43,13 @@ class Lookups:
             reply.why_missing = self._store.reasons.why_missing(tree, request.digests, page, parts).reason.value
         return reply, holders
 
-    def record(self, request: pb.Lookup, holders: Holders, now: float) -> None:
+    def record(self, request: pb.Lookup, holders: TieredHolders, now: float) -> None:
         """Call after `find`, before anything else changes the store."""
         store, tree, digests = self._store, holders.tree, holders.digests
         if request.locate_only:
-            store.use(store.directory.path(holders.matches, holders.pages), now)
+            path = store.directory.path(holders.matches, holders.pages)
+            self._use_on_disk(holders, holders.pages, request.ancestor, path, now)
+            store.use(path, now)
             return
         parts, sparse_parts = tree.last_wanted = (
             list(map(tree.part_number, request.parts)),
@@ -54,10 +58,9 @@ class Lookups:
         hit_pages, wanted = usable_pages(holders, parts, sparse_parts), parts + sparse_parts
         reason = self._count_once(request.request_id, holders, hit_pages, wanted, now)
         path = store.directory.path(holders.matches, hit_pages)
-        if unasked := [span for span in path if not span.asked]:
-            store.events.append(FirstHit(tree.namespace, sum(span.pages for span in unasked)))
-            for span in unasked:
-                span.asked = True
+        on_disk = self._use_on_disk(holders, hit_pages, request.ancestor, path, now)
+        if first_hits := max(_mark_asked(path), _mark_asked(on_disk)):  # Most pages of one tier are in the other too.
+            store.events.append(FirstHit(tree.namespace, first_hits))
         if reason is None or not digests:
             store.use(path, now)
             return
@@ -72,9 +75,27 @@ class Lookups:
         ]
         cohort, spans = store.policy.latest_cohort, [(span.digests, span.cohort) for span in path]
         store.events.append(
-            LookedUp(tree.namespace, digests, hit_pages, reason, hits_by_node, cohort, spans, bool(request.ancestor))
+            LookedUp(
+                tree.namespace,
+                digests,
+                hit_pages,
+                reason,
+                hits_by_node,
+                cohort,
+                spans,
+                bool(request.ancestor),
+                holders.disk_pages(hit_pages),
+            )
         )
         store.directory.touch(path, now)
+
+    def _use_on_disk(
+        self, holders: TieredHolders, pages: int, ancestor: bytes, path: list[Span], now: float
+    ) -> list[Span]:
+        if (disk := holders.disk) is None:
+            return []
+        matches, pages = (disk.matches, pages) if pages else (list(disk.tree.matches(ancestor)), 1)
+        return self._store.use_on_disk(holders.tree, matches, pages, path, now)
 
     def _count_once(
         self, request_id: str, holders: Holders, hit_pages: int, wanted: list[int], now: float
@@ -98,3 +119,12 @@ class Lookups:
             if len(self._outcomes) > _MAX_REQUESTS:
                 self._outcomes.popitem(last=False)
         return reason
+
+
+def _mark_asked(path: list[Span]) -> int:
+    """Returns how many pages had not been."""
+    pages = 0
+    for span in path:
+        if not span.asked:
+            span.asked, pages = True, pages + span.pages
+    return pages

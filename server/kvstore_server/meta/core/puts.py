@@ -73,6 +73,9 @@ class Puts:
         if stored_on := {number for listed in found for number, _, _ in listed} - {NOBODY}:
             store.gaps.renew([match.span for match in chain.matches if match.span])
         tree, path = chain.tree, store.directory.path(chain.matches, chain.pages)
+        # A page that is only on disk is stored again, so that a slow disk cannot keep it from its writer.
+        if tree.disk:
+            store.use_on_disk(tree, list(tree.disk.matches(chain.digests)), chain.pages, path, now)
         store.use(path, now)
         put, cut_pages = self._begin(request, writer, chain, path)
         reservation = put.reservation

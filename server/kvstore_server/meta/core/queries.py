@@ -10,7 +10,7 @@ from kvstore_proto.pages.digests import DIGEST_BYTES
 from kvstore_proto.pages.names import namespace_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.core.why import explain
-from kvstore_server.meta.events import DrainState, NamespaceState, NodeState, Snapshot
+from kvstore_server.meta.events import DiskState, DrainState, NamespaceState, NodeState, Snapshot
 from kvstore_server.meta.messages import Peer, Send, SendStats
 
 
@@ -26,7 +26,12 @@ def answer(store: Store, peer: Peer, inspect: pb.Inspect, now: float) -> Send | 
             return SendStats(peer, None, snapshot(store))
         case "namespaces", dict():
             namespaces = [
-                {"id": namespace_id(name)[:8], "encoded": name.decode(), "pages": tree.pages}
+                {
+                    "id": namespace_id(name)[:8],
+                    "encoded": name.decode(),
+                    "pages": tree.pages,
+                    "disk_pages": tree.disk.pages if tree.disk else 0,
+                }
                 for name, tree in store.trees.items()
             ]
             return _as_json(peer, {"namespaces": namespaces})
@@ -46,7 +51,7 @@ def snapshot(store: Store) -> Snapshot:
         [],
         [],
         directory.pages,
-        directory.memory_bytes,
+        directory.memory_bytes + store.disks.directory.memory_bytes,
         store.memory_limit_bytes,
         directory.replica_bytes,
         directory.expiry.ttl_s,
@@ -55,6 +60,8 @@ def snapshot(store: Store) -> Snapshot:
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
         health = complaints[node.incarnation], node.is_shunned
         drain: DrainState | None = "drained" if node.is_drained else "draining" if node.is_draining else None
+        twin = store.disks.twins.by_number.get(node.number)
+        listed = (twin.parts, twin.used_bytes) if twin else (0, 0)
         group.append(
             NodeState(
                 node.info,
@@ -65,10 +72,12 @@ def snapshot(store: Store) -> Snapshot:
                 node.version,
                 *health,
                 drain,
+                DiskState(node.disk, *listed) if node.disk is not None else None,
             )
         )
     state.namespaces.extend(
-        NamespaceState(tree.namespace, tree.pages, tree.used_bytes) for tree in store.trees.values()
+        NamespaceState(tree.namespace, tree.pages, tree.used_bytes, tree.disk.pages if tree.disk else 0)
+        for tree in store.trees.values()
     )
     return state
 

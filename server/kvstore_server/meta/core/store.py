@@ -3,15 +3,16 @@
 import math
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError, UnavailableError
-from kvstore_proto.limits import MAX_NAMESPACES, MAX_NODES
-from kvstore_proto.pages.digests import slice_digests
+from kvstore_proto.limits import MAX_NAMESPACES, MAX_NODES, MAX_RETIRED_VERSIONS
+from kvstore_proto.pages.digests import NO_DIGEST, slice_digests
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.core import validation
+from kvstore_server.meta.core.disks import Disks, Loss
 from kvstore_server.meta.core.health import Health
 from kvstore_server.meta.core.placement import Placement
 from kvstore_server.meta.core.reservations import Reservations
@@ -21,7 +22,7 @@ from kvstore_server.meta.directory.heads import Heads
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.reasons import MissReasons
 from kvstore_server.meta.directory.span import Span
-from kvstore_server.meta.directory.tree import Tree
+from kvstore_server.meta.directory.tree import Match, Tree
 from kvstore_server.meta.directory.versions import Versions
 from kvstore_server.meta.events import (
     Event,
@@ -58,6 +59,7 @@ class Store:
         self.nodes = Nodes(config.first_number)
         self.reasons = MissReasons(self.nodes, now)
         self.directory = Directory(self.nodes, self.policy, self._on_loss, config.page_ttl_s)
+        self.disks = Disks(self.nodes, self._current_tree, self._on_disk_loss, config.page_ttl_s)
         self.versions = Versions(self.trees)
         self.gaps = Gaps(self.directory, self.reasons.ghosts)
         self.evictor = Evictor(self.directory, self.policy, self.versions, self.gaps, config.low_watermark)
@@ -69,7 +71,8 @@ class Store:
         self.memory_limit_bytes = config.memory_limit_bytes
         self._config = config
         self._over_quota: dict[Tree, None] = {}
-        self._capacity_pages = math.inf
+        self._size = Resized(math.inf)
+        self._disk_capacity_bytes = 0
         self._is_evicting_ahead = False
         self._settles_at = -math.inf
         self._ever_joined: deque[int] = deque(maxlen=MAX_NODES)
@@ -87,7 +90,7 @@ class Store:
             return tree
         namespace = Namespace.decode(encoded)
         if len(self.trees) - len(self.versions.retired) >= MAX_NAMESPACES:
-            empty = next((name for name, tree in self.trees.items() if not tree.spans), None)
+            empty = next((name for name, tree in self.trees.items() if not tree.has_pages), None)
             if empty is None:
                 raise RefusedError(f"{MAX_NAMESPACES} namespaces hold pages, which is the most. Clear one.")
             self._drop_tree(empty)
@@ -100,6 +103,12 @@ class Store:
         if path:
             self.policy.used(path)
             self.directory.touch(path, now)
+
+    def use_on_disk(self, tree: Tree, matches: Sequence[Match], pages: int, path: list[Span], now: float) -> list[Span]:
+        """Notes a use of the first pages matched on disk, and of the head there that the `path` in DRAM hangs from."""
+        if tree.disk and path and path[0].parent is None and (head := path[0].parent_digest) != NO_DIGEST:
+            matches = [*(match._replace(start=-1) for match in tree.disk.matches(head)), *matches]
+        return self.disks.use(matches, pages, now)
 
     def enforce_quota(self, tree: Tree, incoming_bytes: int, now: float) -> Room:
         quota_bytes = self.quota_bytes.get(tree.namespace.label)
@@ -122,13 +131,16 @@ class Store:
         for encoded, tree in list(self.trees.items()):
             if tree.epoch < (epoch := self.epochs.of(encoded)):
                 self.trees[encoded] = Tree(tree.namespace, epoch)
-                tree.is_cleared = True
+                for tier in tree.tiers:
+                    tier.is_cleared = True
                 self.evictor.cleared.append(tree)
+                self.disks.doomed += tree.tiers[1:]
 
     # ---- Nodes
 
     def register(self, peer: Peer, request: pb.Register, version: int, now: float) -> Node:
         node = self.nodes.join(peer, request.node, version, now)
+        node.disk = request.disk if request.HasField("disk") else None
         evicted_at = self.evictor.evicted_at
         if evicted_at is not None and now - evicted_at < _RECENTLY_FULL_S:
             self.placement.new_nodes.add(node)
@@ -173,6 +185,10 @@ class Store:
         self.evictor.trim_cut_off(now)
         if self.directory.memory_bytes > self.memory_limit_bytes:
             self._return_to_memory_limit([] if report.backlog else listed, now)
+        if report.HasField("disk"):
+            self.disks.apply(node, report.disk, now)
+            while self._shrink_disks(_MEMORY_OVERSHOOT, now):
+                pass
         if wanted_bytes := min(report.wanted_bytes, node.capacity_bytes):
             most_used_bytes, is_for_write = node.capacity_bytes - wanted_bytes, node.free_bytes < 0
             self.evictor.free_on([node], lambda: node.used_bytes - most_used_bytes, now, is_for_write)
@@ -186,7 +202,7 @@ class Store:
             self._note("node_lost", node)
             if self.nodes.draining:  # If it is only restarting, a drain need not evict for lack of its room.
                 self._settles_at = now + _RESTARTS_WITHIN_S
-        self.tasks.append(self.directory.forget_node(node, now))
+        self.tasks += self.disks.forget_node(node, now), self.directory.forget_node(node, now)
 
     # ---- Background work
 
@@ -210,16 +226,22 @@ class Store:
         if expired := self.reservations.expired(now):
             self.tasks.appendleft(self.reservations.cancel(expired))
         self.health.tick(now)
+        self._disk_capacity_bytes = sum(node.disk.capacity_bytes for node in self.nodes.connected.values() if node.disk)
         self.versions.tick(now)
-        for encoded in [name for name in self.versions.retired if not self.trees[name].spans]:
-            self._drop_tree(encoded)
+        retired = self.versions.retired
+        for encoded in [name for name in retired if not self.trees[name].spans]:
+            if not self.trees[encoded].has_pages or len(retired) > MAX_RETIRED_VERSIONS:
+                self._drop_tree(encoded)
         self._over_quota = dict.fromkeys(filter(self._is_over_quota, self.trees.values() if self.quota_bytes else ()))
-        self.tasks.extend(tree.compact() for tree in self.trees.values() if tree.has_shrunk())
-        self.reasons.tick(self.directory.pages)
+        self.tasks.extend(tier.compact() for tree in self.trees.values() for tier in tree.tiers if tier.has_shrunk())
+        self.reasons.tick(max(self.directory.pages, self.disks.directory.pages))
 
     def maintain(self, now: float) -> bool:
-        """Does one short step. False if there was nothing to do."""
-        if self.directory.expire(now):
+        """Does one short step for each tier, so that neither holds up the other. False if there was nothing to do."""
+        return any([self.disks.step(now), self._maintain_dram(now)])
+
+    def _maintain_dram(self, now: float) -> bool:
+        if self.directory.expire(now) or self._shrink_disks(1, now):
             return True
         if self.tasks:
             if next(self.tasks[0], self) is self:
@@ -247,10 +269,12 @@ class Store:
         if directory.used_bytes and self.nodes.capacity_bytes:
             by_memory = self.memory_limit_bytes * directory.pages / directory.memory_bytes
             capacity_pages = min(self.nodes.capacity_bytes * directory.pages / directory.used_bytes, by_memory)
-        if capacity_pages != self._capacity_pages:
-            self._capacity_pages = capacity_pages
+        if (
+            size := Resized(capacity_pages, self._disk_capacity_bytes / (self.nodes.capacity_bytes or math.inf))
+        ) != self._size:
+            self._size = size
             self.policy.resize(capacity_pages)
-            self.events.append(Resized(capacity_pages))
+            self.events.append(size)
 
     def _is_over_quota(self, tree: Tree) -> bool:
         return tree.used_bytes > self.quota_bytes.get(tree.namespace.label, math.inf)
@@ -265,6 +289,12 @@ class Store:
             self.evictor.begin_step()
         for span in spared:
             self.directory.release(span)
+
+    def _shrink_disks(self, share_of_limit: float, now: float) -> bool:
+        """Pages on disk get the service's memory that those in DRAM leave. False if they are within that."""
+        if pages := self.disks.shrink(share_of_limit * self.memory_limit_bytes - self.directory.memory_bytes, now):
+            self.events.append(OutOfMemory(pages))
+        return pages > 0
 
     def _list(self, node: Node, parts: pb.Parts, report: pb.Report, now: float) -> list[Listed]:
         listed = []
@@ -286,12 +316,27 @@ class Store:
         return listed
 
     def _on_loss(self, span: Span, start: int, stop: int, reason: Reason, now: float) -> None:
-        namespace, digests = span.tree.namespace, slice_digests(span.digests, start, stop)
-        self.reasons.ghosts.add(digests, namespace.salt, reason, now)
-        self.events.append(Removed(namespace, digests, reason, now - span.touched_at))
+        loss = Loss(span.tree, slice_digests(span.digests, start, stop), reason, now - span.touched_at)
+        self._note_removal(loss, span.tree, span.tree.tiers[1:], now)
         is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
         if reason in (Reason.NODE_LOST, Reason.CORRUPT) and not is_all_of_a_leaf:
             self.gaps.note_loss(span, start)
+
+    def _on_disk_loss(self, loss: Loss, now: float) -> None:
+        dram = self.trees.get(loss.tree.namespace.encoded)
+        dram = dram if dram and dram.disk is loss.tree else None
+        self._note_removal(loss, dram, dram.tiers if dram else [loss.tree], now)
+
+    def _note_removal(self, loss: Loss, dram: Tree | None, may_keep: list[Tree], now: float) -> None:
+        """A page has left the store only if none of the tiers that `may_keep` it has a part."""
+        namespace, gone = loss.tree.namespace, loss.digests
+        self.reasons.ghosts.add(gone, namespace.salt, loss.reason, now)
+        if dram and dram.disk and loss.reason is Reason.EVICTED:
+            self.disks.cut_off.note_eviction(dram, gone)
+        for tier in may_keep:
+            gone = tier.lacking(gone)
+        if gone:
+            self.events.append(Removed(namespace, gone, loss.reason, loss.idle_s))
 
     def _note(self, change: NodeChange, node: Node) -> None:
         self.events.append(NodeChanged(change, node.info, node.used_bytes))
@@ -307,4 +352,6 @@ class Store:
 
     def _drop_tree(self, encoded: bytes) -> None:
         self.versions.forget(encoded)
-        self.events.append(NamespaceDropped(self.trees.pop(encoded).namespace))
+        tree = self.trees.pop(encoded)
+        self.disks.doomed += tree.tiers[1:]
+        self.events.append(NamespaceDropped(tree.namespace))

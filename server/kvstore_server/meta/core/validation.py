@@ -8,6 +8,7 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import (
     MAX_CALL_PAGES,
     MAX_CALL_PARTS,
+    MAX_DRIVES,
     MAX_FRAME_BYTES,
     MAX_LABEL_CHARS,
     MAX_NAME_BYTES,
@@ -42,6 +43,11 @@ def check_drain(request: pb.Drain) -> None:
 
 def check_register(request: pb.Register) -> None:
     _within("bytes in a node's description", request.node.ByteSize(), 1, MAX_NAME_BYTES)
+    check_disk(request.disk)
+
+
+def check_disk(usage: pb.DiskUsage) -> None:
+    _within("bytes about a node's disk", usage.ByteSize(), 0, MAX_DRIVES * MAX_NAME_BYTES)
 
 
 def check_clock(clock_s: float) -> None:
@@ -50,7 +56,8 @@ def check_clock(clock_s: float) -> None:
 
 
 def check_report(report: pb.Report) -> None:
-    for parts in report.stored:
+    disk = report.disk
+    for parts in (*report.stored, *disk.stored):
         pages = _pages(parts.digests)
         _within("parents in a report", _pages(parts.parents), pages, pages)
         _check_sizes(parts.sizes, pages)
@@ -58,7 +65,11 @@ def check_report(report: pb.Report) -> None:
             _within("bytes of ages", len(parts.idle_s), 8 * pages, 8 * pages)
             if not math.isfinite(sum(array("d", parts.idle_s))):  # It could not be put in order.
                 raise RefusedError("the ages in a report are malformed")
+    if not all(parts.idle_s for parts in disk.stored):
+        raise RefusedError("a report of a disk lacks its parts' ages")
     for parts in (*report.damaged, *report.expired):
+        _pages(parts.digests)
+    for parts in (*disk.evicted, *disk.damaged, *disk.expired, *disk.lost, *disk.reclaiming):
         _pages(parts.digests)
 
 

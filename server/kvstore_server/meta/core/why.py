@@ -8,15 +8,16 @@ from kvstore_proto.pages.holders import NOBODY, presence, ranges, slice_holders
 from kvstore_proto.pages.names import VERSION_TRAIT, namespace_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
+from kvstore_server.meta.directory.tiers import TieredHolders
 from kvstore_server.meta.directory.tree import Holders, Tree
 
 
 def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, Any]:
-    listed = Holders(tree, digests, unavailable=set())
+    listed = TieredHolders(tree, digests, unavailable=set())
     parts, sparse_parts = tree.last_wanted or (_guess_parts(listed), [])
-    available = Holders(tree, digests, store.nodes.unavailable)
+    available = TieredHolders(tree, digests, store.nodes.unavailable)
     hit_pages = usable_pages(available, parts, sparse_parts) if tree.parts else 0
-    pages = listed.pages
+    pages, disk_pages = listed.pages, available.disk_pages(hit_pages)
     nodes: Counter[str] = Counter()
     for part in range(len(tree.parts)):
         by_node: Counter[str] = Counter()
@@ -31,6 +32,7 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
         "page_tokens": tree.namespace.page_tokens,
         "pages": pages,
         "stored_pages": hit_pages,
+        "disk_pages": disk_pages,
         "nodes": dict(nodes),
         "stop": _stop(store, tree, digests, hit_pages, [*parts, *sparse_parts], now) if hit_pages < pages else None,
     }

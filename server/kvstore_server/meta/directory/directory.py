@@ -52,7 +52,10 @@ class Listed(NamedTuple):
 
 
 class Directory:
-    def __init__(self, nodes: Nodes, policy: Policy, on_loss: OnLoss, ttl_s: float = math.inf) -> None:
+    def __init__(
+        self, nodes: Nodes, policy: Policy, on_loss: OnLoss, ttl_s: float = math.inf, keeps_ages: bool = False
+    ) -> None:
+        """With `keeps_ages`, a reported part is dated by its last use even if pages never expire."""
         self.nodes = nodes
         self.expiry = Expiry(nodes, ttl_s)
         self.used_bytes = self.pages = 0
@@ -63,6 +66,7 @@ class Directory:
         self.newest: Span | None = None  # the span last written
         self._policy = policy
         self._on_loss = on_loss
+        self._keeps_ages = keeps_ages or self.expiry.is_on
 
     def add(
         self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, is_pulled: bool, now: float
@@ -75,7 +79,7 @@ class Directory:
         sizes, listed = array("I", parts.sizes), []
         self.written_bytes += 0 if is_recovered else sum(sizes)
         # A move that is no longer awaited may bring pages that have expired, or that no other node has reported yet.
-        is_dated = self.expiry.is_on and (is_recovered or (bool(parts.idle_s) and not is_pulled))
+        is_dated = self._keeps_ages and (is_recovered or (bool(parts.idle_s) and not is_pulled))
         # A node of protocol 1 does not say how old its parts are, so they may be past any limit.
         idle_s = (array("d", parts.idle_s) or array("d", [self.expiry.ttl_s]) * len(sizes)) if is_dated else array("d")
         is_replica_wanted = is_recovered or (is_pulled and not node.is_draining)

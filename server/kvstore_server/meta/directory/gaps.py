@@ -2,7 +2,8 @@
 
 A page that was lost or not yet written may still come, so the pages behind it get a grace, and are then the first to be
 evicted. The grace is counted in bytes written, so a slow rank loses nothing in a quiet store. A page that was evicted
-is not coming, so the pages that it cuts off get no grace, and only a small share of the store.
+is not coming, so the pages that it cuts off get no grace, and only a small share of the store. A page that is
+on disk is no gap.
 """
 
 from collections import Counter, OrderedDict
@@ -143,7 +144,7 @@ class Gaps:
                 self._in_grace.popitem(last=False)
 
     def _was_evicted(self, tree: Tree, digest: bytes) -> bool:
-        if not tree.has_evicted or digest == NO_DIGEST or (tree, digest) in self._coming:
+        if not tree.has_evicted or digest == NO_DIGEST or (tree, digest) in self._coming or tree.is_on_disk(digest):
             return False
         removal = self._ghosts.find(digest, tree.namespace.salt)
         return removal is not None and removal.reason in (Reason.EVICTED, Reason.INCOMPLETE)
@@ -200,6 +201,8 @@ def _missing_head(span: Span) -> bytes:
 
 def _behind(tree: Tree, digest: bytes) -> tuple[Span, int] | None:
     """The span that a gap is in or just before, and the gap's place in it. None if the gap has closed."""
+    if tree.is_on_disk(digest):
+        return None
     if span := tree.span_of(digest):
         page = find_digests(span.digests, digest)
         return None if whole_pages(span)[page] else (span, page)

@@ -24,6 +24,7 @@ class Node:
         self.incarnation = info.incarnation
         self.capacity_bytes = info.capacity_bytes
         self.used_bytes = self.parts = self.copy_bytes = self.unerased_bytes = 0
+        self.disk: pb.DiskUsage | None = None  # as it last said
         self.free_bytes = info.capacity_bytes  # neither used nor reserved for a write
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.heard_at = now
@@ -120,9 +121,10 @@ class Nodes:
         self.unavailable.remove(node.number)
         self._free_numbers.append(node.number)
 
-    def queue_drop(self, node: Node, parts: pb.Parts) -> None:
+    def queue_drop(self, node: Node, parts: pb.Parts, is_on_disk: bool = False) -> None:
         if self.is_connected(node):
-            node.commands.drops.add(parts=parts, seen_sequence=node.sequence)
+            drops = node.commands.disk_drops if is_on_disk else node.commands.drops
+            drops.add(parts=parts, seen_sequence=node.sequence)
             self.with_commands[node] = None
 
     def queue_renewal(self, node: Node, parts: pb.Parts) -> None:

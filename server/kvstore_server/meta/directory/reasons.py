@@ -74,9 +74,9 @@ class MissReasons:
         if label is None:
             self._cleared_at.clear()
         self._cleared_at.update((tree.namespace.salt, now) for tree in trees)
-        self._being_cleared += [(tree, now) for tree in trees if tree.spans]
+        self._being_cleared += [(tree, now) for tree in trees if tree.has_pages]
         self._causes.append(_Cause(now, Reason.CLEARED, label, {"who": who}))
 
     def tick(self, stored_pages: int) -> None:
         self.ghosts.fit(stored_pages)
-        self._being_cleared = [(tree, at) for tree, at in self._being_cleared if tree.spans]
+        self._being_cleared = [(tree, at) for tree, at in self._being_cleared if tree.has_pages]

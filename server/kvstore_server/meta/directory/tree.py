@@ -18,6 +18,7 @@ from kvstore_proto.pages.digests import (
     count_digests,
     find_digests,
     shared_digests,
+    slice_digests,
     split_digests,
 )
 from kvstore_proto.pages.holders import HOLDER_BYTES, NOBODY, held_by, without
@@ -49,12 +50,27 @@ class Tree:
         self.spans: OrderedDict[Span, None] = OrderedDict()
         self.pages = self.used_bytes = 0  # kept by the directory
         self.has_evicted = self.is_cleared = False
+        self.disk: Tree | None = None  # the namespace's pages on disk, once there have been any
         self.parts: list[Part] = []  # a part's number is its place here
         self.part_numbers: dict[bytes, int] = {}
         self._most_pages = 0
         self._groups: dict[tuple[str, int], list[int]] = {}
         self._index: list[dict[bytes, Span]] = [{} for _ in range(_SHARDS)]
         self._orphans: dict[bytes, dict[Span, None]] = {}
+
+    @property
+    def tiers(self) -> "list[Tree]":
+        return [self, self.disk] if self.disk else [self]
+
+    @property
+    def has_pages(self) -> bool:
+        return any(tier.spans for tier in self.tiers)
+
+    def make_disk(self) -> "Tree":
+        if self.disk is None:
+            disk = self.disk = Tree(self.namespace, self.epoch)
+            disk.parts, disk.part_numbers, disk._groups = self.parts, self.part_numbers, self._groups
+        return self.disk
 
     def part_number(self, encoded: bytes) -> int:
         number = self.part_numbers.get(encoded)
@@ -81,13 +97,28 @@ class Tree:
         return self._index[digest[0] % _SHARDS].get(digest)
 
     def holders_of_page(self, digest: bytes, unavailable: Collection[int] = ()) -> dict[int, int]:
-        """A node's number for each part that the page has. It is an available node if one holds the part."""
-        span = self.span_of(digest)
-        if span is None:
-            return {}
-        at = find_digests(span.digests, digest)
-        holders = ((part, column.runs(at, at + 1)[0][0]) for part, column in span.columns.items())
-        return {part: min(numbers, key=unavailable.__contains__) for part, numbers in holders if numbers}
+        """A node's number for each part that the page has on either tier. It is an available node if there is one."""
+        holders: dict[int, tuple[int, ...]] = {}
+        for tier in self.tiers:
+            if span := tier.span_of(digest):
+                at = find_digests(span.digests, digest)
+                for part, column in span.columns.items():
+                    holders[part] = holders.get(part, ()) + column.runs(at, at + 1)[0][0]
+        return {part: min(numbers, key=unavailable.__contains__) for part, numbers in holders.items() if numbers}
+
+    def lacking(self, digests: bytes) -> bytes:
+        """Those of the pages that have no part in this tier."""
+        found = []
+        for span, offset, start, pages in self.matches(digests):
+            some = slice_digests(digests, start, start + pages)
+            if span is None:
+                found.append(some)
+            elif 0 in (flags := span.stored_flags()[offset : offset + pages]):
+                found += [digest for digest, is_stored in zip(split_digests(some), flags) if not is_stored]
+        return b"".join(found)
+
+    def is_on_disk(self, digest: bytes) -> bool:
+        return self.disk is not None and not self.disk.lacking(digest)
 
     def matches(self, digests: bytes) -> Iterator[Match]:
         """Covers the pages asked, in order. Each match is worked out when it is reached, so the tree may change."""

@@ -47,6 +47,8 @@ class Collector:
                 pages = count_digests(digests)
                 missed = {f"missed_{reason.value}": pages - hit_pages}
                 add(namespace.encoded, {"lookup_pages": pages, "found_pages": hit_pages, **missed})
+                if event.disk_pages:
+                    add(namespace.encoded, {"found_on_disk_pages": event.disk_pages})
                 for incarnation, pages in event.hits_by_node:
                     self.by_node[incarnation]["hit_pages"] += pages
                 self.curve.looked_up(event)
@@ -60,8 +62,8 @@ class Collector:
                 add(namespace.encoded, {"first_asked_pages": pages})
             case events.FoundLater(namespace, pages, reason):
                 add(namespace.encoded, {"found_pages": pages, f"refound_{reason.value}": pages})
-            case events.Resized(capacity_pages):
-                self.curve.resize(capacity_pages)
+            case events.Resized():
+                self.curve.resize(*event)
             case events.OutOfMemory(pages):
                 self.evicted_for_memory_pages += pages
                 self.out_of_memory_at = now

@@ -1,4 +1,4 @@
-"""The hit rate to expect with less or more memory.
+"""The hit rate to expect with less or more memory, or disk.
 
 A share R of the pages, chosen by digest, runs through shadow caches of R times each size, which evict in the real
 policy's order. This is the method of Waldspurger et al., "Cache Modeling and Optimization using Miniature Simulations"
@@ -8,6 +8,10 @@ policy's order. This is the method of Waldspurger et al., "Cache Modeling and Op
     error(size) = (shadow(1) - hits in the sample) * min(1, (shadow(inf) - shadow(size)) / (shadow(inf) - shadow(1)))
 
 A shadow cache's error comes from its evictions, so it shrinks as the simulated size grows.
+
+A disk gets every page and keeps the most recent, so its shadow needs only a clock of the pages written. A page is there
+until the clock has moved on by the disk's size since its last use. Using it moves the clock by the share of a lifetime
+that it gains. This is the approximation of Che et al., "Hierarchical Web Caching Systems" (IEEE JSAC 2002).
 """
 
 import math
@@ -19,8 +23,10 @@ from kvstore_proto.pages.digests import count_digests, slice_digests
 from kvstore_server.meta.events import Cohort, LookedUp, Ranking, Written
 
 FACTORS = (0.5, 1.0, 2.0, 4.0, math.inf)
-_SAMPLED_PAGES = 2048  # in a cache of the real size
+_FIRST_DISKS, _OTHER_DISKS = (0, 2, 5, 10, 20), (0, 0.5, 1, 2, 4)  # times the memory, and times the present disks
+_SAMPLED_PAGES = 2048  # in a cache of the real size, or in an eighth of the disks if that is larger
 _REMEMBERED_PAGES = 32 * _SAMPLED_PAGES  # "unlimited" is this
+_AS_NOW = FACTORS.index(1.0)
 _YOUNG_SHARE = 0.1  # of the capacity
 _MIN_ASKED_PAGES = 200
 _HALF_LIFE_PAGES = 1 << 19
@@ -29,10 +35,11 @@ _HALF_LIFE_PAGES = 1 << 19
 class _Group:
     """The sampled pages that one request was the last to use. They are reused head first, and evicted tail first."""
 
-    __slots__ = ("cohort", "kept")
+    __slots__ = ("cohort", "disk_clocks", "kept")
 
-    def __init__(self, cohort: Cohort, pages: int) -> None:
+    def __init__(self, cohort: Cohort, pages: int, disk_clocks: list[float]) -> None:
         self.cohort = cohort
+        self.disk_clocks = disk_clocks
         self.kept = [pages] * len(FACTORS)  # by each shadow cache
 
 
@@ -46,20 +53,37 @@ class _ShadowCache:
         self.queued = 0
 
 
+class _ShadowDisk:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.factor = self.size_pages = 0.0
+        self.clock = self.hit_pages = 0.0  # The hits include those in memory.
+
+    def age(self, group: _Group | None) -> float:
+        """As a share of the time for which it keeps a page. It is 1 if the group is not there."""
+        if group is None or not self.size_pages:
+            return 1.0
+        return min((self.clock - group.disk_clocks[self.number]) / self.size_pages, 1.0)
+
+
 class HitRateCurve:
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking
-        self._capacity_pages = math.inf
+        self._capacity_pages, self._disk_factor = math.inf, 0.0
         self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
         self._restart(1.0)
 
-    def resize(self, capacity_pages: float) -> None:
-        self._capacity_pages = capacity_pages
+    def resize(self, capacity_pages: float, disk_factor: float = 0.0) -> None:
+        had_disk, self._capacity_pages, self._disk_factor = bool(self._disk_factor), capacity_pages, disk_factor
         if capacity_pages < math.inf:
-            share = min(1.0, _SAMPLED_PAGES / capacity_pages)
-            if self._share / 4 < share < self._share * 4:
-                return
-            self._restart(share)
+            share = min(1.0, _SAMPLED_PAGES / capacity_pages / max(disk_factor / 8, 1))
+            if not self._share / 4 < share < self._share * 4 or had_disk != bool(disk_factor):
+                self._restart(share)
+            for disk, first, other in zip(self._disks, _FIRST_DISKS, _OTHER_DISKS):
+                disk.factor = other * disk_factor if disk_factor else first
+                disk.size_pages = disk.factor * capacity_pages * self._share
+        elif had_disk != bool(disk_factor):
+            self._restart(self._share)
 
     def looked_up(self, lookup: LookedUp) -> None:
         salt = lookup.namespace.salt
@@ -71,8 +95,11 @@ class HitRateCurve:
             self._sampled_hit_pages += len(self._sample(slice_digests(lookup.digests, 0, lookup.hit_pages), salt))
         for group, pages in Counter(map(self._groups.get, asked)).items():
             if group:
+                is_on_disk, in_memory = self._present_disk.age(group) < 1, min(pages, group.kept[_AS_NOW])
                 for cache, kept in zip(self._caches, group.kept):
-                    cache.hit_pages += min(pages, kept)
+                    cache.hit_pages += pages if is_on_disk else min(pages, kept)
+                for disk in self._disks:
+                    disk.hit_pages += pages if disk.age(group) < 1 else in_memory
         # A head that many requests share has a cohort of its own.
         shared = [span for span in lookup.path if span[1] != lookup.cohort]
         head = dict.fromkeys(self._sample(b"".join([digests for digests, _ in shared]), salt) if shared else ())
@@ -84,6 +111,8 @@ class HitRateCurve:
             self._sampled_pages, self._sampled_hit_pages = self._sampled_pages / 2, self._sampled_hit_pages / 2
             for cache in self._caches:
                 cache.hit_pages /= 2
+            for disk in self._disks:
+                disk.hit_pages /= 2
 
     def written(self, write: Written) -> None:
         keys = dict.fromkeys(self._sample(write.digests, write.namespace.salt))
@@ -91,18 +120,25 @@ class HitRateCurve:
 
     def estimate(self) -> list[tuple[float, float]]:
         """(factor, hit rate from 0 to 1) for each of FACTORS. Empty while there is too little traffic."""
+        return list(zip(FACTORS, self._rates([cache.hit_pages for cache in self._caches], _AS_NOW)))
+
+    def estimate_disks(self) -> list[tuple[float, float]]:
+        """The same for disks of some multiples of the memory. The first is none."""
+        rates = self._rates([disk.hit_pages for disk in self._disks], self._present_disk.number)
+        return list(zip([disk.factor for disk in self._disks], rates)) if self._disks[-1].factor else []
+
+    def _rates(self, shadow_hits: list[float], as_now: int) -> list[float]:
         if self._sampled_pages < _MIN_ASKED_PAGES:
             return []
-        same_size, unlimited = self._caches[FACTORS.index(1.0)].hit_pages, self._caches[-1].hit_pages
+        same_size, unlimited = shadow_hits[as_now], self._caches[-1].hit_pages
         gains = []
-        for cache in self._caches:
-            still_missed = min((unlimited - cache.hit_pages) / max(unlimited - same_size, 1), 1)
+        for hit_pages in shadow_hits:
+            still_missed = min((unlimited - hit_pages) / max(unlimited - same_size, 1), 1)
             error = (same_size - self._sampled_hit_pages) * still_missed
-            gains.append((cache.hit_pages - error - self._sampled_hit_pages) / self._share)
+            gains.append((hit_pages - error - self._sampled_hit_pages) / self._share)
         gains.sort()
-        gains = [min(gains[0], 0), 0, *(max(gain, 0) for gain in gains[2:])]
-        rates = (min(max((self._hit_pages + gain) / self._asked_pages, 0.0), 1.0) for gain in gains)
-        return list(zip(FACTORS, rates))
+        gains = [*(min(gain, 0) for gain in gains[:as_now]), 0, *(max(gain, 0) for gain in gains[as_now + 1 :])]
+        return [min(max((self._hit_pages + gain) / self._asked_pages, 0.0), 1.0) for gain in gains]
 
     def _restart(self, share: float) -> None:
         self._share = share
@@ -111,6 +147,8 @@ class HitRateCurve:
         self._young: deque[tuple[_Group, int]] = deque()  # those that the policy protects, and the pages used before
         self._used_pages = 0
         self._caches = [_ShadowCache(number) for number in range(len(FACTORS))]
+        self._disks = [_ShadowDisk(number) for number in range(len(_FIRST_DISKS))]
+        self._present_disk = self._disks[_OTHER_DISKS.index(1 if self._disk_factor else 0)]
         self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
 
     def _sample(self, digests: bytes, salt: int) -> list[int]:
@@ -121,8 +159,11 @@ class HitRateCurve:
     def _use(self, keys: list[int], cohort: Cohort) -> None:
         if not keys:
             return
-        groups, new = self._groups, _Group(cohort, len(keys))
+        groups = self._groups
         left = Counter([groups.pop(key, None) for key in keys])
+        for disk in self._disks[1:]:
+            disk.clock += sum([pages * disk.age(group) for group, pages in left.items()])
+        new = _Group(cohort, len(keys), [disk.clock for disk in self._disks])
         groups.update(dict.fromkeys(keys, new))
         left.update([groups.popitem(last=False)[1] for _ in range(len(groups) - _REMEMBERED_PAGES)])
         for group, pages in left.items():

@@ -111,6 +111,8 @@ class Core:
             self.table.drop_damaged(pages.partition, digest, record)
         held, reporter = self.table.partitions.get(pages.partition, ()), self.reporter
         if reporter.is_open and (lacking := [digest for digest in pages.digests if digest not in held]):
+            if self.table.disk:
+                self.table.disk.report_lacking(pages.partition, lacking)
             yield from reporter.await_ack(reporter.damaged(pages.partition, lacking), now + _TIMEOUT_S)
         return were_here
 

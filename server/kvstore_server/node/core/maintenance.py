@@ -67,6 +67,8 @@ class Maintenance:
                 if self._core.reporter.is_open:
                     self._core.reporter.expired(partition, old)
             yield
+        if self._table.disk:
+            yield from self._table.disk.expire(used_before)
 
     def _expire_copies(self, made_before: float) -> Iterator[None]:
         """The service knows nothing of copies, so each goes by the time at which it was made."""

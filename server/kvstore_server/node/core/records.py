@@ -2,7 +2,9 @@
 
 import struct
 from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -33,6 +35,24 @@ class Partition(NamedTuple):
         return cls(parts.namespace, parts.epoch, parts.part)
 
 
+class Stored(NamedTuple):
+    """Some parts of one partition."""
+
+    partition: Partition
+    digests: list[bytes]
+    records: list[bytes]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(sizes(self.records))
+
+    def cut(self, start: int, stop: int) -> "Stored":
+        return Stored(self.partition, self.digests[start:stop], self.records[start:stop])
+
+    def where(self, flags: Sequence[bool]) -> "Stored":
+        return Stored(self.partition, list(compress(self.digests, flags)), list(compress(self.records, flags)))
+
+
 def make(
     sizes: Sequence[int], parents: Sequence[bytes], checksums: Sequence[int], space: list[bytes], used_at: float
 ) -> list[bytes]:
@@ -41,6 +61,42 @@ def make(
         pack(used_at, size_bytes, parent, 0, checksum, len(extents) // extent_bytes) + extents
         for size_bytes, parent, checksum, extents in zip(sizes, parents, checksums, space)
     ]
+
+
+def one(used_at: float, size_bytes: int, parent: bytes, checksum: int, extent: bytes) -> bytes:
+    return _HEAD.pack(used_at, size_bytes, parent, Status.OK, checksum, 1) + extent
+
+
+def fields(record: bytes) -> tuple[float, int, bytes, int]:
+    """The first four arguments of `one`."""
+    used_at, size_bytes, parent, _, checksum, _ = _HEAD.unpack_from(record)
+    return used_at, size_bytes, parent, checksum
+
+
+def moved(record: bytes, extents: bytes) -> bytes:
+    return record[: _CHECKSUM.stop] + (len(extents) // EXTENT.size).to_bytes(4, "little") + extents
+
+
+def dated_as(record: bytes, other: bytes) -> bytes:
+    return other[_USED_AT] + record[_USED_AT.stop :]
+
+
+def without_bytes(status: Status) -> bytes:
+    """It stands in an answer for a part that is here, and cannot be read now."""
+    return _HEAD.pack(0, 0, b"", status, 0, 0)
+
+
+def has_bytes(record: bytes) -> bool:
+    return len(record) > _HEAD.size
+
+
+def parent(record: bytes) -> bytes:
+    return record[_PARENT]
+
+
+def count_within(records: Sequence[bytes], most_bytes: int) -> int:
+    """How many of the first parts fit."""
+    return bisect_right(list(accumulate(sizes(records))), most_bytes)
 
 
 def sizes(records: Sequence[bytes]) -> "array[int]":

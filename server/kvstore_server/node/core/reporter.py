@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.limits import MAX_STEP_CHAINS
@@ -11,7 +11,7 @@ from kvstore_proto.pages.digests import split_digests
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import records
 from kvstore_server.node.core.effects import Flush, Steps, Wait
-from kvstore_server.node.core.records import Partition
+from kvstore_server.node.core.records import Partition, Stored
 from kvstore_server.node.core.table import Table
 
 HEARTBEAT_S = 0.4
@@ -23,6 +23,10 @@ _MOST_UNANSWERED_IN_FULL_REPORT = 75  # Every other node may be reporting too.
 # in small steps, which double while the answers are prompt and halve while they are not.
 _FEWEST_PARTS_A_REPORT, _MOST_PARTS_A_REPORT = 128, 2048
 _PROMPT_S = 0.05
+_MOST_PARTS_A_LOSS = 256  # Each may be of another chain.
+
+DiskLoss = Literal["evicted", "damaged", "expired", "lost"]  # as in DiskReport
+_Unacked = deque[tuple[int, Partition, Sequence[bytes]]]  # stored parts, each with the sequence number of its report
 
 
 class Reporter:
@@ -31,12 +35,14 @@ class Reporter:
     def __init__(self, table: Table) -> None:
         self.outbox: deque[pb.Request] = deque()
         self.pulls: deque[pb.Pull] = deque()  # ordered, and not yet begun
-        self.is_open = False
+        self.is_open = self.is_synced = False
+        self.lists_disks = False  # The session is open, and its service has said that it takes reports of disks.
         self.sequence = self.acked_sequence = self.drops_applied = 0
         self._table = table
         self._unanswered = 0
         self._parts_a_report = _FEWEST_PARTS_A_REPORT
-        self._unacked: deque[tuple[int, Partition, Sequence[bytes]]] = deque()
+        self._unacked: _Unacked = deque()
+        self._unacked_on_disk: _Unacked = deque()
 
     @property
     def is_answered(self) -> bool:
@@ -49,13 +55,14 @@ class Reporter:
             epochs=table.epochs.to_message(),
             has_dropped=table.has_dropped,
             former_incarnation=table.incarnation,
+            disk=table.disk.usage() if table.disk else None,
         )
         table.incarnation = info.incarnation
         self.outbox.append(pb.Request(register=register))
         self.is_open = True
 
     def close(self) -> None:
-        self.is_open = False
+        self.is_open = self.lists_disks = False
 
     def stored(
         self,
@@ -66,7 +73,7 @@ class Reporter:
         **fields: Any,
     ) -> int:
         """Each of these returns the sequence number of its last report."""
-        for start, stop in pairwise([*records.chain_starts(digests, kept)[::MAX_STEP_CHAINS], len(digests)]):
+        for start, stop in _steps(digests, kept):
             parts = records.as_stored(partition, b"".join(digests[start:stop]), kept[start:stop])
             if dated_at is not None:
                 parts.idle_s, fields["clock_s"] = records.idle_times(kept[start:stop], dated_at), dated_at
@@ -78,6 +85,28 @@ class Reporter:
 
     def expired(self, partition: Partition, digests: Sequence[bytes]) -> int:
         return self._report(expired=[pb.Parts(**partition._asdict(), digests=b"".join(digests))])
+
+    def stored_on_disk(self, stored: Stored, now: float) -> None:
+        """These three do nothing unless `lists_disks`."""
+        for start, stop in _steps(stored.digests, stored.records) if self.lists_disks else ():
+            partition, digests, kept = stored.cut(start, stop)
+            parts = records.as_stored(partition, b"".join(digests), kept)
+            parts.idle_s = records.idle_times(kept, now)
+            sequence = self._report(disk=pb.DiskReport(stored=[parts]), clock_s=now)
+            self._unacked_on_disk.append((sequence, partition, digests))
+
+    def lost_from_disk(self, partition: Partition, digests: Sequence[bytes], why: DiskLoss) -> None:
+        for start in range(0, len(digests) if self.lists_disks else 0, _MOST_PARTS_A_LOSS):
+            report = pb.DiskReport()
+            getattr(report, why).add(
+                **partition._asdict(), digests=b"".join(digests[start : start + _MOST_PARTS_A_LOSS])
+            )
+            self._report(disk=report)
+
+    def ask_if_needed(self, stored: Stored, unused_for_s: float) -> None:
+        for start, stop in _steps(stored.digests, stored.records) if self.lists_disks else ():
+            parts = pb.Parts(**stored.partition._asdict(), digests=b"".join(stored.digests[start:stop]))
+            self._report(disk=pb.DiskReport(reclaiming=[parts], unused_for_s=unused_for_s))
 
     def pull_failed(self, ticket: int, why: str) -> int:
         return self._report(ticket=ticket, pull_failure=why)
@@ -111,6 +140,7 @@ class Reporter:
                 return
             parts = self._parts_a_report * 2 if now - sent_at < _PROMPT_S else self._parts_a_report // 2
             self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
+        self.is_synced = True
 
     def keep_alive(self, now: float) -> Steps[None]:
         """Sends heartbeats until the session is closed."""
@@ -124,24 +154,22 @@ class Reporter:
     def apply(self, commands: pb.Orders) -> None:
         self._unanswered = 0
         if commands.HasField("epochs"):
+            self.lists_disks = commands.lists_disks and self.is_open
             self._table.set_rules(Epochs.from_message(commands.epochs), commands.page_ttl_s)
             self._report()  # A clear waits for this.
         for drop in commands.drops:
-            partition, digests = Partition.of(drop.parts), split_digests(drop.parts.digests)
-            # The service evicts a page; we take a new write of it and report that; only then the drop arrives.
-            # The service will list the page again on that report, so the drop is out of date.
-            for sequence, reported_partition, reported in self._unacked:
-                if sequence > drop.seen_sequence and reported_partition == partition:
-                    spared = set(reported)
-                    digests = [digest for digest in digests if digest not in spared]
-            self._table.drop(partition, digests)
+            self._table.drop(*_still_due(drop, self._unacked))
             self.drops_applied += 1
+        for drop in commands.disk_drops:
+            if self._table.disk:
+                self._table.disk.drop(*_still_due(drop, self._unacked_on_disk))
         for parts in commands.renewals:
             self._table.renew(Partition.of(parts), split_digests(parts.digests), commands.renewed_at_s)
         self.pulls += commands.pulls
         self.acked_sequence = max(self.acked_sequence, commands.acked_sequence)
-        while self._unacked and self._unacked[0][0] <= self.acked_sequence:
-            self._unacked.popleft()
+        for unacked in (self._unacked, self._unacked_on_disk):
+            while unacked and unacked[0][0] <= self.acked_sequence:
+                unacked.popleft()
 
     def _full_report(self) -> Iterator[tuple[Partition, list[bytes], list[bytes]] | None]:
         """All that the table holds, one report at each step, and then None. The table may change between steps."""
@@ -159,6 +187,8 @@ class Reporter:
         self._count_unanswered(_MOST_UNANSWERED)
         table = self._table
         heartbeat = pb.Heartbeat(copy_bytes=table.copies.size_bytes, unerased_bytes=table.unerased_bytes, clock_s=now)
+        if table.disk:
+            heartbeat.disk.CopyFrom(table.disk.usage())
         self.outbox.append(pb.Request(heartbeat=heartbeat))
 
     def _count_unanswered(self, most: int) -> None:
@@ -174,3 +204,21 @@ class Reporter:
         )
         self.outbox.append(pb.Request(report=report))
         return self.sequence
+
+
+def _steps(digests: Sequence[bytes], kept: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+    """Cuts parts into ranges that are each one short step for the service."""
+    return pairwise([*records.chain_starts(digests, kept)[::MAX_STEP_CHAINS], len(digests)] if digests else [])
+
+
+def _still_due(drop: pb.Drop, unacked: _Unacked) -> tuple[Partition, list[bytes]]:
+    """The service evicts a page; we take a new write of it and report that; only then the drop arrives.
+
+    The service will list the page again on that report, so the drop is out of date.
+    """
+    partition, digests = Partition.of(drop.parts), split_digests(drop.parts.digests)
+    for sequence, reported_partition, reported in unacked:
+        if sequence > drop.seen_sequence and reported_partition == partition:
+            spared = set(reported)
+            digests = [digest for digest in digests if digest not in spared]
+    return partition, digests

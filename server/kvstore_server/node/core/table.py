@@ -1,13 +1,17 @@
 """What a node holds: the truth that the directory is rebuilt from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
+from typing import Protocol
 
+from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.node.core import records
 from kvstore_server.node.core.copies import Copies
+from kvstore_server.node.core.effects import Steps
 from kvstore_server.node.core.journal import Journal
-from kvstore_server.node.core.records import EXTENTS, PARTS_A_STEP, Partition
+from kvstore_server.node.core.records import EXTENTS, PARTS_A_STEP, Partition, Stored
+from kvstore_server.node.core.requests import Pages
 from kvstore_server.node.core.space import Space
 
 
@@ -18,6 +22,26 @@ class Held(dict[bytes, bytes]):
 
 
 _NOTHING = Held()
+
+
+class Disk(Protocol):
+    """What the rest of the core tells and asks of the disk tier."""
+
+    @property
+    def unerased_bytes(self) -> int: ...
+    def usage(self) -> pb.DiskUsage: ...
+    def offer(self, run: Stored) -> None: ...
+    def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> None: ...
+    def drop(self, partition: Partition, digests: Sequence[bytes]) -> None: ...
+    def apply_rules(self) -> None:
+        """The table's epochs or TTL may have changed."""
+
+    def expire(self, used_before: float) -> Iterator[None]: ...
+    def check(self, pages: Pages) -> Steps[list[bytes]]:
+        """Drops those that were read and are bad, and returns their digests."""
+
+    def report_lacking(self, partition: Partition, digests: Sequence[bytes]) -> None:
+        """Has the service unlist those of these parts that are not on disk."""
 
 
 class Table:
@@ -34,18 +58,23 @@ class Table:
         self.reserved_bytes = 0
         self.has_dropped = False
         self.journal: Journal | None = None  # Only a node with a keeper has one. Copies are left out of it.
+        self.disk: Disk | None = None
         self._cleared: list[Held] = []
 
     @property
     def unerased_bytes(self) -> int:
-        return self.space.unerased_bytes + self.copies.cleared_bytes + sum(held.size_bytes for held in self._cleared)
+        cleared_bytes = self.copies.cleared_bytes + sum(held.size_bytes for held in self._cleared)
+        return self.space.unerased_bytes + cleared_bytes + (self.disk.unerased_bytes if self.disk else 0)
 
     def is_stale(self, partition: Partition) -> bool:
         return partition.epoch < self.epochs.of(partition.namespace)
 
+    def held(self, partition: Partition) -> Mapping[bytes, bytes]:
+        return self.partitions.get(partition, _NOTHING)
+
     def find(self, partition: Partition, digests: Sequence[bytes]) -> list[bytes]:
         """A record for each digest, empty where there is none. It is good until the part is dropped."""
-        get = self.partitions.get(partition, _NOTHING).get
+        get = self.held(partition).get
         found = [get(digest, b"") for digest in digests]
         if partition in self.copies.partitions and not all(found):
             return [record or self.copies.read(partition, digest) for digest, record in zip(digests, found)]
@@ -53,7 +82,7 @@ class Table:
 
     def still_held(self, partition: Partition, digests: Sequence[bytes]) -> tuple[list[bytes], list[bytes]]:
         """Those of the digests that have a part here, and their records."""
-        found = list(map(self.partitions.get(partition, _NOTHING).get, digests))
+        found = list(map(self.held(partition).get, digests))
         return list(compress(digests, found)), list(filter(None, found))
 
     def walk(self) -> Iterator[tuple[Partition, list[bytes], list[bytes]]]:
@@ -93,6 +122,8 @@ class Table:
         held.size_bytes += footprint_bytes
         if self.journal:
             self.journal.stored(partition, digests, kept)
+        if self.disk:
+            self.disk.offer(Stored(partition, list(digests), kept))
         return kept
 
     def store_copies(
@@ -102,6 +133,8 @@ class Table:
         self.copies.add(partition, digests, new, footprint_bytes)
 
     def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> None:
+        if self.disk:
+            self.disk.renew(partition, digests, used_at)
         digests, found = self.still_held(partition, digests)
         if digests:
             self.partitions[partition].update(zip(digests, renewed := records.renewed(found, used_at)))
@@ -119,7 +152,7 @@ class Table:
 
     def drop_damaged(self, partition: Partition, digest: bytes, record: bytes) -> None:
         """Drops this very record. While it was being checked, its page may have been evicted and written again."""
-        if self.partitions.get(partition, _NOTHING).get(digest) is record:
+        if self.held(partition).get(digest) is record:
             self.drop(partition, [digest])
         elif self.copies.read(partition, digest) is record:
             self.copies.drop(partition, [digest])
@@ -135,6 +168,8 @@ class Table:
             self._cleared.append(self.partitions.pop(partition))
         for partition in list(filter(self.is_stale, self.copies.partitions)):
             self.copies.clear(partition)
+        if self.disk:
+            self.disk.apply_rules()
         self.save_rules()
 
     def join(self, services: list[str]) -> bool:

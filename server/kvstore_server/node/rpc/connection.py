@@ -15,6 +15,8 @@ from kvstore_proto.net import auth, sockets, wire
 from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
 from kvstore_proto.settings import Tokens
 from kvstore_server.node.core import records
+from kvstore_server.node.core.checks import check
+from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, last_use_of, pages_of, parents_of
 from kvstore_server.node.node import Node
 
@@ -33,6 +35,7 @@ class Connection:
         sockets.tune(connection)
         self._socket = connection
         self._shares_memory = connection.family == socket.AF_UNIX
+        self._lease, self._asks_again = Lease(), False
 
     def shake_hands(self) -> auth.Handshake:
         deadline = time.monotonic() + HANDSHAKE_TIMEOUT_S
@@ -49,6 +52,16 @@ class Connection:
 
     def serve(self, handshake: auth.Handshake) -> None:
         """Ends by raising: OSError when the client has gone, RefusedError when it is at fault."""
+        self._asks_again = handshake.challenge["version"] >= wire.ASKS_AGAIN_SINCE
+        try:
+            self._serve(handshake)
+        finally:
+            self._end_lease()
+
+    def refuse(self, reason: str) -> None:
+        self._reply(refusal=reason)
+
+    def _serve(self, handshake: auth.Handshake) -> None:
         while True:
             request = self._receive(MAX_REQUEST_BYTES, math.inf)
             if not handshake.still_holds(self._identity.tokens.accepted, field(request, "mac", bytes, b"")):
@@ -57,9 +70,10 @@ class Connection:
                 case "read":
                     self._read(request, pages_of(request))
                 case "write":
+                    self._end_lease()
                     self._write(request, pages_of(request))
                 case "check":
-                    held, damaged = self._node.check(pages_of(request))
+                    held, damaged = self._node.run(check(self._node.core, self._node.memory, pages_of(request)))
                     self._reply(held=held, damaged=damaged)
                 case "claim":
                     begin = partial(self._node.core.begin_copies, pages_of(request), time.monotonic())
@@ -74,23 +88,30 @@ class Connection:
                 case unknown:
                     raise RefusedError(f"this node does not serve {unknown[:32]!r} here. If it is new, upgrade it.")
 
-    def refuse(self, reason: str) -> None:
-        self._reply(refusal=reason)
-
     def _read(self, request: dict[str, Any], pages: Pages) -> None:
-        # Nothing is pinned. If a part is dropped and its space reused meanwhile, the reader's checksum fails.
-        node = self._node
-        found = node.run(node.core.find(pages, bool(request.get("await_copies")), time.monotonic()))
-        found = records.of_sizes(found, pages.sizes.tobytes())
-        if self._shares_memory or (request.get("extents_only") and self._identity.offers):
-            self._send(wire.frame(Kind.ENTRIES, records.entries_with_extents(found)))
+        # Nothing in DRAM is pinned. If a part is dropped and its space reused meanwhile, the reader's checksum fails.
+        node, awaits_copies = self._node, bool(request.get("await_copies"))
+        if disk := None if awaits_copies else node.disk:
+            found = node.run(disk.reads.find(pages, self._lease, self._asks_again))
         else:
+            found = node.run(node.core.find(pages, awaits_copies, time.monotonic()))
+            found = records.of_sizes(found, pages.sizes.tobytes())
+        sends_bytes = not self._shares_memory and not (request.get("extents_only") and self._identity.offers)
+        if sends_bytes:
             head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
             self._send(head, b"".join([record[records.EXTENTS] for record in found]))
+        else:
+            self._send(wire.frame(Kind.ENTRIES, records.entries_with_extents(found)))
+        if disk and self._lease.is_open:
+            node.update(partial(disk.reads.extend, self._lease, found, are_delivered=sends_bytes))
+
+    def _end_lease(self) -> None:
+        if self._node.disk and self._lease.is_open:
+            self._node.update(partial(self._node.disk.staging.release, self._lease))
 
     def _write(self, request: dict[str, Any], pages: Pages) -> None:
         node, parents, as_copy = self._node, parents_of(request, pages), bool(request.get("as_copy"))
-        ticket, nearest = field(request, "ticket", int, 0), field(request, "segment", int, 0) % len(node.segments)
+        ticket, nearest = field(request, "ticket", int, 0), field(request, "segment", int, 0) % node.dram_segments
         footprint_bytes, used_at = sum(wire.footprints(pages.sizes)), last_use_of(request, time.monotonic())
         if footprint_bytes > (most_bytes := most_reserved_bytes(node.core.capacity_bytes)) and len(pages.sizes) > 1:
             raise RefusedError(f"a write takes {footprint_bytes} bytes; the most is {most_bytes}")
@@ -134,6 +155,4 @@ class Connection:
 
     def _send(self, frame: bytes, extents: bytes = b"") -> None:
         node, deadline = self._node, time.monotonic() + wire.MOST_TRANSFER_S
-        native.send(
-            self._socket.fileno(), frame, extents, node.packed_segments, node.packed_fds, deadline, wire.STALL_S
-        )
+        native.send(self._socket.fileno(), frame, extents, node.memory.packed, node.packed_fds, deadline, wire.STALL_S)

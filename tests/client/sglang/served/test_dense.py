@@ -87,6 +87,22 @@ def test_the_check_fails_when_pages_are_corrupted_past_the_checksum(servers):
     check_damage_shows(servers[1], *check_sharing(*servers), "kv")
 
 
+def test_a_server_gets_the_cold_answer_from_pages_that_are_only_on_disk():
+    with Cluster().start() as cluster:
+        node = cluster.add_node("64MB", disk_dir=cluster.folder / "disk", disk_size="256MB")
+        attachment = by_name(meta_service_url=cluster.url, lookup_timeout_s=5)
+        with serving(Server("tiny-mha", *attachment, folder=cluster.folder)) as (served,):
+            prompt, cold = write_new_prompt(served)
+            pages = cluster.await_stats(lambda stats: stats["disk"]["parts"] == stats["parts"])["pages"]
+            node.restart()
+            stats = cluster.await_stats(lambda stats: stats["disk"] and stats["disk"]["pages"] == pages)
+            assert pages and not stats["pages"]
+            warm = read_from_storage(served, prompt)
+            assert warm.cached_tokens == {"device": 0, "host": 0, "storage": CACHED_TOKENS} and is_same(warm, cold)
+            assert cluster.stats()["disk_hit_pages"] == CACHED_TOKENS // 64
+        assert not cluster.tracebacks()
+
+
 def test_verify(servers):
     check_verify(servers[0], "kv")
 

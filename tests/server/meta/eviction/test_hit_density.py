@@ -62,3 +62,11 @@ def test_it_learns_as_well_when_maintenance_seldom_gets_a_turn():
 
     requests = workloads.documents(1500)
     assert hit_pages(256) >= hit_pages(1) - 0.01 * sum(map(len, requests))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [workloads.chat, workloads.documents])
+def test_the_curve_says_within_four_points_what_a_disk_would_gain(make):
+    estimates = workloads.estimated_disks(500, make())
+    assert [factor for factor, _, _ in estimates] == [2, 5, 10, 20]
+    assert all(abs(estimate - replayed) < 4 for _, estimate, replayed in estimates), estimates

@@ -1,0 +1,1 @@
+"""The real drives under the core's disk tier."""
