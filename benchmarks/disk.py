@@ -34,9 +34,8 @@ def await_disk(cluster, put_bytes):
 
 
 def fio(folder, request_bytes):
-    options = (
-        f"--name=cold --filename={folder}/fio --size={COLD_BYTES} --io_size={COLD_BYTES // 8} --bs={request_bytes}"
-    )
+    options = f"--name=cold --filename={folder}/fio --bs={request_bytes}"
+    options += f" --size={COLD_BYTES // 8} --offset_increment={COLD_BYTES // 8}"  # Each thread has its own eighth.
     options += " --rw=randread --direct=1 --thread --numjobs=8 --group_reporting --output-format=json"
     job = json.loads(subprocess.run(["fio", *options.split()], capture_output=True, check=True).stdout)["jobs"][0]
     return job["read"]["bw_bytes"] / 1e9, None, 1
@@ -86,16 +85,19 @@ def filled_mooncake(cluster):
 
 
 def reads(passes):
+    """The readers take turns, so that a slow moment of the drive hits all."""
     with Cluster() as cluster:
         readers = {f"fio, {size} MiB requests": lambda size=size: fio(cluster.folder, size * MIB) for size in (1, 4)}
         readers |= filled_kvstore(cluster) | filled_mooncake(cluster)
-        samples = [{name: read() for name, read in readers.items()} for _ in range(passes + 1)][1:]
-    print("| Reader | GB/s | Of fio's, 1 MiB | CPU s a GB | Pages read back |\n|---|---|---|---|---|")
+        fio(cluster.folder, MIB)  # This makes its file.
+        samples = [{name: read() for name, read in readers.items()} for _ in range(passes)]
+    best_of_fio = max(statistics.median(each[name][0] for each in samples) for name in readers if "fio" in name)
+    print("| Reader | GB/s (least to most) | Of fio's best | CPU s a GB | Pages read back |\n|---|---|---|---|---|")
     for name in readers:
         speeds, cpus, shares = zip(*(sample[name] for sample in samples))
-        ratio = statistics.median(sample[name][0] / sample["fio, 1 MiB requests"][0] for sample in samples)
-        cpu = "" if None in cpus else f"{statistics.median(cpus):.2f}"
-        print(f"| {name} | {statistics.median(speeds):.2f} | {ratio:.0%} | {cpu} | {min(shares):.0%} |")
+        speed, cpu = statistics.median(speeds), "" if None in cpus else f"{statistics.median(cpus):.2f}"
+        spread = f"{speed:.2f} ({min(speeds):.1f} to {max(speeds):.1f})"
+        print(f"| {name} | {spread} | {speed / best_of_fio:.0%} | {cpu} | {min(shares):.0%} |")
 
 
 def writing(passes):

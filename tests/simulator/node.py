@@ -116,7 +116,7 @@ class Node(Server):
         else:
             found = yield from self._run(self.core.find(pages, await_copies, self.loop.now))
         if lease.is_open:
-            self.tier.reads.extend(lease, found, are_delivered=False)
+            self.tier.reads.extend(lease, len(found))
         yield self.loop.sleep(self.loop.delay_s())  # Nothing in DRAM is pinned while the reader copies.
         offered = Stored(pages.partition, pages.digests, found).where(list(map(records.has_bytes, found)))
         verdicts = (Status.OK if is_intact else Status.CORRUPT for is_intact in self._memory.are_intact(offered))

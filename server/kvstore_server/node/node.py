@@ -23,8 +23,8 @@ class Node:
     def __init__(self, dram: Sequence[Segment], staging: Sequence[Segment] = ()) -> None:
         self.segments, self.dram_segments = [*dram, *staging], len(dram)
         self.memory = SegmentMemory([(made.address, made.size_bytes) for made in self.segments])
-        # A socket keeps reading what `sendfile` gave it, and staging memory is used again too soon for that.
-        self.packed_fds = array("i", [made.fd for made in dram] + [-1] * len(staging)).tobytes()
+        self.packed_fds = array("i", [made.fd for made in self.segments]).tobytes()
+        self.packed_dram_fds = array("i", [made.fd for made in dram] + [-1] * len(staging)).tobytes()
         self.core = Core([made.size_bytes for made in dram])
         self.disk: Tier | None = None
         self.flush: Callable[[], None] = lambda: None  # set by each session with the service

@@ -16,6 +16,7 @@ from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
 from kvstore_proto.settings import Tokens
 from kvstore_server.node.core import records
 from kvstore_server.node.core.checks import check
+from kvstore_server.node.core.disk.reads import NOT_YET
 from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, last_use_of, pages_of, parents_of
 from kvstore_server.node.node import Node
@@ -96,14 +97,20 @@ class Connection:
         else:
             found = node.run(node.core.find(pages, awaits_copies, time.monotonic()))
             found = records.of_sizes(found, pages.sizes.tobytes())
-        sends_bytes = not self._shares_memory and not (request.get("extents_only") and self._identity.offers)
-        if sends_bytes:
-            head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
-            self._send(head, b"".join([record[records.EXTENTS] for record in found]))
-        else:
+        is_done = False
+        if self._shares_memory or (request.get("extents_only") and self._identity.offers):
             self._send(wire.frame(Kind.ENTRIES, records.entries_with_extents(found)))
-        if disk and self._lease.is_open:
-            node.update(partial(disk.reads.extend, self._lease, found, are_delivered=sends_bytes))
+        else:
+            # A socket goes on reading what `sendfile` gave it. So a reader's last staged pages are copied instead, and
+            # its lease can end at once. The earlier ones stay leased until it asks for more.
+            is_done = NOT_YET not in found
+            head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
+            extents = b"".join([record[records.EXTENTS] for record in found])
+            self._send(head, extents, node.packed_dram_fds if is_done else node.packed_fds)
+        if is_done:
+            self._end_lease()
+        elif disk and self._lease.is_open:
+            node.update(partial(disk.reads.extend, self._lease, len(found)))
 
     def _end_lease(self) -> None:
         if self._node.disk and self._lease.is_open:
@@ -153,6 +160,8 @@ class Connection:
     def _reply(self, **fields: object) -> None:
         self._send(wire.message(fields))
 
-    def _send(self, frame: bytes, extents: bytes = b"") -> None:
+    def _send(self, frame: bytes, extents: bytes = b"", fds: bytes = b"") -> None:
         node, deadline = self._node, time.monotonic() + wire.MOST_TRANSFER_S
-        native.send(self._socket.fileno(), frame, extents, node.memory.packed, node.packed_fds, deadline, wire.STALL_S)
+        native.send(
+            self._socket.fileno(), frame, extents, node.memory.packed, fds or node.packed_fds, deadline, wire.STALL_S
+        )

@@ -20,7 +20,7 @@ _ANSWER_WITHIN_S = 0.2  # A client takes a node that needs longer for slow.
 _WAITS_A_DEADLINE = 4  # A client of protocol 1 may ask three times within one deadline.
 _MOST_GAP_BYTES = 64 * KIB  # Reading this much in vain costs less than a second request.
 _IDLE_S, _SHORTAGE_PAUSE_S = 3600.0, 0.1
-_NOT_YET, _FAILED = records.without_bytes(Status.FULL), records.without_bytes(Status.FAILED)
+NOT_YET, _FAILED = records.without_bytes(Status.FULL), records.without_bytes(Status.FAILED)
 
 _Cold = tuple[int, int, int]  # a page's place in its request, and its position and size on disk
 
@@ -69,14 +69,10 @@ class Reads:
             while any(block.is_pending for block in pending) and self._clock() < deadline:
                 yield Wait(deadline, condition=staging.changed)
 
-    def extend(self, lease: Lease, found: Sequence[bytes], are_delivered: bool) -> None:
-        """Call once the reader has its answer. It may have yet to copy the bytes, or be about to ask for more."""
-        if are_delivered and _NOT_YET not in found:
-            self._staging.release(lease)
-        else:
-            # The reader's deadline is for its whole call, of which this request may be a part.
-            size_bytes = sum(block.size_bytes for block in lease.blocks)
-            lease.until = self._clock() + transfer_timeout_s(2 * size_bytes, 2 * len(found))
+    def extend(self, lease: Lease, pages: int) -> None:
+        """Call once the reader has its answer. Its deadline is for its whole call, of which this may be only half."""
+        size_bytes = sum(block.size_bytes for block in lease.blocks)
+        lease.until = self._clock() + transfer_timeout_s(2 * size_bytes, 2 * pages)
 
     def check(self, pages: Pages) -> Steps[list[bytes]]:
         """Drops the pages whose staged bytes are bad, and returns their digests. It waits for no drive.
@@ -148,7 +144,7 @@ class Reads:
     def _mark_cold(self, pages: Pages, found: list[bytes], held: dict[bytes, bytes], asks_again: bool) -> list[_Cold]:
         """Gives each page that is only on disk the answer that it gets unless it is read. Returns those to read."""
         cold, places = [], [at for at, record in enumerate(found) if not record and pages.digests[at] in held]
-        unread = _NOT_YET if asks_again else _FAILED
+        unread = NOT_YET if asks_again else _FAILED
         for at in places:
             found[at] = unread
         unreadable = [drive for drive in self._queues if not drive.can_read]

@@ -70,7 +70,7 @@ class Reclaimer:
         sources = parts._replace(records=list(map(records.dated_as, found, parts.records)))
         try:
             if (readable := sources.where(list(map(records.has_bytes, found)))).digests:
-                self._reads.extend(lease, found, are_delivered=False)  # Writing needs staging memory too.
+                self._reads.extend(lease, len(found))  # Writing needs staging memory too.
                 yield from self._writer.write([readable], moved_from=region)
         finally:
             self._staging.release(lease)

@@ -87,7 +87,7 @@ def test_staged_pages_stay_until_their_readers_deadline_however_much_else_is_rea
     sizes = PAGE_BYTES.to_bytes(4, "little") * CHAIN_PAGES
     pages = pages_of({**partition._asdict(), "digests": digest_keys(written[0]), "sizes": sizes})
     found = rig.run(rig.node._run(tier.reads.find(pages, lease := Lease(), asks_again=False)))
-    tier.reads.extend(lease, found, are_delivered=False)
+    tier.reads.extend(lease, len(found))
     offered, offered_at = records.Stored(partition, pages.digests, found), rig.loop.now
     while rig.loop.now < offered_at + 1.6:
         rig.sleep(0.35)
