@@ -126,7 +126,7 @@ def _cause(stop: Answer) -> str:
     causes = {
         "never_written": f"was never written in the {duration(stop['remembers_s'])} that the service remembers",
         "evicted": f"was evicted{when}",
-        "node_lost": f"was lost with {node}{when}",
+        "node_lost": f"was lost with {node}{'' if 'node' in stop else ' or a drive'}{when}",
         "cleared": f"was cleared{when}" + (f" by {plain(stop['who'])}" if "who" in stop else ""),
         "incomplete": f"lacks a part ({lacking})" if lacking else f"was dropped{when} for lack of one rank's part",
         "unreachable": f"is on {node}, last heard from{when}",

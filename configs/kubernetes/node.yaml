@@ -32,8 +32,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           resources:
-            requests: {cpu: "2", memory: 6Gi}  # enough for 4 million parts, and the disk's staging memory
-            limits: {memory: 6Gi}
+            requests: {cpu: "2", memory: 8Gi}  # enough for 4 million parts, and the disk's staging memory
+            limits: {memory: 8Gi}
           livenessProbe: {httpGet: {path: /health, port: 8001}, timeoutSeconds: 10, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /ready, port: 8001}, timeoutSeconds: 5}
           volumeMounts:

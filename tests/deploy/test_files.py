@@ -100,7 +100,7 @@ def test_each_nodes_disk_is_on_a_volume_and_its_staging_memory_is_within_its_lim
         settings = load(
             NodeSettings, overrides={key: variables[f"KVSTORE_{key.upper()}"] for key in ("disk_dir", "disk_size")}
         )
-        assert Geometry.of(settings.disk_size, len(settings.disk_dir)).staging_bytes <= parse_size(limit + "B") / 3
+        assert Geometry.of(settings.disk_size, len(settings.disk_dir)).staging_bytes <= parse_size(limit + "B") / 2
         return settings.disk_dir
 
     _, pod, node = workloads()["node"]

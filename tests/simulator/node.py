@@ -13,6 +13,7 @@ from kvstore_server.node.core import effects, records
 from kvstore_server.node.core.checks import check
 from kvstore_server.node.core.core import Core
 from kvstore_server.node.core.disk.interfaces import Host
+from kvstore_server.node.core.disk.reads import Asking
 from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.disk.tier import Tier
 from kvstore_server.node.core.journal import Journal
@@ -94,10 +95,12 @@ class Node(Server):
     def _serve(self, socket, lease):
         while True:
             request = wire.parse_message((yield from socket.receive())[wire.PREFIX.size :])
-            pages, answer = pages_of(request), {}
+            pages, answer = request["op"] != "ping" and pages_of(request), {}
             match request["op"]:
+                case "ping":
+                    self.tier.staging.release(lease)
                 case "read" if pages.partition.namespace:  # A probe names none.
-                    answer = yield from self._read(socket, pages, request.get("await_copies", False), lease)
+                    answer = yield from self._read(socket, request, pages, lease)
                 case "write":
                     answer = yield from self._write(socket, request, pages)
                 case "check":
@@ -109,10 +112,11 @@ class Node(Server):
                     self._changed.notify_all()
             socket.send(answer)
 
-    def _read(self, socket, pages, await_copies, lease):
+    def _read(self, socket, request, pages, lease):
+        await_copies = request.get("await_copies", False)
         if self.tier and not await_copies:
-            asks_again = getattr(socket.other.host, "version", wire.VERSION) >= wire.ASKS_AGAIN_SINCE
-            found = yield from self._run(self.tier.reads.find(pages, lease, asks_again))
+            asking = Asking.of(request, getattr(socket.other.host, "version", wire.VERSION))
+            found = yield from self._run(self.tier.reads.find(pages, lease, asking))
         else:
             found = yield from self._run(self.core.find(pages, await_copies, self.loop.now))
         if lease.is_open:
@@ -232,4 +236,4 @@ class Node(Server):
 
 
 def mark_of(digest, epoch):
-    return digest[::-1] + epoch.to_bytes(8, "little")  # An index has the digest the right way round.
+    return digest[::-1] + (epoch + 1).to_bytes(8, "little")  # An index has the digest the right way round.

@@ -95,7 +95,7 @@ class DiskChecks(Checks):
         pass
 
     def _check_removal(self, removal):
-        if removal.reason is Reason.NODE_LOST and self.disk_fault_at > -math.inf:
+        if removal.reason is Reason.NODE_LOST and max(self.disk_fault_at, self._drained_at) > -math.inf:
             removal = removal._replace(reason=Reason.EVICTED)
         super()._check_removal(removal)
 

@@ -64,7 +64,7 @@ def doctor(
     if disk_dir and not disk_size and not config:  # Measuring needs no size.
         disk_size = str(MIN_DRIVE_BYTES * len(split_paths(disk_dir)))
     settings = load(NodeSettings, config, flags | {"disk_dir": disk_dir, "disk_size": disk_size})
-    prefill_bytes_per_s = parse_size_flag("--prefill-rate", prefill_rate)
+    prefill_bytes_per_s = parse_size_flag("--prefill-rate", prefill_rate.removesuffix("/s"))
 
     # The flag --dram-size asks about memory that has yet to be taken.
     keeping = _keeping(settings.socket_dir) if settings.use_keeper and dram_size is None else None

@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 from kvstore_cli.common.text import plain, table
 from kvstore_cli.doctor.report import Problem, Report
-from kvstore_proto.errors import KVStoreError
 from kvstore_proto.net import sockets
 from kvstore_proto.settings.sizes import GIB, MIB, format_size
 from kvstore_server.node.core.disk.geometry import READERS_A_DRIVE, Geometry
-from kvstore_server.node.disk.opening import Room, check_space, in_memory, refusal, room_in
+from kvstore_server.node.disk.opening import Room, in_memory, refusal, room_in, shortages
 
 _REQUEST_BYTES, _MOST_BYTES = 2 * MIB, GIB
 _MEASURE_FOR_S, _TIMEOUT_S = 1.0, 20.0
@@ -40,10 +39,9 @@ def examine_disk(paths: Sequence[Path], disk_bytes: int, prefill_bytes_per_s: in
             problems.append(Problem("error", f"the drive of {plain(path)} does not answer. Check the kernel's log."))
         except OSError as error:
             problems.append(Problem("error", plain(refusal(path, error))))
-    try:
-        check_space([drive.room for drive in drives], disk_bytes, len(paths))
-    except KVStoreError as error:
-        problems.append(Problem("error", str(error)))
+    problems += [
+        Problem("error", sums) for _, sums in shortages([drive.room for drive in drives], disk_bytes, len(paths))
+    ]
     problems += [Problem("warning", plain(warning)) for drive in drives if (warning := in_memory(drive.room))]
     read_bytes_per_s = sum({drive.room.device: drive.read_bytes_per_s for drive in drives}.values())
     if len(drives) == len(paths) and read_bytes_per_s < prefill_bytes_per_s:
@@ -55,7 +53,7 @@ def examine_disk(paths: Sequence[Path], disk_bytes: int, prefill_bytes_per_s: in
         problems.append(Problem("warning", message))
     staging_bytes = Geometry.of(disk_bytes, len(paths)).staging_bytes
     rows = [[plain(room.path), format_size(room.free_bytes), *map(_rate, speeds)] for room, *speeds in drives]
-    lines = [f"Disk: {format_size(disk_bytes)}, with {format_size(staging_bytes)} of staging memory"]
+    lines = [f"Disk: its staging memory takes {format_size(staging_bytes)}, which the reserve above includes"]
     listed = [
         {"path": str(room.path), "free_bytes": room.free_bytes, "read_bytes_per_s": read, "write_bytes_per_s": write}
         for room, read, write in drives

@@ -27,6 +27,7 @@ _INTERRUPTED = (
     "Interrupted. The drain goes on, but pages reach nodes of release 70896e6 only while this command runs.\n"
     "Run it again to wait for the end, or pass --undo."
 )
+_DISKS_STAY = "Pages that are only on a drained node's disk have not moved. They miss while that node is stopped."
 
 
 def drain(
@@ -57,6 +58,8 @@ def drain(
     for each in drains:
         each.check_not_restarted()
     _say_drained(drains, as_json)
+    if any(segment.is_staging for node in nodes.values() for segment in node.segments):
+        print(_DISKS_STAY, file=sys.stderr)
 
 
 def _named(known: Sequence[pb.NodeInfo], name: str) -> pb.NodeInfo:

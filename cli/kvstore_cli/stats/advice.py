@@ -18,6 +18,7 @@ _BY_REASON = {
     "expired": "had expired: raise page_ttl_s, if you may keep pages for longer.",
     "corrupt": "failed their checksum: check the memory, the drives and the network of the nodes.",
 }
+_SLOW_DISKS = "came too late: check the drives with kvstore doctor, and upgrade any engine that speaks protocol 1."
 
 
 def advise(stats: dict[str, Any]) -> str | None:
@@ -35,21 +36,28 @@ def advise(stats: dict[str, Any]) -> str | None:
     if asked >= _ENOUGH_PAGES:
         reason = max(_BY_REASON, key=lambda reason: lately["misses"].get(reason, 0))
         if lately["misses"][reason] >= _NOTABLE_SHARE * asked:
-            return f"{percent(lately['misses'][reason], asked)} of the pages asked for {_BY_REASON[reason]}"
+            cause = _SLOW_DISKS if reason == "unreachable" and lately.get("disk_hit_pages") else _BY_REASON[reason]
+            return f"{percent(lately['misses'][reason], asked)} of the pages asked for {cause}"
         for event in reversed(stats["events"]):
             differs = event["differs"] if event["kind"] == "namespace_new" else {}
             is_sibling = differs and differs.keys().isdisjoint({"label", VERSION_TRAIT})
             if is_sibling and lately["misses"]["never_written"] >= asked / 2:
                 return f"Engines serving {plain(event['label'])} do not share pages: {differences(differs)}."
+        # The curves assume a disk that takes every page, so they would put the blame on memory.
+        if (disk := stats.get("disk")) and disk["skipped_bytes"] > _NOTABLE_SHARE * (
+            offered := disk["skipped_bytes"] + disk["admitted_bytes"]
+        ):
+            skipped = percent(disk["skipped_bytes"], offered)
+            return f"The disks skipped {skipped} of what was put: raise disk_write_limit, or use faster or more drives."
         rates = {point["memory_factor"]: point["hit_rate"] for point in stats["curve"]}
         for factor, words in {2: "Twice", 4: "Four times"}.items():
             if rates and stats["evicted_pages"] and rates[factor] - rates[1] >= _NOTABLE_GAIN:
                 return f"{words} the memory would raise the hit rate from {rates[1]:.0%} to about {rates[factor]:.0%}."
-        points = [] if stats.get("disk") or not stats["evicted_pages"] else stats.get("disk_curve", [])
+        points = [] if disk or not stats["evicted_pages"] else stats.get("disk_curve", [])
         for point in points:
             if point["hit_rate"] - points[0]["hit_rate"] >= _NOTABLE_GAIN:
-                disk = format_size(point["disk_bytes"])
-                return f"{disk} of disk would raise the hit rate to about {point['hit_rate']:.0%}: see disk_dir."
+                size = format_size(point["disk_bytes"])
+                return f"{size} of disk would raise the hit rate to about {point['hit_rate']:.0%}: see disk_dir."
         if stats["ranks"] and lately["found_not_fetched_pages"] >= max(lately["hit_pages"] / 2, _ENOUGH_PAGES):
             return (
                 "Most pages found were not fetched: lower prefetch_threshold, give SGLang a larger host pool,"

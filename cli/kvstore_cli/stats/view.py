@@ -59,9 +59,10 @@ def _summary(stats: Stats) -> list[str]:
         used_bytes, capacity_bytes = disk["used_bytes"], disk["capacity_bytes"]
         lines["On disk"] = (
             f"{counted(disk['pages'], 'page')}, {format_size(used_bytes)} of {format_size(capacity_bytes)}"
-            f" ({percent(used_bytes, capacity_bytes)});"
-            f" {percent(stats['disk_hit_pages'], stats['hit_pages'])} of the hits came from there"
+            f" ({percent(used_bytes, capacity_bytes)})"
         )
+        if stats["hit_pages"]:
+            lines["On disk"] += f"; {percent(stats['disk_hit_pages'], stats['hit_pages'])} of the hits came from there"
     if (ages := stats["eviction_age_s"])["count"]:
         lines["Evicted"] = (
             f"{counted(ages['count'], 'page')}; half within {duration(ages['p50'])} of their last use,"
@@ -111,18 +112,20 @@ def _disk_curve(stats: Stats) -> list[str]:
 
 
 def _namespaces(stats: Stats) -> list[str]:
+    on_disk = ["On disk"] if stats.get("disk") else []
     rows = [
         [
             namespace_name(namespace["label"], namespace["id"], namespace["traits"].get(VERSION_TRAIT)),
             f"{namespace['pages']:,}",
             format_size(namespace["used_bytes"]),
+            *(f"{namespace['disk_pages']:,}" for _ in on_disk),
             f"{namespace['lookup_pages']:,}",
             _rate(namespace),
             _rate(namespace["lately"]),
         ]
         for namespace in sorted(stats["namespaces"], key=lambda namespace: -namespace["used_bytes"])
     ]
-    return _first_rows(["Namespace", "Pages", "Size", "Asked", "Hit rate", "Lately"], rows)
+    return _first_rows(["Namespace", "Pages", "Size", *on_disk, "Asked", "Hit rate", "Lately"], rows)
 
 
 def _nodes(stats: Stats) -> list[str]:

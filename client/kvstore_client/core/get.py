@@ -1,5 +1,6 @@
 """A get reads from all owning nodes at once. Remote pages that a host's ranks share go by way of that host's node."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from kvstore_client.core.batch import Job, PageRange
@@ -9,10 +10,13 @@ from kvstore_client.core.nodes import Node
 from kvstore_client.core.requests import NodeRequest, rounds
 from kvstore_client.core.state import Location
 from kvstore_client.core.transfer import Route, Transfer
-from kvstore_proto.net.wire import STALL_S, Status, transfer_timeout_s
+from kvstore_proto.net.wire import Status, transfer_timeout_s
 from kvstore_proto.pages.holders import ranges, slice_holders
 
 _MOST_TRIES = 3
+# A node holds each answer for 0.2 s. These are counted, and not timed, since a round also waits for other nodes.
+_MOST_FRUITLESS = 10
+_FULL = bytes([Status.FULL])
 
 
 def get(transfer: Transfer) -> Steps[list[bytes]]:
@@ -126,18 +130,20 @@ def _read_through(transfer: Transfer, local: Node, requests: Sequence[NodeReques
 def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool = False) -> Steps[list[NodeRequest]]:
     """A node answers FULL for pages that are on their way from its disk. Those are asked for while they keep coming."""
     ended: list[NodeRequest] = []
-    stalls_at = {request.node: transfer.state.clock() + STALL_S for request in requests}
+    fields, fruitless = {"await_copies": True} if are_copies else {}, Counter[Node]()
     while requests:
-        ran = yield from transfer.run("read", requests, **({"await_copies": True} if are_copies else {}))
-        requests, answered, now = [], [], transfer.state.clock()
-        if any(Status.FULL in request.statuses for request in ran):
-            stalls_at.update({request.node: now + STALL_S for request in ran if Status.OK in request.statuses})
+        ran = yield from transfer.run("read", requests, **fields)
+        requests, answered, fields = [], [], {"again": True}
+        fruitless.update({request.node for request in ran})
         for request in ran:
-            if Status.FULL in request.statuses and now < stalls_at[request.node] and transfer.has_time:
+            if request.statuses.strip(_FULL):
+                fruitless[request.node] = 0
+        for request in ran:
+            if _FULL in request.statuses and fruitless[request.node] < _MOST_FRUITLESS and transfer.has_time:
                 requests += request.where([status == Status.FULL for status in request.statuses])
                 answered += request.without(Status.FULL)
             else:
-                request.statuses = request.statuses.replace(bytes([Status.FULL]), bytes([Status.FAILED]))
+                request.statuses = request.statuses.replace(_FULL, bytes([Status.FAILED]))
                 answered.append(request)
         yield from _note_outcomes(transfer, answered, are_copies)
         ended += answered

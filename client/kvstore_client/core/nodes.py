@@ -104,13 +104,19 @@ class Node:
 
     def ask(self, message: bytes, deadline: float, timeout_s: float = wire.STALL_S) -> Steps[dict[str, object]]:
         """Returns the node's answer, which is empty if it gave none."""
+        connection = yield from self.acquire(deadline)
+        return (yield from self.ask_on(connection, message, deadline, timeout_s)) if connection else {}
+
+    def ask_on(
+        self, connection: NodeConnection, message: bytes, deadline: float, timeout_s: float = wire.STALL_S
+    ) -> Steps[dict[str, object]]:
+        """The same on a connection that the caller has acquired, which this gives back."""
         answer = {}
-        if connection := (yield from self.acquire(deadline)):
-            try:
-                answer = yield AskNode(connection, message, min(deadline, self._clock() + timeout_s))
-                yield from self.release(connection)
-            except FAILURES as error:
-                yield from self.fail(error, deadline)
+        try:
+            answer = yield AskNode(connection, message, min(deadline, self._clock() + timeout_s))
+            yield from self.release(connection)
+        except FAILURES as error:
+            yield from self.fail(error, deadline)
         return answer
 
     def reach(self, deadline: float) -> Steps[bool]:

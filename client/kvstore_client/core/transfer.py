@@ -15,6 +15,8 @@ from kvstore_proto.net import wire
 Route = tuple[Node, int, PageRange]  # The number is the epoch.
 
 _SPARE_S = 28.0  # for a link that is slow or shared
+_PING = wire.message({"op": "ping"})
+_ENDED = bytes([wire.Status.OK, wire.Status.MISSING, wire.Status.FAILED])  # Any other page is asked about again.
 _RESETS = ConnectionResetError, BrokenPipeError
 
 
@@ -94,6 +96,9 @@ class Transfer:
                 yield from request.node.close_idle(for_s=0)
             elif error:
                 yield from request.node.fail(error, math.inf if has_crawled else this.deadline)
+            elif this.fields.get("again") and not statuses.strip(_ENDED):
+                # The node keeps what it has read from disk for us until this connection's next request.
+                yield from request.node.ask_on(connection, _PING, this.deadline)
             else:
                 yield from request.node.release(connection)
         return again

@@ -59,10 +59,11 @@ class Disks:
                 for span, new_pages in listed:
                     if new_pages and (in_dram := tree.span_of(span.digests[-DIGEST_BYTES:])):
                         span.asked = in_dram.asked
+                is_overdue = any(span.touched_at + directory.expiry.ttl_s <= now for span, _ in listed)
+                while is_overdue and directory.expire(now):  # A lookup would bring such pages back to life.
+                    pass
             else:
                 self.twins.queue_drop(twin, parts)
-        while report.stored and directory.expire(now):  # A lookup would bring overdue pages back to life.
-            pass
         for parts in report.reclaiming:
             if tree := self._tree_of(parts, now):
                 self._drop_unused(twin, tree.make_disk(), parts, now - report.unused_for_s, now)
@@ -83,18 +84,16 @@ class Disks:
                 yield
 
     def step(self, now: float) -> bool:
-        """Removes a leaf that must go, or looks for one. False if there was nothing to do."""
+        """Removes a leaf or two that must go, or looks for them. False if there was nothing to do."""
         while self.doomed and not self.doomed[0].spans:
             self.doomed.popleft()
-        if self.doomed:
+        is_busy = self.directory.expire(now) or bool(self.doomed or self.cut_off)
+        if self.doomed and self.doomed[0].spans:
             self.directory.cut_tail(Victim(leaf_under(next(reversed(self.doomed[0].spans)))), now)
-        elif self.cut_off:
-            if victim := self.cut_off.victim():
-                self.directory.cut_tail(victim, now)
-        elif not self.directory.expire(now):
-            return False
+        elif self.cut_off and (victim := self.cut_off.victim()):
+            self.directory.cut_tail(victim, now)
         self._tell_losses(now)
-        return True
+        return is_busy
 
     def shrink(self, most_memory_bytes: float, now: float) -> int:
         """Evicts a leaf if the directory takes more of the service's memory than this. Returns its pages."""

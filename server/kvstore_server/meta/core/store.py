@@ -195,10 +195,11 @@ class Store:
 
     def lose(self, node: Node, now: float) -> None:
         self.nodes.lose(node)
+        if node.disk or not node.is_drained:  # A drain leaves the pages on disk where they are.
+            self.reasons.note_node_lost(node, now)
         if node.is_drained:
             self._note("node_left", node)
         else:
-            self.reasons.note_node_lost(node, now)
             self._note("node_lost", node)
             if self.nodes.draining:  # If it is only restarting, a drain need not evict for lack of its room.
                 self._settles_at = now + _RESTARTS_WITHIN_S

@@ -4,6 +4,7 @@ from collections import deque
 from itertools import islice
 
 from kvstore_proto.pages.digests import slice_digests, split_digests
+from kvstore_proto.pages.holders import leading
 from kvstore_server.meta.directory.completeness import complete
 from kvstore_server.meta.directory.directory import Victim, leaf_under, subtree
 from kvstore_server.meta.directory.span import Span
@@ -38,10 +39,11 @@ class CutOff:
 
 
 def _from_first_gap(tree: Tree, digests: bytes) -> bytes:
-    """Until a lookup has said which parts a page needs, nothing is taken for a gap."""
-    holders, (parts, _) = TieredHolders(tree, digests, unavailable=set()), tree.last_wanted or ([], [])
-    gaps = [page for part in parts if (page := complete(holders, part).find(0)) >= 0]
-    return slice_digests(digests, min(gaps), holders.pages) if gaps else b""
+    """A page is a gap if no group has every shard. Which groups a reader needs, only its lookup says."""
+    holders, whole = TieredHolders(tree, digests, unavailable=set()), 0
+    for part in {tree.siblings(part)[0] for part in range(len(tree.parts))}:
+        whole |= int.from_bytes(complete(holders, part), "little")
+    return slice_digests(digests, leading(whole.to_bytes(holders.pages, "little")), holders.pages)
 
 
 def _behind(disk: Tree, digests: bytes) -> list[tuple[Span, int]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,6 +16,13 @@ _MAX_BUFFERS = 1024  # in one system call
 class DirectFolder:
     def __init__(self, fd: int) -> None:
         self._fd = fd
+
+    def lock(self) -> None:
+        """Raises BlockingIOError if another has it."""
+        fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def unlock(self) -> None:
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
 
     def read_pages(self, name: str, offset: int, buffers: Sequence[memoryview]) -> None:
         with self._open(name, os.O_RDONLY | os.O_DIRECT) as fd:

@@ -1,13 +1,13 @@
 """Checks and locks each `disk_dir`. A mistake in the settings is refused. A drive that fails is only left out."""
 
+import atexit
 import errno
-import fcntl
 import logging
 import mmap
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from kvstore_proto.net import sockets
 from kvstore_proto.settings.sizes import MIB, format_size, size_setting
 from kvstore_server.node.core.disk import format
 from kvstore_server.node.core.disk.drive import Opened
+from kvstore_server.node.core.disk.geometry import Geometry
 from kvstore_server.node.core.disk.interfaces import BLOCK_BYTES
 from kvstore_server.node.disk.folder import FILE_MODE, DirectFolder
 
@@ -30,6 +31,7 @@ _UNSUPPORTED = "Its file system lacks direct I/O or holes. Use ext4 or XFS"
 _REMEDIES = {
     errno.EACCES: "Give it to the node's user",
     errno.EPERM: "Give it to the node's user",
+    errno.EROFS: "Mount it for writing, and under systemd name it in ReadWritePaths",
     errno.ENOTDIR: "Name a folder",
     errno.EEXIST: "Name a folder",
     errno.ENOENT: "Name a folder on a mounted drive",
@@ -50,29 +52,31 @@ class Room(NamedTuple):
 
 
 def open_folders(paths: Sequence[Path], disk_bytes: int) -> list[Opened]:
-    """Raises KVStoreError. The locks last as long as the process."""
-    opened, rooms = [], []
-    attempts = [futures.Future[tuple[Opened, Room]]() for _ in paths]
-    for path, attempt in zip(paths, attempts):
+    """Raises KVStoreError. The folders stay locked until the process ends."""
+    opened, rooms = {}, []
+    attempts = {path: futures.Future[tuple[Opened, Room]]() for path in paths}
+    for path, attempt in attempts.items():
         sockets.call_on_thread(partial(_open, path), attempt)
-    futures.wait(attempts, _TIMEOUT_S)
-    for path, attempt in zip(paths, attempts):
-        failure = f"it has not answered for {_TIMEOUT_S:g} s"
+    futures.wait(attempts.values(), _TIMEOUT_S)
+    for path, attempt in attempts.items():
+        opened[path] = Opened(str(path), None, {}, None, f"it has not answered for {_TIMEOUT_S:g} s")
         try:
             if attempt.done():
-                folder, room = attempt.result()
-                opened.append(folder)
+                opened[path], room = attempt.result()
                 rooms.append(room)
-                continue
         except OSError as error:
             if error.errno in _REMEDIES:
                 raise KVStoreError(refusal(path, error)) from None
-            failure = f"it cannot be opened ({error.strerror})"
-        opened.append(Opened(str(path), None, {}, None, failure))
-    check_space(rooms, disk_bytes, len(paths))
+            opened[path] = opened[path]._replace(failure=f"it cannot be opened ({error.strerror})")
+    drive_bytes = Geometry.of(disk_bytes, len(paths)).drive_bytes
+    for crowded, sums in shortages(rooms, disk_bytes, len(paths)):
+        if not all((rules := opened[path].rules) and rules.drive_bytes >= drive_bytes for path in crowded):
+            raise KVStoreError(sums)
+        log.warning("%s", sums)
+        opened.update({path: opened[path]._replace(failure="it is too full") for path in crowded})
     for warning in filter(None, map(in_memory, rooms)):
         log.warning("%s", warning)
-    return opened
+    return list(opened.values())
 
 
 def refusal(path: Path, error: OSError) -> str:
@@ -95,7 +99,8 @@ def room_in(path: Path) -> Room:
     return Room(path, nearest.stat().st_dev, space.f_bavail * space.f_frsize, held_bytes)
 
 
-def check_space(rooms: Sequence[Room], disk_bytes: int, folders: int) -> None:
+def shortages(rooms: Sequence[Room], disk_bytes: int, folders: int) -> Iterator[tuple[list[Path], str]]:
+    """The folders of each drive that is short of space, and the sums."""
     share_bytes, by_device = disk_bytes // folders, defaultdict[int, list[Room]](list)
     for room in rooms:
         by_device[room.device].append(room)
@@ -104,35 +109,44 @@ def check_space(rooms: Sequence[Room], disk_bytes: int, folders: int) -> None:
         held_bytes = sum(room.held_bytes for room in sharing)
         if wanted_bytes > (usable_bytes := free_bytes + held_bytes):
             most_bytes = usable_bytes // len(sharing) * folders // MIB * MIB
-            raise KVStoreError(
-                f"cannot keep {format_size(wanted_bytes)} in {' and '.join(str(room.path) for room in sharing)}:"
-                f" only {format_size(usable_bytes)} is usable.\n"
-                f"  free {format_size(free_bytes)}, in kvstore's own files {format_size(held_bytes)};"
-                f" each folder gets {format_size(share_bytes)} of disk_size\n"
-                f"  Set disk_size to {size_setting(most_bytes)} or less, or make room on that drive."
+            yield (
+                [room.path for room in sharing],
+                (
+                    f"cannot keep {format_size(wanted_bytes)} in {' and '.join(str(room.path) for room in sharing)}:"
+                    f" only {format_size(usable_bytes)} is usable.\n"
+                    f"  free {format_size(free_bytes)}, in kvstore's own files {format_size(held_bytes)};"
+                    f" each folder gets {format_size(share_bytes)} of disk_size\n"
+                    f"  Set disk_size to {size_setting(most_bytes)} or less, or make room on that drive."
+                ),
             )
 
 
 def _open(path: Path) -> tuple[Opened, Room]:
     path.mkdir(0o700, parents=True, exist_ok=True)
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    folder = DirectFolder(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder.lock()
     except BlockingIOError:
         raise KVStoreError(
             f"cannot use {path} as disk_dir: another node has it, or disk_dir names it twice."
-            " Give each node folders of its own."
+            " Give each node folders of its own. A killed node keeps its folders while any of its drives hangs."
         ) from None
-    folder, files, rules = DirectFolder(fd), _our_files(path), None
-    for name in [name for name, status in files.items() if status.st_mode & 0o777 != FILE_MODE]:
-        os.chmod(name, FILE_MODE, dir_fd=fd)  # Kubernetes opens a volume's files to the pod's group.
+    atexit.register(folder.unlock)  # A thread that is stuck in another drive would keep the lock after we have ended.
+    files, rules, failure = _our_files(path), None, ""
     try:
         if format.RULES_NAME in files:
             rules = format.parse_rules(folder.read(format.RULES_NAME, format.MAX_FILE_BYTES))
+        for name in [name for name, status in files.items() if status.st_mode & 0o777 != FILE_MODE]:
+            (path / name).chmod(FILE_MODE)  # Kubernetes opens a volume's files to the pod's group.
+        _probe(folder)
     except format.LaterFormatError as error:
         raise KVStoreError(f"cannot use {path} as disk_dir: {error}. Upgrade kvstore, or empty the folder.") from None
-    _probe(folder)
-    return Opened(str(path), folder, {name: status.st_size for name, status in files.items()}, rules), room_in(path)
+    except OSError as error:
+        if not files or isinstance(error, PermissionError):
+            raise
+        failure = f"it cannot be used ({error.strerror})"  # It has worked before, and its files may need erasing.
+    sizes = {name: status.st_size for name, status in files.items()}
+    return Opened(str(path), folder, sizes, rules, failure), room_in(path)
 
 
 def _probe(folder: DirectFolder) -> None:

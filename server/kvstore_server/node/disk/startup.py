@@ -13,6 +13,7 @@ from kvstore_server.node.core.disk.drive import Opened
 from kvstore_server.node.core.disk.geometry import Geometry
 from kvstore_server.node.core.disk.interfaces import Host
 from kvstore_server.node.core.disk.tier import Tier
+from kvstore_server.node.core.disk.wear import BURST_SHARE
 from kvstore_server.node.disk.opening import open_folders
 from kvstore_server.node.node import Node
 
@@ -33,6 +34,9 @@ def take_disk(settings: NodeSettings) -> Disk | None:
     geometry = Geometry.of(settings.disk_size, len(folders))
     disk, staging = format_size(settings.disk_size), format_size(geometry.staging_bytes)
     log.info("keeping up to %s on disk, which takes %s of staging memory", disk, staging)
+    if settings.disk_write_limit:
+        burst = format_size(int(settings.disk_write_limit * BURST_SHARE))
+        log.info("disk_write_limit allows %s in one burst, so a larger put never goes to disk", burst)
     # With a keeper, all but the reserves may have been donated already.
     changes = {"dram_size": geometry.staging_bytes, "engine_reserve": 0, "memory_reserve": 0, "huge_pages": "off"}
     try:

@@ -16,7 +16,7 @@ from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
 from kvstore_proto.settings import Tokens
 from kvstore_server.node.core import records
 from kvstore_server.node.core.checks import check
-from kvstore_server.node.core.disk.reads import NOT_YET
+from kvstore_server.node.core.disk.reads import Asking
 from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, last_use_of, pages_of, parents_of
 from kvstore_server.node.node import Node
@@ -36,7 +36,7 @@ class Connection:
         sockets.tune(connection)
         self._socket = connection
         self._shares_memory = connection.family == socket.AF_UNIX
-        self._lease, self._asks_again = Lease(), False
+        self._lease, self._version = Lease(), wire.OLDEST_VERSION
 
     def shake_hands(self) -> auth.Handshake:
         deadline = time.monotonic() + HANDSHAKE_TIMEOUT_S
@@ -53,7 +53,7 @@ class Connection:
 
     def serve(self, handshake: auth.Handshake) -> None:
         """Ends by raising: OSError when the client has gone, RefusedError when it is at fault."""
-        self._asks_again = handshake.challenge["version"] >= wire.ASKS_AGAIN_SINCE
+        self._version = handshake.challenge["version"]
         try:
             self._serve(handshake)
         finally:
@@ -83,6 +83,7 @@ class Connection:
                     self._node.update(partial(self._node.core.end_copies, pages_of(request)))
                     self._reply()
                 case "ping":
+                    self._end_lease()
                     self._reply()
                 case "segments" if self._shares_memory:
                     socket.send_fds(self._socket, [b"\0"], [made.fd for made in self._node.segments])
@@ -93,7 +94,7 @@ class Connection:
         # Nothing in DRAM is pinned. If a part is dropped and its space reused meanwhile, the reader's checksum fails.
         node, awaits_copies = self._node, bool(request.get("await_copies"))
         if disk := None if awaits_copies else node.disk:
-            found = node.run(disk.reads.find(pages, self._lease, self._asks_again))
+            found = node.run(disk.reads.find(pages, self._lease, Asking.of(request, self._version)))
         else:
             found = node.run(node.core.find(pages, awaits_copies, time.monotonic()))
             found = records.of_sizes(found, pages.sizes.tobytes())
@@ -101,9 +102,9 @@ class Connection:
         if self._shares_memory or (request.get("extents_only") and self._identity.offers):
             self._send(wire.frame(Kind.ENTRIES, records.entries_with_extents(found)))
         else:
-            # A socket goes on reading what `sendfile` gave it. So a reader's last staged pages are copied instead, and
-            # its lease can end at once. The earlier ones stay leased until it asks for more.
-            is_done = NOT_YET not in found
+            # A socket goes on reading what `sendfile` gave it. An old reader will not say when it has them all, so its
+            # staged pages are copied instead, and its lease can end at once.
+            is_done = self._version < wire.ASKS_AGAIN_SINCE
             head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
             extents = b"".join([record[records.EXTENTS] for record in found])
             self._send(head, extents, node.packed_dram_fds if is_done else node.packed_fds)

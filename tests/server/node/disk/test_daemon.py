@@ -199,6 +199,41 @@ def test_a_node_has_both_a_keeper_and_a_disk(cluster):
 
 
 @pytest.mark.slow
+def test_a_drain_leaves_the_disk_serving_and_says_that_its_pages_did_not_move(cluster):
+    (node, _), client = start(cluster.start()), cluster.client()
+    keys = fill(cluster, client, 80, PAGE_BYTES)
+    cluster.add_node()
+    drain = cluster.command("drain", "node0")
+    assert drain.returncode == 0 and "have not moved" in drain.stderr and all(get(client, keys, PAGE_BYTES))
+    node.kill()
+    cluster.await_stats(lambda stats: not stats["disk"])
+    gone = next(key for key in keys if not client.lookup([key]))
+    assert "was lost with node node0" in cluster.command("why", gone).stdout
+
+
+@pytest.mark.slow
+def test_readers_that_together_need_more_than_the_staging_memory_get_every_page(cluster, protocol):
+    start(cluster.start(), disk_size="400MB", dram_size="40MB")
+    keys = fill(cluster, cluster.client(), 28, 8 * MIB, batch_pages=1)
+    clients = [cluster.client(protocol=protocol) for _ in range(12)]
+    with ThreadPoolExecutor(len(clients)) as threads:
+        got = threads.map(lambda number: get(clients[number], keys[2 * number :][:4], 8 * MIB), range(len(clients)))
+        assert all(map(all, got))
+
+
+@pytest.mark.slow
+def test_stats_names_a_write_limit_that_costs_hits(cluster):
+    start(cluster.start(), disk_write_limit="24MB")
+    client = cluster.client()
+    for number in [*range(20)] * 2:
+        client.lookup(keys := chain(number, 8)), put(client, keys, PAGE_BYTES)
+    cluster.await_stats(
+        lambda stats: stats["disk"]["skipped_bytes"] > 10 * MIB and stats["disk"]["admitted_bytes"] <= MIB
+    )
+    assert "raise disk_write_limit" in cluster.command("stats").stdout
+
+
+@pytest.mark.slow
 def test_doctor_measures_a_drive_leaves_nothing_there_and_says_when_it_is_too_slow(tmp_path):
     def doctor(*flags):
         run = kvstore("doctor", "--disk-dir", tmp_path / "new", "--json", *flags)

@@ -7,8 +7,10 @@ import shutil
 import pytest
 
 from kvstore_proto.errors import KVStoreError, SettingsError
+from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import NodeSettings, load
 from kvstore_server.node.core.disk import format
+from kvstore_server.node.core.disk.geometry import Geometry
 from kvstore_server.node.disk.opening import open_folders
 from tests.server.node.core.disk.test_format import sealed
 from tests.support.pages import MIB
@@ -77,3 +79,14 @@ def test_folders_in_a_settings_file_are_relative_to_it(tmp_path):
 def test_settings_that_describe_no_whole_disk_are_refused(given, cause):
     with pytest.raises(SettingsError, match=cause):
         load(NodeSettings, overrides=given)
+
+
+def test_a_drive_that_has_filled_up_is_left_out_but_a_size_that_was_raised_too_far_is_refused(tmp_path):
+    disk_bytes = 2 * shutil.disk_usage(tmp_path).free
+    rules = format.Rules(Epochs(), 0, [], 0, 1, Geometry.of(disk_bytes, 1).drive_bytes)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / format.RULES_NAME).write_bytes(format.pack_rules(rules))
+    assert [opened.failure for opened in open_folders([tmp_path / "a"], disk_bytes)] == ["it is too full"]
+    with pytest.raises(KVStoreError, match="cannot keep"):
+        open_folders([tmp_path / "b"], 2 * disk_bytes)

@@ -19,6 +19,7 @@ MAX_WRITE_PARTS, _MAX_WRITE_PARTITIONS = 1024, 12
 _LINGER_S = 0.1  # for more to write in the same request
 _MAX_ANCESTORS = 4096  # A run that is further from the disk than this is skipped.
 _MAX_VERDICTS = 4096
+_MAX_STEP_PARTS, _PARTS_A_RUN = 4096, 16  # that are looked at to make one write. Each run costs as much as some parts.
 # The head of a run may be on another node, which may have skipped it. So under a limit, the others go first.
 _LEFT_BY_HEADLESS_SHARE = 0.5
 
@@ -35,7 +36,9 @@ class Admission:
         self._prompt_bytes = min(self._geometry.write_bytes, self._dram.space.capacity_bytes // 64)
         self._admitted: deque[Stored] = deque()  # the parts of one run, which take turns
         self._underway: set[tuple[Partition, bytes]] = set()  # admitted, and not yet written
-        self._verdicts: OrderedDict[_Key, bool] = OrderedDict()  # for the parts that come late
+        # For the parts that come late, each with those that it was passed on.
+        self._verdicts: OrderedDict[_Key, tuple[bool, set[Partition]]] = OrderedDict()
+        self._looked_at = 0
 
     @property
     def due_at(self) -> float:
@@ -65,10 +68,9 @@ class Admission:
         """The parts for one write, as they are in DRAM. The caller must then call `finish`."""
         batch: dict[Partition, Stored] = {}
         left_bytes, left_parts = self._geometry.write_bytes, MAX_WRITE_PARTS
-        for _ in range(MAX_WRITE_PARTS):  # Skipping takes time too.
+        self._looked_at = 0
+        while self._admitted or (self._waiting and self._looked_at < _MAX_STEP_PARTS):
             if not self._admitted:
-                if not self._waiting:
-                    break
                 self._admit_next()
                 continue
             run = self._admitted[0]
@@ -98,15 +100,17 @@ class Admission:
     def _admit_next(self) -> None:
         # Once the drives are far behind, the oldest runs would be evicted half written.
         key, runs = self._pop(newest=self._waiting_bytes > self._dram.space.capacity_bytes // 2)
+        self._looked_at += sum(_PARTS_A_RUN + len(run.digests) for run in runs)
         runs = [run for run in map(self._still_in_dram, map(self._unwritten, runs)) if run.digests]
         if not runs:
             return
-        verdict, size_bytes = self._verdicts.get(key), sum(run.size_bytes for run in runs)
+        verdict, size_bytes = self._verdict_on_siblings(key, runs), sum(run.size_bytes for run in runs)
         fits = all(max(records.sizes(run.records)) <= self._geometry.most_part_bytes for run in runs)
         left_share = -1.0 if verdict else 0.0
         if not fits or verdict is False or not self._wear.allows(size_bytes, left_share):
             return self._judge(key, runs, False)
         heads, have_heads = zip(*map(self._ancestors, runs))
+        self._looked_at += sum(len(head.digests) for head in heads)
         size_bytes += sum(head.size_bytes for head in heads)
         left_share += 0 if verdict or all(have_heads) else _LEFT_BY_HEADLESS_SHARE
         if any(len(head.digests) == _MAX_ANCESTORS for head in heads) or not self._wear.allows(size_bytes, left_share):
@@ -118,9 +122,18 @@ class Admission:
             self._admitted += [whole] if whole.digests else []
         return self._judge(key, runs, True)
 
+    def _verdict_on_siblings(self, key: _Key, runs: Sequence[Stored]) -> bool | None:
+        """A part that comes a second time is a new put, which is judged afresh."""
+        verdict, judged = self._verdicts.get(key, (None, set()))
+        if not judged.isdisjoint(run.partition for run in runs):
+            del self._verdicts[key]
+            return None
+        return verdict
+
     def _judge(self, key: _Key, runs: Sequence[Stored], is_admitted: bool) -> None:
         self._usage.skipped_bytes += 0 if is_admitted else sum(run.size_bytes for run in runs)
-        self._verdicts[key] = is_admitted
+        _, judged = self._verdicts.get(key, (None, set()))
+        self._verdicts[key] = is_admitted, judged.union(run.partition for run in runs)
         if len(self._verdicts) > _MAX_VERDICTS:
             self._verdicts.popitem(last=False)
 
@@ -145,10 +158,11 @@ class Admission:
         return Stored(partition, digests, [once[digest] for digest in digests])
 
     def _still_in_dram(self, run: Stored) -> Stored:
-        """The others count as skipped."""
+        """With their present records, since one may have been evicted and put again. The others count as skipped."""
         in_dram = self._dram.held(run.partition)
-        are_gone = [digest not in in_dram for digest in run.digests]
-        if any(are_gone):
-            self.finish([run.where(are_gone)], 0)
-            return run.where([not is_gone for is_gone in are_gone])
-        return run
+        found = records.of_sizes(
+            [in_dram.get(digest, b"") for digest in run.digests], records.sizes(run.records).tobytes()
+        )
+        if not all(found):
+            self.finish([run.where([not record for record in found])], 0)
+        return run._replace(records=list(map(records.dated_as, found, run.records))).where(list(map(bool, found)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_server.node.core.disk import format
 from kvstore_server.node.core.disk.interfaces import Folder, Host, in_blocks
-from kvstore_server.node.core.effects import Io, Result, Steps
+from kvstore_server.node.core.effects import Io, Result, Steps, Wait
 from kvstore_server.node.core.records import Partition
 
 # A request's time is counted in ticks, since seconds would also count a pause of the whole node.
@@ -18,6 +18,7 @@ STALLED_TICKS, HUNG_TICKS = 4, 60
 _MOST_ERRORS, _ERRORS_COUNT_FOR_S = 3, 60.0
 _FULL = errno.ENOSPC, errno.EDQUOT
 OUR_OWN_SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM  # These say nothing of the drive.
+SHORTAGE_PAUSE_S = 0.1
 
 
 class Opened(NamedTuple):
@@ -60,10 +61,12 @@ class Drive:
         self.scrub_at = -math.inf  # when the next pass over those may begin
         self.is_recovered = self.is_out = self.is_idle = False
         self.taken_bytes = 0  # of new pages
+        self.reading_bytes = 0
         self._folder, self._host, self._usage = opened.folder, host, usage
         self._ticks: dict[Io[Any], int] = {}  # of the requests under way
         self._reads: set[Io[Any]] = set()
         self._errors_at: deque[float] = deque([-math.inf] * _MOST_ERRORS, _MOST_ERRORS)
+        self._damage_told_at = -math.inf
         if opened.failure:
             self.take_out(opened.failure)
 
@@ -84,6 +87,16 @@ class Drive:
         self._reads.discard(request)
         return request.result()
 
+    def io_until_done(self, call: Callable[[Folder], Result]) -> Steps[Result]:
+        """As `io`, but it waits out a shortage of the node's own. The call must be safe to repeat."""
+        while True:
+            try:
+                return (yield from self.io(call))
+            except OSError as error:
+                if error.errno not in OUR_OWN_SHORTAGES:
+                    raise
+            yield Wait(self._host.clock() + SHORTAGE_PAUSE_S, is_idle=True)
+
     def tick(self) -> None:
         self._ticks = {request: ticks + 1 for request, ticks in self._ticks.items()}
         if not self.is_out and HUNG_TICKS in self._ticks.values():
@@ -102,6 +115,12 @@ class Drive:
                 self.take_out(f"it failed {_MOST_ERRORS} times in a minute ({error.strerror})")
             else:
                 self._host.warn(f"the drive of {self.name} failed a request ({error.strerror})")
+
+    def note_damage(self, region: Region) -> None:
+        self._usage.errors += 1
+        if (now := self._host.clock()) > self._damage_told_at + _ERRORS_COUNT_FOR_S:
+            self._damage_told_at = now
+            self._host.warn(f"{self.name}/{region.pages_name} is damaged or gone, so some of its pages are dropped")
 
     def take_out(self, why: str) -> None:
         self.is_out, self._usage.failed_drives[self.name] = True, why

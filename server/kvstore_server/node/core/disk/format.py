@@ -14,13 +14,14 @@ The CRC32C covers the format, the size and the payload. A payload is a msgpack a
     in an index        namespace, epoch, part, when it was written, rows
     row                | digest (16) | parent (16) | last use (f64) | offset (u32) | size (u32) | checksum (u32) |
     in the rules       the epochs' floor, the other epochs, page_ttl_s or 0, the service's addresses,
-                       Wear.full_at, the node's incarnation
+                       Wear.full_at, the node's incarnation, Geometry.drive_bytes
 
 A reader passes over a chunk that is torn or damaged, and looks for the next. It never reads the pages: the writer's
 checksum shows a bad one to whoever gets it. A file that is being replaced has a twin whose name ends in ".new".
 """
 
 import math
+import operator
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -71,6 +72,7 @@ class Rules(NamedTuple):
     services: list[str]
     wear_full_at: float
     incarnation: int  # A service that knew this node knows what it had.
+    drive_bytes: int  # If a drive no longer has room for this, it has filled up, and the settings are not at fault.
 
 
 class LaterFormatError(KVStoreError):
@@ -118,11 +120,14 @@ def parse_rules(data: bytes) -> Rules | None:
         if its_format > FORMAT:
             raise LaterFormatError(f"its files are of format {its_format}, and this release reads format {FORMAT}")
         try:
-            floor, by_namespace, page_ttl_s, services, wear_full_at, incarnation, *_ = msgpack.unpackb(payload)
+            floor, by_namespace, page_ttl_s, services, wear_full_at, incarnation, drive_bytes, *_ = msgpack.unpackb(
+                payload
+            )
             # The message refuses values of the wrong kind.
             epochs = Epochs.from_message(Epochs(floor, by_namespace).to_message())
-            if page_ttl_s >= 0 and math.isfinite(page_ttl_s + wear_full_at) and type(incarnation) is int:
-                return Rules(epochs, float(page_ttl_s), list(map(str, services)), float(wear_full_at), abs(incarnation))
+            counts = operator.index(incarnation), operator.index(drive_bytes)
+            if min(page_ttl_s, *counts) >= 0 and math.isfinite(page_ttl_s + wear_full_at):
+                return Rules(epochs, float(page_ttl_s), list(map(str, services)), float(wear_full_at), *counts)
         except _MALFORMED:
             continue
     return None

@@ -21,7 +21,7 @@ class Geometry(NamedTuple):
     def of(cls, disk_bytes: int, drives: int) -> "Geometry":
         share_bytes = disk_bytes // drives
         region_bytes = in_blocks(min(max(share_bytes // REGIONS_A_DRIVE, 256 * KIB), 256 * MIB))
-        staging_mib = min(max(disk_bytes // 256, 32 * MIB * (drives + 1)), 2 * GIB) // MIB
+        staging_mib = min(max(disk_bytes // 64, 32 * MIB * (drives + 1)), 4 * GIB) // MIB
         return cls(share_bytes - _RULES_BYTES, region_bytes, min(region_bytes, 4 * MIB), 2 * MIB, staging_mib * MIB)
 
     @property

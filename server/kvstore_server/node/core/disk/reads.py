@@ -1,17 +1,18 @@
 """Serves pages from disk, by way of the staging memory. Nothing here changes what is in DRAM."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from itertools import islice
 
-from kvstore_proto.net.wire import Status, transfer_timeout_s
+from kvstore_proto.net.wire import ASKS_AGAIN_SINCE, Status, transfer_timeout_s
 from kvstore_proto.settings.sizes import KIB
 from kvstore_server.node.core import records
-from kvstore_server.node.core.disk.drive import OUR_OWN_SHORTAGES, Drive
+from kvstore_server.node.core.disk.drive import OUR_OWN_SHORTAGES, SHORTAGE_PAUSE_S, Drive
 from kvstore_server.node.core.disk.interfaces import BLOCK_BYTES, in_blocks
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.staging import Block, Lease, cut
-from kvstore_server.node.core.disk.table import OFFSET_BITS, offset_of, place
+from kvstore_server.node.core.disk.table import OFFSET_BITS, Held, offset_of, place
 from kvstore_server.node.core.effects import Io, Steps, Wait
 from kvstore_server.node.core.records import PARTS_A_STEP, Stored
 from kvstore_server.node.core.requests import Pages
@@ -19,10 +20,20 @@ from kvstore_server.node.core.requests import Pages
 _ANSWER_WITHIN_S = 0.2  # A client takes a node that needs longer for slow.
 _WAITS_A_DEADLINE = 4  # A client of protocol 1 may ask three times within one deadline.
 _MOST_GAP_BYTES = 64 * KIB  # Reading this much in vain costs less than a second request.
-_IDLE_S, _SHORTAGE_PAUSE_S = 3600.0, 0.1
-NOT_YET, _FAILED = records.without_bytes(Status.FULL), records.without_bytes(Status.FAILED)
+_IDLE_S = 3600.0
+_NOT_YET, _FAILED = records.without_bytes(Status.FULL), records.without_bytes(Status.FAILED)
 
 _Cold = tuple[int, int, int]  # a page's place in its request, and its position and size on disk
+
+
+class Asking(Enum):
+    ONCE = auto()  # There is one answer, in which the pages that came too late have failed.
+    FIRST = auto()  # What is in DRAM is answered at once, and the reader learns which pages are on disk.
+    AGAIN = auto()  # Each answer has a share of those, while the next shares are being read.
+
+    @classmethod
+    def of(cls, request: Mapping[str, object], version: int) -> "Asking":
+        return cls.ONCE if version < ASKS_AGAIN_SINCE else cls.AGAIN if request.get("again") else cls.FIRST
 
 
 class Reads:
@@ -36,12 +47,9 @@ class Reads:
         )
         self._queues = {drive: (deque[Block](), shared.host.make_condition()) for drive in shared.drives}
 
-    def find(self, pages: Pages, lease: Lease, asks_again: bool) -> Steps[list[bytes]]:
-        """A record for each page, from either tier. The lease has no end until the caller gives it one with `extend`.
-
-        A reader that asks again gets what is in DRAM at once, and then a share of the rest at each request, while the
-        next shares are being read. Any other gets one answer, in which the pages that came too late have failed.
-        """
+    def find(self, pages: Pages, lease: Lease, asking: Asking) -> Steps[list[bytes]]:
+        """A record for each page, from either tier. The lease has no end until the caller calls `extend`."""
+        asks_again = asking is not Asking.ONCE
         staging = self._staging
         staging.release(lease)
         timeout_s = transfer_timeout_s(sum(pages.sizes), len(pages.sizes)) / _WAITS_A_DEADLINE
@@ -56,7 +64,7 @@ class Reads:
             cold = self._mark_cold(pages, found, held, asks_again)
             ahead_bytes, due_bytes = self._shares(cold, asks_again)
             self._start(_leading(cold, ahead_bytes), lease)
-            due = _leading(cold, due_bytes)
+            due = _leading(cold, due_bytes) if asking is not Asking.FIRST else []
             blocks = [staging.blocks.get(position) for _, position, _ in due]
             ready = [(page, block) for page, block in zip(due, blocks) if block and not block.is_pending]
             pending = {block for block in blocks if block and block.is_pending}
@@ -97,20 +105,25 @@ class Reads:
             for digest, position, is_intact in zip(staged.digests, positions, checking.result())
             if not is_intact and digest in held and place(held[digest])[0] == position
         ]
-        self._usage.errors += len(damaged)
+        for digest in damaged:
+            (region := self._table.region_of(held[digest])).drive.note_damage(region)
         self._table.lose(Stored(pages.partition, damaged, [held[digest] for digest in damaged]), "damaged")
         return damaged
 
     def serve(self, drive: Drive) -> Steps[None]:
         """Never ends. Several of these keep a drive busy."""
         (queue, arrived), staging = self._queues[drive], self._staging
+        most_bytes = self._geometry.staging_bytes // (2 * len(self._queues))
         while True:
-            while not queue:
+            # What a drive is reading when it hangs is lost for good, so no drive may have much of the staging memory.
+            while not queue or 0 < drive.reading_bytes > most_bytes - queue[0].size_bytes:
                 yield Wait(self._clock() + _IDLE_S, condition=arrived)
             block = queue.popleft()
             if block.is_pending and block.holds and not drive.is_out:
                 staging.pin(block)
+                drive.reading_bytes += block.size_bytes
                 yield from self._read(block)
+                drive.reading_bytes -= block.size_bytes
                 staging.unpin(block)
                 staging.changed.notify_all()
             else:
@@ -132,19 +145,20 @@ class Reads:
         region, is_gone = block.region, isinstance(error, FileNotFoundError)
         if error.errno in OUR_OWN_SHORTAGES:
             region.drive.note_error(error)
-            yield Wait(self._clock() + _SHORTAGE_PAUSE_S, is_idle=True)
+            yield Wait(self._clock() + SHORTAGE_PAUSE_S, is_idle=True)
             return
+        live, positions = self._table.live(region), set(block.positions)
         if not is_gone:
             region.drive.note_error(error)
-        positions = set(block.positions)
-        for parts in self._table.live(region):  # A region that is being reclaimed has none by the time its files go.
-            self._usage.errors += is_gone
+        elif live:  # A region that is being reclaimed has none by the time its files go.
+            region.drive.note_damage(region)
+        for parts in live:
             self._table.lose(parts.where([is_gone or place(each)[0] in positions for each in parts.records]), "damaged")
 
-    def _mark_cold(self, pages: Pages, found: list[bytes], held: dict[bytes, bytes], asks_again: bool) -> list[_Cold]:
+    def _mark_cold(self, pages: Pages, found: list[bytes], held: Held, asks_again: bool) -> list[_Cold]:
         """Gives each page that is only on disk the answer that it gets unless it is read. Returns those to read."""
         cold, places = [], [at for at, record in enumerate(found) if not record and pages.digests[at] in held]
-        unread = NOT_YET if asks_again else _FAILED
+        unread = _NOT_YET if asks_again else _FAILED
         for at in places:
             found[at] = unread
         unreadable = [drive for drive in self._queues if not drive.can_read]
@@ -165,7 +179,7 @@ class Reads:
             return (most_bytes := staging_bytes * 3 // 4), most_bytes
         self._staging.end_overdue_leases()
         ahead_bytes = staging_bytes // (len(self._staging.leases) + 1)
-        # The answers shrink towards the end, since the last one stays leased after its reader is done.
+        # The answers shrink towards the end, since no drive is busy while the reader copies the last.
         due_bytes = max(sum(size_bytes for _, _, size_bytes in cold) // 4, 2 * self._geometry.read_bytes)
         return ahead_bytes, min(due_bytes, ahead_bytes // 2)
 
@@ -181,7 +195,7 @@ class Reads:
             region, start = self._table.regions[positions[0] >> OFFSET_BITS], offset_of(positions[0])
             start -= start % BLOCK_BYTES
             size_bytes = in_blocks(offset_of(stop) - start)
-            if not (extents := staging.take(size_bytes)):
+            if not (extents := staging.take(size_bytes, left_bytes=self._geometry.write_bytes * len(self._queues))):
                 return
             block = Block(region, start, size_bytes, extents, positions)
             staging.blocks.update(dict.fromkeys(positions, block))

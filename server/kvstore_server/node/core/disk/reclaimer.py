@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kvstore_server.node.core import records
 from kvstore_server.node.core.disk.admission import MAX_WRITE_PARTS
 from kvstore_server.node.core.disk.drive import Drive, Region
-from kvstore_server.node.core.disk.reads import Reads
+from kvstore_server.node.core.disk.reads import Asking, Reads
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.disk.writer import Writer, most_file_bytes
@@ -52,7 +52,7 @@ class Reclaimer:
             live = self._table.live(region)
             size_bytes = sum(most_file_bytes([parts]) for parts in self._writes(live))
             has_room = self._drive.file_bytes + size_bytes <= self._geometry.drive_bytes
-            if has_room and size_bytes <= self._wear.credit_bytes and self._wear.allows(size_bytes, -1):
+            if has_room and self._wear.allows_extra(size_bytes):
                 return live
         return []
 
@@ -65,7 +65,7 @@ class Reclaimer:
 
     def _rewrite(self, region: Region, parts: Stored) -> Steps[None]:
         pages = Pages(parts.partition, b"".join(parts.digests), parts.digests, records.sizes(parts.records))
-        found = yield from self._reads.find(pages, lease := Lease(), asks_again=False)
+        found = yield from self._reads.find(pages, (lease := Lease()), Asking.ONCE)
         # Those that DRAM has are taken from there, but keep the last use that the disk knows of.
         sources = parts._replace(records=list(map(records.dated_as, found, parts.records)))
         try:

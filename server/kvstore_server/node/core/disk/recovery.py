@@ -29,16 +29,16 @@ def recover(shared: Shared, drive: Drive, opened: Opened) -> Steps[None]:
                 data = yield from _read_index(region)
         except OSError as error:
             drive.note_error(error)
-        if not drive.is_out and not _fill(shared, region, data):
+        if not _fill(shared, region, b"" if drive.is_out else data):
             damaged += 1
             drive.soil(region, region.pages_bytes)  # No clear would find the bytes that no index names.
-    if damaged:
+    if damaged and not drive.is_out:
         regions = f"{damaged} of the {len(drive.regions)} regions in {drive.name}"
         host.warn(f"{regions} are torn or damaged. What is sound in them is kept")
 
 
 def _read_index(region: Region) -> Steps[bytes]:
-    return region.drive.io(lambda folder: folder.read(region.index_name, format.MAX_FILE_BYTES))
+    return region.drive.io_until_done(lambda folder: folder.read(region.index_name, format.MAX_FILE_BYTES))
 
 
 def _fill(shared: Shared, region: Region, data: bytes) -> bool:

@@ -1,7 +1,7 @@
 """The memory that pages pass through between a drive and a reader or DRAM. It is apart from the donation.
 
-Readers copy from it as they do from DRAM, and tell us nothing when they are done. So what a reader has been offered is
-leased to it until its next request or its deadline.
+Readers copy from it as they do from DRAM, and those of protocol 1 tell us nothing when they are done. So what a reader
+has been offered is leased to it until its next request or its deadline.
 """
 
 import math
@@ -53,9 +53,11 @@ class Staging:
         self._idle: dict[Block, None] = {}  # kept for other readers of the same pages, the least recent first
         self._host = host
 
-    def take(self, size_bytes: int) -> bytes | None:
-        """Extents for that many bytes, which must be whole blocks of the drive."""
-        while self.space.free_bytes < size_bytes and self._idle:
+    def take(self, size_bytes: int, left_bytes: int = 0) -> bytes | None:
+        """Extents for that many bytes, which must be whole blocks of the drive, if `left_bytes` are then free."""
+        while self.space.free_bytes < size_bytes + left_bytes:
+            if not self._idle:
+                return None
             self._free(next(iter(self._idle)))
         taken = self.space.allocate([size_bytes], size_bytes, 0)
         return taken[0] if taken else None
@@ -104,7 +106,9 @@ class Staging:
         self.changed.notify_all()
 
     def erase(self) -> Steps[None]:
-        """Overwrites all that is not leased, since its pages may have been cleared or have expired."""
+        """Its pages may have been cleared or have expired. What is leased gets no new reader, and goes next time."""
+        for block in [block for lease in self.leases for block in lease.blocks if not block.is_pending]:
+            self.give_up(block)
         while self._idle:
             self._free(next(iter(self._idle)))
         for _ in range(2 * self.space.unerased_bytes // ERASE_STEP_BYTES + 2):  # Readers go on leaving more.

@@ -1,7 +1,8 @@
 """What a node has on disk. A record is as in DRAM, with one extent whose position is `serial << 32 | offset`."""
 
-from collections.abc import Sequence
-from itertools import compress, count
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from itertools import chain, compress, count
+from typing import Any
 
 from kvstore_proto.net.wire import EXTENT
 from kvstore_proto.pages.digests import split_digests
@@ -14,8 +15,40 @@ from kvstore_server.node.core.reporter import DiskLoss
 
 _SERIAL = slice(EXTENTS.start + 4, EXTENTS.start + 8)
 OFFSET_BITS = 32
-_NOTHING: dict[bytes, bytes] = {}
-_SAVES_A_LIFETIME = 8  # A use reaches the index this seldom, so a restart may shorten a page's life by that share.
+_SHARDS = 64
+
+
+class Held(MutableMapping[bytes, bytes]):
+    """One partition's records, by digest. One dict of ten million would stop the node for a second whenever it grew."""
+
+    def __init__(self) -> None:
+        self._shards: list[dict[bytes, bytes]] = [{} for _ in range(_SHARDS)]
+
+    def __contains__(self, digest: Any) -> bool:
+        return digest in self._shards[digest[0] % _SHARDS]
+
+    def __getitem__(self, digest: bytes) -> bytes:
+        return self._shards[digest[0] % _SHARDS][digest]
+
+    def __setitem__(self, digest: bytes, record: bytes) -> None:
+        self._shards[digest[0] % _SHARDS][digest] = record
+
+    def __delitem__(self, digest: bytes) -> None:
+        del self._shards[digest[0] % _SHARDS][digest]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return chain.from_iterable(self._shards)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._shards))
+
+    def find(self, digests: Iterable[bytes]) -> list[bytes]:
+        """A record for each, empty where there is none."""
+        shards = self._shards
+        return [shards[digest[0] % _SHARDS].get(digest, b"") for digest in digests]
+
+
+_NOTHING = Held()
 
 
 def place(record: bytes) -> tuple[int, int]:
@@ -48,13 +81,13 @@ def of_rows(partition: Partition, rows: Sequence[Row], region: Region, unix_offs
 
 class DiskTable:
     def __init__(self, core: Core) -> None:
-        self.partitions: dict[Partition, dict[bytes, bytes]] = {}  # Cleared ones stay until their regions are visited.
+        self.partitions: dict[Partition, Held] = {}  # Cleared ones stay until their regions are visited.
         self.regions: dict[int, Region] = {}  # by serial
         self._core, self._dram = core, core.table
         self._serials = count()
 
-    def held(self, partition: Partition) -> dict[bytes, bytes]:
-        """Records by digest, which the caller must not change."""
+    def held(self, partition: Partition) -> Held:
+        """The caller must not change it."""
         return _NOTHING if self._dram.is_stale(partition) else self.partitions.get(partition, _NOTHING)
 
     def region_of(self, record: bytes) -> Region:
@@ -79,9 +112,8 @@ class DiskTable:
         if self._dram.is_stale(partition):
             region.drive.soil(region, size_bytes, at_once=True)
         elif digests:
-            held = self.partitions.setdefault(partition, {})
-            if not held.keys().isdisjoint(digests):
-                self._note_dead([held[digest] for digest in digests if digest in held], must_erase=False)
+            held = self.partitions.get(partition) or self.partitions.setdefault(partition, Held())
+            self._note_dead(list(filter(None, held.find(digests))), must_erase=False)
             held.update(zip(digests, new))
             region.digests[partition] = region.digests.get(partition, b"") + b"".join(digests)
             region.bytes_in[partition] += size_bytes
@@ -91,9 +123,8 @@ class DiskTable:
         """The parts that are still in the region. On the way it forgets those that have been cleared."""
         found, serial = [], region.serial.to_bytes(4, "little")
         for partition, packed in region.digests.items():
-            get = self.partitions.get(partition, _NOTHING).get
             digests = list(dict.fromkeys(split_digests(packed)))
-            held = [get(digest, b"") for digest in digests]
+            held = self.partitions.get(partition, _NOTHING).find(digests)
             is_here = [record[_SERIAL] == serial for record in held]
             parts = Stored(partition, list(compress(digests, is_here)), list(compress(held, is_here)))
             if self._dram.is_stale(partition):
@@ -112,14 +143,13 @@ class DiskTable:
             self._note_dead(self._pop(parts.partition, parts.digests), must_erase=why == "damaged")
             self._core.reporter.lost_from_disk(parts.partition, parts.digests, why)
 
-    def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> None:
+    def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> Iterable[Region]:
+        """Returns the parts' regions."""
         held = self.held(partition)
         digests = [digest for digest in digests if digest in held]
         renewed = records.renewed([held[digest] for digest in digests], used_at)
         held.update(zip(digests, renewed))
-        for region in dict.fromkeys(map(self.region_of, renewed)):
-            if used_at - region.indexed_at > self._dram.page_ttl_s / _SAVES_A_LIFETIME:
-                region.drive.soil(region, 0)
+        return dict.fromkeys(map(self.region_of, renewed))
 
     def _pop(self, partition: Partition, digests: Sequence[bytes]) -> list[bytes]:
         held = self.partitions.get(partition, _NOTHING)

@@ -12,6 +12,7 @@ from kvstore_server.node.core.disk.geometry import READERS_A_DRIVE, Geometry
 from kvstore_server.node.core.disk.interfaces import Host
 from kvstore_server.node.core.disk.listing import Listing
 from kvstore_server.node.core.disk.reads import Reads
+from kvstore_server.node.core.disk.recovery import region_numbers
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.staging import Staging
 from kvstore_server.node.core.disk.table import DiskTable
@@ -22,6 +23,7 @@ from kvstore_server.node.core.records import Partition, Stored
 from kvstore_server.node.core.requests import Pages
 
 _ERASE_STAGING_EVERY_TICKS = 40
+_SAVES_A_LIFETIME = 8  # A use reaches the index this seldom, so a restart may shorten a page's life by that share.
 
 
 class Tier:
@@ -39,6 +41,8 @@ class Tier:
         dram, usage = core.table, pb.DiskUsage()
         full_at = max([opened.rules.wear_full_at for opened in folders if opened.rules], default=0.0)
         wear = Wear(write_limit_bytes, full_at, geometry.drive_bytes * len(folders), host.unix_clock, usage)
+        # A full disk reclaims before its first write, when nothing has yet been admitted to pay for the heads.
+        wear.credit_bytes = geometry.region_bytes * sum(bool(region_numbers(opened)) for opened in folders)
         drives = [Drive(opened, host, usage) for opened in folders]
         self.table, self.staging = DiskTable(core), Staging(staging_sizes, host)
         self._shared = shared = Shared(core, self.table, drives, self.staging, wear, geometry, host, usage)
@@ -70,7 +74,10 @@ class Tier:
         self._admission.offer(run)
 
     def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> None:
-        self.table.renew(partition, digests, used_at)
+        save_after_s = self._shared.core.table.page_ttl_s / _SAVES_A_LIFETIME
+        for region in self.table.renew(partition, digests, used_at):
+            if used_at - region.indexed_at > save_after_s and self._shared.wear.allows_extra(region.index_bytes):
+                region.drive.soil(region, 0)
 
     def drop(self, partition: Partition, digests: Sequence[bytes]) -> None:
         self.table.drop(partition, digests)

@@ -10,8 +10,8 @@ MOST_CREDIT_SHARE = 1 / 8  # of the disk, which that allowance may add up to
 _DAY_S = 86400.0
 _SAVED_IN_STEPS_OF_S = 60.0
 # The limit is a token bucket. In any day it gives its refill, one burst, and at most one more burst as debt.
-_BURST_SHARE = 1 / 24
-_BURST_S = _DAY_S * _BURST_SHARE / (1 - 2 * _BURST_SHARE)
+BURST_SHARE = 1 / 24
+_BURST_S = _DAY_S * BURST_SHARE / (1 - 2 * BURST_SHARE)
 
 
 class Wear:
@@ -20,7 +20,7 @@ class Wear:
     ) -> None:
         """`clock` gives Unix time. The bucket is kept as the time when it is full again, which suits a restart."""
         self.credit_bytes = 0.0  # that may yet be written as extra
-        self._bytes_per_s = limit_bytes * _BURST_SHARE / _BURST_S if limit_bytes else math.inf
+        self._bytes_per_s = limit_bytes * BURST_SHARE / _BURST_S if limit_bytes else math.inf
         self._full_at = min(full_at, clock() + 2 * _BURST_S) if limit_bytes else 0.0
         self._most_credit_bytes, self._clock, self._usage = MOST_CREDIT_SHARE * disk_bytes, clock, usage
 
@@ -45,6 +45,14 @@ class Wear:
         self.spend(size_bytes - admitted_bytes)
         credit_bytes = self.credit_bytes + (1 + EXTRA_SHARE) * admitted_bytes - size_bytes
         self.credit_bytes = min(max(credit_bytes, -self._most_credit_bytes), self._most_credit_bytes)
+
+    def note_rules(self, size_bytes: int) -> None:
+        """They are not spent. They hold the bucket, so each save would call for another."""
+        self._usage.written_bytes += size_bytes
+        self.credit_bytes -= size_bytes
+
+    def allows_extra(self, size_bytes: int) -> bool:
+        return size_bytes <= self.credit_bytes and self.allows(size_bytes, -1)
 
     def _after(self, size_bytes: float, now: float) -> float:
         return max(self._full_at, now) + size_bytes / self._bytes_per_s

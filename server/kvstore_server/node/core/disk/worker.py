@@ -1,10 +1,12 @@
 """The one task that changes a drive's files. It recovers, and then saves the rules, erases, reclaims and writes."""
 
 import math
+from functools import partial
 
 from kvstore_server.node.core.disk import format
 from kvstore_server.node.core.disk.admission import Admission
 from kvstore_server.node.core.disk.drive import Drive, Opened
+from kvstore_server.node.core.disk.interfaces import Folder
 from kvstore_server.node.core.disk.reads import Reads
 from kvstore_server.node.core.disk.reclaimer import Reclaimer
 from kvstore_server.node.core.disk.recovery import recover, region_numbers
@@ -30,10 +32,7 @@ class Worker:
     def run(self) -> Steps[None]:
         """Never ends. A drive that is out gets no more pages, but erasing there is still tried."""
         drive = self._drive
-        try:
-            yield from self._start()
-        except OSError as error:
-            drive.take_out(f"its files cannot be removed ({error.strerror})")
+        yield from self._start()
         drive.is_recovered = True
         while True:
             try:
@@ -54,9 +53,11 @@ class Worker:
                 f"the pages in {drive.name} were stored under another meta_service_url, so they are erased"
             )
             unwanted, opened = [name for name in opened.sizes if name != format.RULES_NAME], opened._replace(sizes={})
-        for name in unwanted:
-            yield from drive.io(lambda folder: folder.remove([name]))  # noqa: B023
-        yield from drive.io(lambda folder: folder.sync([]))
+        try:
+            for name in unwanted:
+                yield from drive.io_until_done(partial(_remove, name))
+        except OSError as error:
+            drive.take_out(f"its files cannot be removed ({error.strerror})")
         yield from recover(shared, drive, opened)
 
     def _step(self) -> Steps[None]:
@@ -70,6 +71,8 @@ class Worker:
         if self._clock() >= writer.sync_at:
             yield from writer.sync()
         due_at = min(scrubber.due_at, self._writes_due_at, writer.sync_at, self._clock() + _IDLE_S)
+        if self._rules != self._saved_rules:  # They changed during one of the steps above.
+            return
         drive.is_idle = not drive.is_out
         yield Wait(max(due_at, self._clock()), condition=admission.changed)
         drive.is_idle = False
@@ -97,13 +100,27 @@ class Worker:
             self._shared.core.reporter.stored_on_disk(parts, self._clock())
         yield Flush()
 
+    @property
+    def _rules(self) -> format.Rules:
+        dram, shared = self._shared.core.table, self._shared
+        return format.Rules(
+            dram.epochs,
+            dram.page_ttl_s,
+            self._services,
+            shared.wear.full_at,
+            dram.incarnation,
+            shared.geometry.drive_bytes,
+        )
+
     def _save_rules(self) -> Steps[None]:
-        dram, wear = self._shared.core.table, self._shared.wear
-        rules = format.Rules(dram.epochs, dram.page_ttl_s, self._services, wear.full_at, dram.incarnation)
+        rules = self._rules
         if rules != self._saved_rules:
-            wear.note_write(len(format.pack_rules(rules)))
-            rules = rules._replace(wear_full_at=wear.full_at)  # Otherwise each save could call for another.
+            self._shared.wear.note_rules(len(data := format.pack_rules(rules)))
             if self._drive.is_out:  # It may be too full to take them, which must not keep it from being erased.
                 self._saved_rules = rules
-            yield from self._drive.io(lambda folder: folder.replace(format.RULES_NAME, format.pack_rules(rules)))
+            yield from self._drive.io(lambda folder: folder.replace(format.RULES_NAME, data))
         self._saved_rules = rules
+
+
+def _remove(name: str, folder: Folder) -> None:
+    folder.remove([name])

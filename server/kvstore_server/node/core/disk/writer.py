@@ -9,7 +9,7 @@ from kvstore_proto.net.wire import EXTENT
 from kvstore_server.node.core import records
 from kvstore_server.node.core.disk import format
 from kvstore_server.node.core.disk.admission import MAX_WRITE_PARTS
-from kvstore_server.node.core.disk.drive import TICK_S, Drive, Region
+from kvstore_server.node.core.disk.drive import Drive, Region
 from kvstore_server.node.core.disk.interfaces import BLOCK_BYTES, Folder, in_blocks
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.staging import cut
@@ -18,7 +18,7 @@ from kvstore_server.node.core.effects import Io, Steps, Wait
 from kvstore_server.node.core.records import Stored
 
 MAX_REGION_PARTS = 4096  # Work on one region is then a short step.
-_SYNC_AFTER_S = 1.0
+_SYNC_AFTER_S, _BUFFER_TIMEOUT_S = 1.0, 3.0
 _MOST_CHUNK_BYTES, _ROW_BYTES = 100, 52  # beside a chunk's names
 
 
@@ -41,10 +41,8 @@ class Writer:
     def write(self, batch: Sequence[Stored], moved_from: Region | None = None) -> Steps[list[Stored]]:
         """Returns the parts that it added to the table. The caller must have made room."""
         host, size_bytes = self._host, in_blocks(sum(parts.size_bytes for parts in batch))
-        if self._drive.is_out:
+        if self._drive.is_out or not (buffer := (yield from self._take_buffer(size_bytes))):
             return []
-        while not (buffer := self._staging.take(size_bytes)):
-            yield Wait(host.clock() + TICK_S, condition=self._staging.changed)
         region = self._open_region()
         start = region.pages_bytes
         try:
@@ -91,6 +89,12 @@ class Writer:
         self._unsynced.pop(region, None)
         yield from self._drive.io(lambda folder: folder.remove([region.pages_name, region.index_name]))
         self._table.remove_region(region)
+
+    def _take_buffer(self, size_bytes: int) -> Steps[bytes | None]:
+        deadline = self._host.clock() + _BUFFER_TIMEOUT_S  # This task has erasing to do too.
+        while not (buffer := self._staging.take(size_bytes)) and self._host.clock() < deadline:
+            yield Wait(deadline, condition=self._staging.changed)
+        return buffer
 
     def _are_wanted(self, parts: Stored, moved_from: Region | None) -> list[bool]:
         """While they were being written, the drive may have been taken out, or the parts that moved been dropped."""

@@ -108,3 +108,16 @@ def test_a_restart_keeps_each_pages_age():
     rig.cluster.restart_service()
     rig.sleep(0.5 * TTL_S + 20)
     assert not rig.has_bytes_of(used)
+
+
+def test_cleared_bytes_beside_pages_that_are_read_all_the_time_leave_the_staging_memory():
+    rig, kept = Rig(), chain("kept", 2)
+    rig.fill([kept[:1]]), rig.fill([cleared := chain("cleared", 1)], namespace=OTHER_MODEL), rig.fill([kept[1:]])
+    rig.fill(chains(10))
+    rig.client.version, mark = 1, mark_of(*digests_of(cleared), 0)
+    assert rig.get(kept) == 2 and mark in rig.node._segments[1]
+    rig.clear(OTHER_MODEL)
+    for _ in range(55):
+        assert rig.get(kept) == 2
+        rig.sleep(1)
+    assert mark not in rig.node._segments[1]

@@ -49,7 +49,7 @@ INDEXES = st.lists(
     RUBBISH | st.lists(CHUNKS).map(format.pack_index) | with_one_field_changed([b"n", 0, b"p", 1.0, bytes(52)]),
     max_size=3,
 ).map(b"".join)
-RULES = RUBBISH | with_one_field_changed([0, {}, 0.0, ["the service"], 0.0, 1])
+RULES = RUBBISH | with_one_field_changed([0, {}, 0.0, ["the service"], 0.0, 1, 10**6])
 
 
 @given(st.lists(CHUNKS, min_size=1, max_size=4), st.data())
@@ -92,7 +92,7 @@ def test_an_index_of_nothing_but_long_bad_chunks_is_given_up_on():
 
 
 def test_rules_come_back_as_they_were_and_later_fields_are_passed_over():
-    rules = format.Rules(Epochs(3, {"ab": 7}), 60.0, ["host:1"], 1.8e9, 2**64 - 1)
+    rules = format.Rules(Epochs(3, {"ab": 7}), 60.0, ["host:1"], 1.8e9, 2**64 - 1, 10**12)
     assert format.parse_rules(format.pack_rules(rules)) == rules
     assert format.parse_rules(sealed(msgpack.packb([3, {"ab": 7}, *rules[1:], math.pi]))) == rules
 

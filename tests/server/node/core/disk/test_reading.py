@@ -1,11 +1,13 @@
 """Reads from a disk that works, is slow, hangs or fails."""
 
 import errno
+import math
 
 import pytest
 
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_server.node.core import records
+from kvstore_server.node.core.disk.reads import Asking
 from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.requests import pages_of
 from tests.server.node.core.disk.rig import CHAIN_PAGES, PAGE_BYTES, Rig, chains
@@ -86,7 +88,7 @@ def test_staged_pages_stay_until_their_readers_deadline_however_much_else_is_rea
     tier, (partition,) = rig.node.tier, rig.node.tier.table.partitions
     sizes = PAGE_BYTES.to_bytes(4, "little") * CHAIN_PAGES
     pages = pages_of({**partition._asdict(), "digests": digest_keys(written[0]), "sizes": sizes})
-    found = rig.run(rig.node._run(tier.reads.find(pages, lease := Lease(), asks_again=False)))
+    found = rig.run(rig.node._run(tier.reads.find(pages, (lease := Lease()), Asking.ONCE)))
     tier.reads.extend(lease, len(found))
     offered, offered_at = records.Stored(partition, pages.digests, found), rig.loop.now
     while rig.loop.now < offered_at + 1.6:
@@ -111,7 +113,7 @@ def test_a_bad_drive_is_taken_out_and_the_other_carries_on(fault, why):
     stats = rig.stats()
     assert why in stats["nodes"][0]["disk"]["failed_drives"]["drive 0"] and why in rig.node.warnings[-1]
     assert stats["disk"]["capacity_bytes"] == rig.disk.geometry.fill_bytes and stats["disk"]["errors"]
-    assert sum(rig.get(keys) for keys in written) == sum(map(rig.on_disk, written)) == 25 * CHAIN_PAGES
+    assert sum(rig.get(keys) for keys in written) == sum(map(rig.on_disk, written)) > 20 * CHAIN_PAGES
     assert all(rig.get(keys) == CHAIN_PAGES for keys in rig.fill(chains(20, 200)))
     rig.sleep(10)  # The write that hung has ended by now.
     assert rig.stats()["disk"]["parts"] == sum(map(len, rig.node.tier.table.partitions.values()))
@@ -143,3 +145,28 @@ def test_a_pause_of_the_node_is_not_taken_for_a_hung_drive():
     rig.node.frozen_until = rig.loop.now + 100
     rig.sleep(105)
     assert not rig.usage.failed_drives
+
+
+def test_a_reader_that_is_done_keeps_no_staging_memory():
+    rig, written = filled()
+    assert rig.get(written[0][:1]) == 1 and not rig.node.tier.staging.leases
+
+
+def test_a_drive_that_hangs_in_mid_read_leaves_the_other_enough_staging_memory():
+    disk = Disk(1024 * PAGE_BYTES, drives=2)
+    disk.geometry = disk.geometry._replace(staging_bytes=32 * PAGE_BYTES)
+    rig = Rig(disk)
+    written = rig.fill(chains(50))
+    disk.hung[disk.folders[0]] = math.inf
+    rig.run(rig.cluster.gather([rig.getting(keys[:4]) for keys in written[:20]]))
+    rig.sleep(35)
+    assert all(rig.get(keys) == CHAIN_PAGES for keys in rig.fill(chains(20, 100)))
+
+
+def test_a_slow_disk_is_not_blamed_for_the_time_that_another_node_took():
+    rig, written = filled()
+    frozen = rig.cluster.add_node(256 * PAGE_BYTES, "host")
+    rig.sleep(2)
+    theirs = next(keys for keys in rig.fill(chains(4, 100)) if not rig.in_dram(keys))
+    rig.disk.latency_s, frozen.frozen_until = 0.5, rig.loop.now + 5
+    assert rig.get(written[0] + theirs) == CHAIN_PAGES

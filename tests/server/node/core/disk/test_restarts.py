@@ -1,5 +1,6 @@
 """What a node finds on its disk after it was killed, lost power, or had its files harmed."""
 
+import errno
 import random
 
 import pytest
@@ -150,3 +151,35 @@ def test_a_loss_of_power_can_tear_what_was_not_synced():
     assert any("new" not in files for files in outcomes) and any(
         b"\0" * 512 + b"2" in files["synced"] for files in outcomes
     )
+
+
+def test_recovery_waits_out_a_shortage_of_descriptors():
+    rig = Rig()
+    written = rig.fill(chains(20))
+    rig.disk.folders[0].error = errno.EMFILE
+    rig.restart()
+    rig.disk.mend()
+    rig.sleep(1)
+    assert all(rig.get(keys) == CHAIN_PAGES for keys in written) and not rig.node.warnings
+
+
+def test_what_a_drive_could_not_read_as_it_recovered_is_erased_once_it_can_be():
+    rig = Rig()
+    (keys, *_) = rig.fill(chains(10))
+    rig.disk.folders[0].error = errno.EIO
+    rig.restart()
+    assert rig.usage.failed_drives and rig.stats()["unerased_bytes"]
+    rig.disk.mend()
+    rig.sleep(45)
+    assert not rig.has_bytes_of(keys) and not rig.stats()["unerased_bytes"]
+
+
+def test_a_head_in_the_first_region_reclaimed_after_a_restart_is_kept():
+    rig, head = Rig(), chain("head", 4)
+    rig.fill([head])
+    while rig.usage.file_bytes < rig.usage.capacity_bytes - 10 * PAGE_BYTES:
+        rig.fill([chain(rig.loop.now, 4)])
+    rig.restart()
+    assert rig.lookup(head) == 4
+    rig.fill(chains(5))
+    assert rig.get(head) == 4

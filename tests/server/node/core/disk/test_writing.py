@@ -39,10 +39,10 @@ def test_puts_take_no_longer_when_the_disk_is_behind_and_what_it_misses_is_count
     assert rig.usage.skipped_bytes + rig.usage.admitted_bytes == 100 * CHAIN_PAGES * PAGE_BYTES
 
 
-def test_all_drives_take_equal_shares_of_a_long_chain():
+def test_idle_drives_take_turns():
     rig = Rig(Disk(1024 * PAGE_BYTES, drives=4))
-    rig.fill([chain("long", 48)])
-    assert len({folder.size_bytes for folder in rig.disk.folders}) == 1 and rig.on_disk(chain("long", 48)) == 48
+    written = rig.fill([chain(number, 4) for number in range(12)])
+    assert len({folder.size_bytes for folder in rig.disk.folders}) == 1 and sum(map(rig.on_disk, written)) == 48
 
 
 def test_files_never_exceed_the_size_and_the_newest_pages_stay():
@@ -105,7 +105,7 @@ def test_a_write_limit_admits_whole_runs_with_all_their_parts_and_a_restart_does
 
 
 def test_the_smallest_write_limit_writes_no_page_and_does_not_keep_saving_itself():
-    rig = Rig(Disk(512 * PAGE_BYTES, write_limit_bytes=1))
+    rig = Rig(Disk(512 * PAGE_BYTES, drives=2, write_limit_bytes=1))
     rig.fill(chains(3))
     rig.sleep(10)
     assert rig.disk.folders[0].written_bytes < 300
@@ -160,3 +160,31 @@ def test_the_services_memory_limit_costs_pages_on_disk_before_those_in_dram():
     assert stats["disk"]["pages"] == sum(map(rig.on_disk, written)) < 400 and tree.is_on_disk(
         digest_keys(written[-1][:1])
     )
+
+
+def test_a_run_that_was_skipped_is_written_when_it_is_put_again():
+    rig = Rig()
+    rig.disk.latency_s = 1
+    for keys in chains(40):
+        rig.put(keys)
+    rig.disk.latency_s = 0.0005
+    rig.sleep(3)
+    skipped = [keys for keys in chains(20) if not rig.on_disk(keys)]
+    assert len(skipped) > 10 and all(rig.on_disk(keys) == CHAIN_PAGES for keys in rig.fill(skipped))
+
+
+def test_saving_the_uses_of_pages_stays_within_the_allowance():
+    rig = Rig(Disk(512 * PAGE_BYTES), ttl_s=4)
+    keys = [key for keys in rig.fill(chains(10)) for key in keys]
+    for _ in range(300):
+        assert rig.lookup(keys) == len(keys)
+        rig.sleep(0.6)
+    assert 1.15 < rig.usage.written_bytes / rig.usage.admitted_bytes < 1.22
+
+
+def test_a_lookup_for_a_part_that_nobody_writes_costs_no_page_on_disk():
+    rig = Rig()
+    written = rig.fill(chains(5))
+    rig.lookup(written[0], parts=[Part(), Part("unwritten")])
+    written += rig.fill(chains(20, 5))
+    assert all(rig.on_disk(keys) == CHAIN_PAGES for keys in written)
