@@ -18,7 +18,7 @@ _BY_REASON = {
     "expired": "had expired: raise page_ttl_s, if you may keep pages for longer.",
     "corrupt": "failed their checksum: check the memory, the drives and the network of the nodes.",
 }
-_SLOW_DISKS = "came too late: check the drives with kvstore doctor, and upgrade any engine that speaks protocol 1."
+_SLOW_DISKS = "were on nodes or disks that did not answer in time: run kvstore doctor, and upgrade any old engine."
 
 
 def advise(stats: dict[str, Any]) -> str | None:
@@ -36,7 +36,7 @@ def advise(stats: dict[str, Any]) -> str | None:
     if asked >= _ENOUGH_PAGES:
         reason = max(_BY_REASON, key=lambda reason: lately["misses"].get(reason, 0))
         if lately["misses"][reason] >= _NOTABLE_SHARE * asked:
-            cause = _SLOW_DISKS if reason == "unreachable" and lately.get("disk_hit_pages") else _BY_REASON[reason]
+            cause = _SLOW_DISKS if reason == "unreachable" and stats.get("disk") else _BY_REASON[reason]
             return f"{percent(lately['misses'][reason], asked)} of the pages asked for {cause}"
         for event in reversed(stats["events"]):
             differs = event["differs"] if event["kind"] == "namespace_new" else {}
