@@ -2,7 +2,7 @@
 
 python -m benchmarks.disk reads       cold reads of 1 MiB pages, beside fio and Mooncake Store's SSD offload
 python -m benchmarks.disk writing     gets and puts in DRAM, with a disk being written and with none
-python -m benchmarks.disk recovery    the time and memory to find a disk's pages again, at two sizes
+python -m benchmarks.disk recovery    the time and memory to find a disk's pages again, at several sizes
 """
 
 import argparse
@@ -128,19 +128,21 @@ def writing(passes):
 
 
 def recovered(parts, passes, part_bytes=4096):
-    """The seconds from the node's first word until all is listed, and the memory that it and the service then have."""
+    """The seconds from the node's start until all is listed, the bytes that it read, and each daemon's growth."""
     with Cluster() as cluster:
-        disk_bytes = parts * part_bytes * 5 // 4
+        disk_bytes = max(parts * part_bytes * 5 // 4, 16 * MIB)
         node = cluster.start().add_node("256MB", disk_dir=cluster.folder / "disk", disk_size=disk_bytes)
         empty, client = [daemon.rss_bytes() for daemon in (node, cluster.meta)], cluster.client()
         for number in range(0, parts, 100):
             assert all(client.put(pages.chain(number, 100), [bytes(part_bytes)] * 100))
             if (number + 100) % 10_000 == 0:
                 await_disk(cluster, (number + 100) * part_bytes)
+        client.close()
         times, reads_bytes = [], []
         for _ in range(passes):
-            node.kill(), cluster.meta.restart(), node.start()
+            node.kill(), cluster.meta.restart()
             started_at = time.monotonic()
+            node.start()
             cluster.await_stats(lambda stats: stats["disk"] and stats["disk"]["parts"] == parts, timeout_s=120)
             times.append(time.monotonic() - started_at)
             reads_bytes.append(psutil.Process(node.pid).io_counters().read_bytes)
@@ -150,7 +152,7 @@ def recovered(parts, passes, part_bytes=4096):
 
 def recovery(passes):
     print("| Parts on disk | Seconds | MB read | The node's MB | The service's MB |\n|---|---|---|---|---|")
-    for parts in (100_000, 1_000_000):
+    for parts in (0, 100_000, 1_000_000):
         seconds, *sizes = recovered(parts, passes)
         print(f"| {parts:,} | {seconds:.1f} |", *(f"{size / 1e6:.0f} |" for size in sizes), flush=True)
 

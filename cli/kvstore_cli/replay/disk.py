@@ -7,8 +7,8 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import count_digests, split_digests
 from kvstore_server.meta.simulation import Simulation
 from kvstore_server.node.core.disk.geometry import REGIONS_A_DRIVE
-from kvstore_server.node.core.disk.reclaimer import RECENT_SHARES
 from kvstore_server.node.core.disk.wear import EXTRA_SHARE, MOST_CREDIT_SHARE
+from kvstore_server.node.core.disk.worker.reclaimer import RECENT_SHARES
 
 _REQUEST_S = 1e-6  # Only the order of the requests matters.
 

@@ -67,14 +67,15 @@ class MooncakeTransport(TcpTransport):
                 timeout_s = transfer_timeout_s(size_bytes, len(request.page_sizes))
                 of = of._replace(deadline=min(of.deadline, time.monotonic() + timeout_s))
                 staged: futures.Future[bytes] = futures.Future()
-                sockets.call_on_thread(partial(self._stage, connection, request, buffer, of.deadline), staged)
+                sockets.call_on_thread(partial(self._stage, connection, request, buffer, of), staged)
                 return partial(self._finish, connection, request, buffer, staged, of)
             self._count_fallback(request.node.info.incarnation)
         return super().begin(connection, request, of)
 
-    def _stage(self, connection: Connection, request: NodeRequest, buffer: _Buffer, deadline: float) -> bytes:
+    def _stage(self, connection: Connection, request: NodeRequest, buffer: _Buffer, of: RunRound) -> bytes:
         """Fetches the pages that the node holds into the buffer, end to end. Returns entries that point into it."""
-        _, _, reply = native.exchange(connection.socket.fileno(), request.message("read", extents_only=True), deadline)
+        message = request.message("read", extents_only=True, **of.fields)
+        _, _, reply = native.exchange(connection.socket.fileno(), message, of.deadline)
         sizes = [segment.size_bytes for segment in request.node.info.segments]
         segments = b"".join(map(SEGMENT.pack, connection.welcome["segment_addresses"], sizes))
         statuses, checksums, pieces = native.parse_entries((-1, b"", *request.packed(), segments, reply))

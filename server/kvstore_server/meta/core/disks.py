@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import DIGEST_BYTES, slice_digests
-from kvstore_server.meta.directory.cut_off import CutOff
 from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under, subtree
-from kvstore_server.meta.directory.disk_nodes import DiskNodes
+from kvstore_server.meta.directory.disk.cut_off import CutOff
+from kvstore_server.meta.directory.disk.nodes import DiskNodes
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Match, Tree

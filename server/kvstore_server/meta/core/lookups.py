@@ -10,9 +10,9 @@ from kvstore_proto.pages.holders import NOBODY, leading, presence, ranges, slice
 from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
+from kvstore_server.meta.directory.disk.tiers import TieredHolders
 from kvstore_server.meta.directory.policy import Access
 from kvstore_server.meta.directory.span import Span
-from kvstore_server.meta.directory.tiers import TieredHolders
 from kvstore_server.meta.directory.tree import Choice, Holders
 from kvstore_server.meta.events import FirstHit, FoundLater, LookedUp, Reason
 

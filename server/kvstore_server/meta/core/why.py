@@ -8,7 +8,7 @@ from kvstore_proto.pages.holders import NOBODY, presence, ranges, slice_holders
 from kvstore_proto.pages.names import VERSION_TRAIT, namespace_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages
-from kvstore_server.meta.directory.tiers import TieredHolders
+from kvstore_server.meta.directory.disk.tiers import TieredHolders
 from kvstore_server.meta.directory.tree import Holders, Tree
 
 

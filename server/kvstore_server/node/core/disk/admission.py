@@ -36,7 +36,7 @@ class Admission:
         self._prompt_bytes = min(self._geometry.write_bytes, self._dram.space.capacity_bytes // 64)
         self._admitted: deque[Stored] = deque()  # the parts of one run, which take turns
         self._underway: set[tuple[Partition, bytes]] = set()  # admitted, and not yet written
-        # For the parts that come late, each with those that it was passed on.
+        # For the parts that come late, each with the parts that it has been applied to.
         self._verdicts: OrderedDict[_Key, tuple[bool, set[Partition]]] = OrderedDict()
         self._looked_at = 0
 
@@ -147,9 +147,8 @@ class Admission:
                 break
             digest = records.parent(found.setdefault(digest, in_dram[digest]))
         used_at = min(records.last_uses(run.records))  # A put uses the pages before its own.
-        return Stored(
-            partition, list(reversed(found)), records.renewed(list(reversed(found.values())), used_at)
-        ), has_head
+        renewed = records.renewed(list(reversed(found.values())), used_at)
+        return Stored(partition, list(reversed(found)), renewed), has_head
 
     def _unwritten(self, run: Stored) -> Stored:
         partition, on_disk = run.partition, self._table.held(run.partition)

@@ -37,9 +37,10 @@ class Listing:
 
     def _list(self, drive: Drive, reporter: Reporter) -> Steps[None]:
         for region in _oldest_first(drive):
+            sequence = reporter.sequence  # We make each region's reports as the service works on those before.
             for parts in self._table.live(region):
                 reporter.stored_on_disk(parts, self._clock())
-            yield from reporter.await_ack(reporter.sequence, self._clock() + _ANSWER_TIMEOUT_S)
+            yield from reporter.await_ack(sequence, self._clock() + _ANSWER_TIMEOUT_S)
             if drive.is_out or not reporter.is_open:
                 return
         self._listed_in[drive] = reporter

@@ -39,12 +39,8 @@ class Asking(Enum):
 class Reads:
     def __init__(self, shared: Shared) -> None:
         self._dram, self._table, self._staging = shared.core.table, shared.table, shared.staging
-        self._geometry, self._host, self._clock, self._usage = (
-            shared.geometry,
-            shared.host,
-            shared.host.clock,
-            shared.usage,
-        )
+        self._geometry, self._usage = shared.geometry, shared.usage
+        self._host, self._clock = shared.host, shared.host.clock
         self._queues = {drive: (deque[Block](), shared.host.make_condition()) for drive in shared.drives}
 
     def find(self, pages: Pages, lease: Lease, asking: Asking) -> Steps[list[bytes]]:

@@ -12,12 +12,12 @@ from kvstore_server.node.core.disk.geometry import READERS_A_DRIVE, Geometry
 from kvstore_server.node.core.disk.interfaces import Host
 from kvstore_server.node.core.disk.listing import Listing
 from kvstore_server.node.core.disk.reads import Reads
-from kvstore_server.node.core.disk.recovery import region_numbers
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.staging import Staging
 from kvstore_server.node.core.disk.table import DiskTable
 from kvstore_server.node.core.disk.wear import Wear
-from kvstore_server.node.core.disk.worker import Worker
+from kvstore_server.node.core.disk.worker.recovery import region_numbers
+from kvstore_server.node.core.disk.worker.worker import Worker
 from kvstore_server.node.core.effects import Steps, Wait
 from kvstore_server.node.core.records import Partition, Stored
 from kvstore_server.node.core.requests import Pages

@@ -8,11 +8,11 @@ from kvstore_server.node.core.disk.admission import Admission
 from kvstore_server.node.core.disk.drive import Drive, Opened
 from kvstore_server.node.core.disk.interfaces import Folder
 from kvstore_server.node.core.disk.reads import Reads
-from kvstore_server.node.core.disk.reclaimer import Reclaimer
-from kvstore_server.node.core.disk.recovery import recover, region_numbers
-from kvstore_server.node.core.disk.scrubber import Scrubber
 from kvstore_server.node.core.disk.shared import Shared
-from kvstore_server.node.core.disk.writer import Writer, most_file_bytes
+from kvstore_server.node.core.disk.worker.reclaimer import Reclaimer
+from kvstore_server.node.core.disk.worker.recovery import recover, region_numbers
+from kvstore_server.node.core.disk.worker.scrubber import Scrubber
+from kvstore_server.node.core.disk.worker.writer import Writer, most_file_bytes
 from kvstore_server.node.core.effects import Flush, Steps, Wait
 
 _IDLE_S = 0.5

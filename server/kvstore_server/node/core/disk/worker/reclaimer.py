@@ -8,7 +8,7 @@ from kvstore_server.node.core.disk.drive import Drive, Region
 from kvstore_server.node.core.disk.reads import Asking, Reads
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.staging import Lease
-from kvstore_server.node.core.disk.writer import Writer, most_file_bytes
+from kvstore_server.node.core.disk.worker.writer import Writer, most_file_bytes
 from kvstore_server.node.core.effects import Flush, Steps
 from kvstore_server.node.core.records import Stored
 from kvstore_server.node.core.requests import Pages

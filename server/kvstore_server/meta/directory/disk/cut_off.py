@@ -7,8 +7,8 @@ from kvstore_proto.pages.digests import slice_digests, split_digests
 from kvstore_proto.pages.holders import leading
 from kvstore_server.meta.directory.completeness import complete
 from kvstore_server.meta.directory.directory import Victim, leaf_under, subtree
+from kvstore_server.meta.directory.disk.tiers import TieredHolders
 from kvstore_server.meta.directory.span import Span
-from kvstore_server.meta.directory.tiers import TieredHolders
 from kvstore_server.meta.directory.tree import Tree
 
 _MAX_EVICTIONS = 65536  # that wait to be looked at

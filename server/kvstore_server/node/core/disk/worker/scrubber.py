@@ -9,7 +9,7 @@ from kvstore_server.node.core.disk.drive import Drive, Region
 from kvstore_server.node.core.disk.interfaces import Folder
 from kvstore_server.node.core.disk.shared import Shared
 from kvstore_server.node.core.disk.table import as_chunk, offset_of, place
-from kvstore_server.node.core.disk.writer import Writer
+from kvstore_server.node.core.disk.worker.writer import Writer
 from kvstore_server.node.core.effects import Steps
 from kvstore_server.node.core.records import Stored
 

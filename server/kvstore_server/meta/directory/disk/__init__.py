@@ -1,0 +1,1 @@
+"""What the directory of disks needs beyond that of DRAM."""

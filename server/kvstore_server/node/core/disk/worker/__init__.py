@@ -1,0 +1,1 @@
+"""The task that changes one drive's files. It starts in worker.py."""
