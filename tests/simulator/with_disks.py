@@ -4,7 +4,7 @@ import errno
 import math
 from collections import Counter
 
-from kvstore_proto.pages.digests import NO_DIGEST
+from kvstore_proto.pages.digests import NO_DIGEST, split_digests
 from kvstore_server.meta import events
 from kvstore_server.meta.events import Reason
 from kvstore_server.node.core import records
@@ -97,7 +97,12 @@ class DiskChecks(Checks):
     def _check_removal(self, removal):
         if removal.reason is Reason.NODE_LOST and max(self.disk_fault_at, self._drained_at) > -math.inf:
             removal = removal._replace(reason=Reason.EVICTED)
+        if removal.reason is Reason.CORRUPT and any(folder.error == errno.EIO for folder in self._folders()):
+            self._ledgers[removal.namespace.encoded].damaged.update(split_digests(removal.digests))  # A read failed.
         super()._check_removal(removal)
+
+    def _folders(self):
+        return [folder for node in self._cluster.nodes.values() for folder in node.disk.folders]
 
     def _check_reason(self, namespace, digests, at, reason):
         self.exercised[f"misses: {reason.value}"] += 1
