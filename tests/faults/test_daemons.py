@@ -227,8 +227,8 @@ def test_a_failing_task_is_logged_once_shows_in_health_and_resumes(faulty):
 def test_a_node_whose_lock_is_stuck_is_unhealthy_and_still_ends(cluster):
     stick = """
         import signal, kvstore_server.node.node as module
-        def init(node, segments, real=module.Node.__init__):
-            real(node, segments)
+        def init(node, *segments, real=module.Node.__init__):
+            real(node, *segments)
             signal.signal(signal.SIGUSR1, lambda *_: (node._lock.acquire(), print("stuck")))
         module.Node.__init__ = init
     """
