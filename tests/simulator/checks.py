@@ -301,12 +301,7 @@ class Checks(Observer):
         listed = {}
         for tree in store.trees.values():
             listed |= listed_in(tree, store.nodes.by_number)
-        held = [
-            (*partition, page, store.nodes.connected[node.info.incarnation].number)
-            for node in nodes
-            for partition, pages in node.core.table.partitions.items()
-            for page in pages
-        ]
+        held = self._held_in(lambda node: node.core.table)
         assert sorted(held) == sorted(listed), "the directory is wrong"
         for node in nodes:
             table, entry = node.core.table, store.nodes.connected[node.info.incarnation]
@@ -327,6 +322,15 @@ class Checks(Observer):
         assert store.directory.memory_bytes == sum(estimate_memory(span.pages, span.layers) for span in spans)
         self.exercised["replicas"] += store.directory.replica_bytes > 0
         self._check_counters(len(held))
+
+    def _held_in(self, table_of):
+        """The live nodes' parts in one tier, named as `listed_in` names them."""
+        return [
+            (*partition, page, self._store.nodes.connected[node.info.incarnation].number)
+            for node in self._cluster.live_nodes
+            for partition, pages in table_of(node).partitions.items()
+            for page in pages
+        ]
 
     def _check_counters(self, parts):
         stats, counts = self._cluster.service.stats(), self.counts

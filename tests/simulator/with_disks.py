@@ -119,12 +119,7 @@ class DiskChecks(Checks):
         listed = {}
         for tree in store.trees.values():
             listed |= listed_in(tree.disk, store.disks.twins.by_number) if tree.disk else {}
-        held = [
-            (*partition, page, store.nodes.connected[node.info.incarnation].number)
-            for node in nodes
-            for partition, pages in node.tier.table.partitions.items()
-            for page in pages
-        ]
+        held = self._held_in(lambda node: node.tier.table)
         assert sorted(held) == sorted(listed), "the directory of the disks is wrong"
         for node in nodes:
             self._check_node_at_rest(node)

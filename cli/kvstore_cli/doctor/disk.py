@@ -17,7 +17,7 @@ from kvstore_cli.doctor.report import Problem, Report
 from kvstore_proto.net import sockets
 from kvstore_proto.settings.sizes import GIB, MIB, format_size
 from kvstore_server.node.core.disk.geometry import READERS_A_DRIVE, Geometry
-from kvstore_server.node.disk.opening import Room, in_memory, refusal, room_in, shortages
+from kvstore_server.node.disk.opening import Room, in_memory, nearest_existing, refusal, room_in, shortages
 
 _REQUEST_BYTES, _MOST_BYTES = 2 * MIB, GIB
 _MEASURE_FOR_S, _TIMEOUT_S = 1.0, 20.0
@@ -70,7 +70,7 @@ def _measure(path: Path) -> _Measured:
     room = room_in(path)
     if room.free_bytes < 4 * _REQUEST_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    with tempfile.TemporaryFile(dir=next(each for each in (path, *path.parents) if each.exists())) as file:
+    with tempfile.TemporaryFile(dir=nearest_existing(path)) as file:
         fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_DIRECT)
         offsets = range(0, min(_MOST_BYTES, room.free_bytes // 4), _REQUEST_BYTES)
         started_at = time.monotonic()

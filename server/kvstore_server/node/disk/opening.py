@@ -91,9 +91,13 @@ def in_memory(room: Room) -> str:
     return ""
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
 def room_in(path: Path) -> Room:
     """The folder need not exist yet."""
-    nearest = next(each for each in (path, *path.parents) if each.exists())
+    nearest = nearest_existing(path)
     space = os.statvfs(nearest)
     held_bytes = sum(512 * status.st_blocks for status in _our_files(path).values()) if nearest == path else 0
     return Room(path, nearest.stat().st_dev, space.f_bavail * space.f_frsize, held_bytes)

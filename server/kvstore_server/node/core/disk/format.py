@@ -39,11 +39,12 @@ from kvstore_server.node.core.records import Partition
 FORMAT = 1
 RULES_NAME = "kvstore.rules"
 TWIN_SUFFIX = ".new"
-OUR_NAMES = re.compile(r"kvstore(?:-(?P<region>[0-7][0-9a-f]{15})\.(?:pages|index)|\.rules)(?P<twin>\.new)?")
+OUR_NAMES = re.compile(r"kvstore(?:-(?P<region>[0-7][0-9a-f]{15})\.(?:pages|index)|\.rules)(?:\.new)?")
 MAX_FILE_BYTES = 80 << 20  # of an index or the rules. No more is read.
 _MAGIC = b"kvstore\xd1"
 _HEAD, _CHECKSUM = struct.Struct("<II"), struct.Struct("<I")
 _ROW = struct.Struct(f"<{DIGEST_BYTES}s{DIGEST_BYTES}sdIII")
+ROW_BYTES = _ROW.size
 _MAX_PAYLOAD_BYTES = 1 << 20
 _MAX_BAD_CHUNKS = 1000  # Each costs a checksum, so a file full of them would take too long.
 _MALFORMED = (ValueError, TypeError, AttributeError, OverflowError, struct.error)

@@ -19,13 +19,13 @@ from kvstore_server.node.core.records import Stored
 
 MAX_REGION_PARTS = 4096  # Work on one region is then a short step.
 _SYNC_AFTER_S, _BUFFER_TIMEOUT_S = 1.0, 3.0
-_MOST_CHUNK_BYTES, _ROW_BYTES = 100, 52  # beside a chunk's names
+_MOST_CHUNK_BYTES = 100  # beside a chunk's names and rows
 
 
 def most_file_bytes(batch: Sequence[Stored]) -> int:
     """The most by which writing these makes a drive's files grow."""
     names_bytes = sum(len(parts.partition.namespace) + len(parts.partition.part) for parts in batch)
-    index_bytes = names_bytes + sum(_MOST_CHUNK_BYTES + _ROW_BYTES * len(parts.digests) for parts in batch)
+    index_bytes = names_bytes + sum(_MOST_CHUNK_BYTES + format.ROW_BYTES * len(parts.digests) for parts in batch)
     return in_blocks(sum(parts.size_bytes for parts in batch)) + in_blocks(index_bytes) + BLOCK_BYTES
 
 
