@@ -75,6 +75,7 @@ class Cluster:
             self._closed.set()
             atexit.unregister(self.close)
             self.run(self._maintenance.close())
+            self._transports.close()
 
     def abandon(self) -> None:
         """Has a background thread close it. The garbage collector calls this, on any thread and under any lock."""

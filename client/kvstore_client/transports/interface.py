@@ -40,6 +40,9 @@ class Transport(ABC):
     def start(self, own_host: str) -> None:  # noqa: B027
         """Does any slow setup. It is called once, when this host's address is known, and requests may come before."""
 
+    def close(self) -> None:  # noqa: B027
+        """Undoes `start`. Requests may still be under way."""
+
     @abstractmethod
     def connect(self, node: pb.NodeInfo, deadline: float, watch: "Connection | None") -> "Connection":
         """`watch` is an open connection to the same node, to share with. Raises NoRouteError or one of FAILURES."""

@@ -58,6 +58,10 @@ class MooncakeTransport(TcpTransport):
             mooncake.warn_of_fallback(self._settings.protocol, str(error))
             self._count_fallback(0)
 
+    def close(self) -> None:
+        # Freeing it holds the GIL for up to a second. The garbage collector would do that at any later moment.
+        self._transfer_engine = None
+
     def begin(self, connection: Connection, request: NodeRequest, of: RunRound) -> NativeRequest | Finish:
         size_bytes = sum(request.page_sizes)
         if of.op == "read" and self._transfer_engine and size_bytes >= _MIN_PAGE_BYTES * len(request.page_sizes):

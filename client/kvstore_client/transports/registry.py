@@ -30,6 +30,11 @@ class Transports:
             for transport in self._allowed:
                 transport.start(own_host)
 
+    def close(self) -> None:
+        self._has_started = True
+        for transport in self._allowed:
+            transport.close()
+
     def connect(self, node: pb.NodeInfo, deadline: float, watch: Connection | None = None) -> Connection:
         why = ""
         for transport in self._allowed:

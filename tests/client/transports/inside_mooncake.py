@@ -1,6 +1,9 @@
 """What only this transport needs. test_mooncake.py runs it, inside a network namespace."""
 
+import socket
 import time
+
+import pytest
 
 from kvstore_client.transports import mooncake
 from tests.support import wait_until
@@ -42,3 +45,13 @@ def test_past_the_cap_on_staging_tcp_takes_over(cluster, protocol, monkeypatch):
     client = cluster.start("32MB").client(protocol=protocol)
     assert all(put(client, KEYS, MIB)) and all(get(client, KEYS, MIB))
     cluster.await_stats(lambda stats: stats["engines"][0]["fallbacks"])
+
+
+def test_closing_a_client_stops_its_transfer_engine_rather_than_leave_that_to_the_collector(cluster, protocol):
+    client = cluster.start("32MB").client(protocol=protocol)
+    assert all(put(client, KEYS, MIB)) and all(get(client, KEYS, MIB))
+    address = "127.0.0.1", client._session._cluster._transports._allowed[1]._transfer_engine.get_rpc_port()
+    socket.create_connection(address).close()
+    client.close()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address)

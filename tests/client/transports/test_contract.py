@@ -55,6 +55,7 @@ class Caller:
             ClientSettings(**cluster.client_settings(protocol=protocol)), None, self.fallbacks.append
         )
         transports.start("127.0.0.1")
+        cluster.callback(transports.close)
         listed = admin.nodes(cluster.settings)
         self.daemons = [next(node for node in cluster.nodes if node.settings["node_name"] == at.name) for at in listed]
         self.nodes = [Node(info, protocol, "", None, time.monotonic) for info in listed]
