@@ -1,235 +1,180 @@
-"""One real metadata service, with simulated nodes and ranks that send real messages and move no page bytes.
+"""The metadata service under a simulated fleet, beside the last release's. docs/performance.md has the method.
 
-python -m benchmarks.scale [--parts 1000000] [--nodes 256] [--ranks 1024] [--shards 1]
+python -m benchmarks.scale [--parts 1000000] [--shards 1] [--measure requests latency heartbeats]
 """
 
 import argparse
 import asyncio
+import contextlib
+import gc
 import itertools
-import json
 import random
 import resource
+import statistics
 import time
-from array import array
-from collections import deque
+from collections import defaultdict
 
 import numpy
-import psutil
 import uvloop
 
+from benchmarks.fleet import MODEL, Fleet, Node, Shape, digests_of
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.net import control, wire
+from kvstore_proto.limits import MAX_CALL_PAGES, MAX_PART_BYTES, MAX_STEP_CHAINS, MAX_STEP_PAGES
+from kvstore_proto.net import wire
 from kvstore_proto.pages.digests import NO_DIGEST, slice_digests
-from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, ranges
 from kvstore_proto.pages.names import Namespace, Part
-from kvstore_server.node.core.reporter import HEARTBEAT_S
-from tests.support import raw
+from tests.compatibility import releases
 from tests.support.cluster import Cluster
 
-MODEL, PART_BYTES, LOOKUP_PAGES = Namespace("scale", page_tokens=64).encoded, 1 << 20, 128
-SIZE = array("I", [PART_BYTES]).tobytes()
+# A service's release, and the protocol that its nodes and ranks speak.
+SERVICES = {
+    "last": (releases.PAST[-1], 1),
+    "today": (releases.TODAY, wire.VERSION),
+    "today-old-peers": (releases.TODAY, 1),
+}
+OTHER_MODEL, TINY_BYTES = Namespace("other").encoded, 64
 
 
-def digests_of(chain, pages):
-    return random.Random(chain).randbytes(16 * pages)
-
-
-class Line(asyncio.Protocol):
-    """A session in which every request but Usage gets one reply, in order."""
-
-    def __init__(self):
-        self._buffer, self._waiting = bytearray(), deque()
-
-    async def open(self, cluster):
-        connection = raw.meta_session(cluster)
-        self._transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, sock=connection)
-        return self
-
-    def send(self, request):
-        if not self._transport.is_closing():
-            self._transport.write(control.framed(request))
-
-    def ask(self, request):
-        self.send(request)
-        self._waiting.append(asyncio.get_running_loop().create_future())
-        return self._waiting[-1]
-
-    def data_received(self, data):
-        self._buffer += data
-        while len(self._buffer) >= 8 and len(self._buffer) >= (end := 8 + wire.PREFIX.unpack_from(self._buffer)[-1]):
-            reply = control.accepted(pb.Reply.FromString(bytes(self._buffer[8:end])))
-            del self._buffer[:end]
-            self.heard(reply)
-
-    def heard(self, reply):
-        if not (waiting := self._waiting.popleft()).done():
-            waiting.set_result(reply)
-
-
-class Node(Line):
-    def __init__(self, incarnation, capacity_bytes):
-        self.info = pb.NodeInfo(incarnation=incarnation, name=f"node{incarnation}", capacity_bytes=capacity_bytes)
-        self.written = []  # encoded Parts, kept until eviction begins
-
-    async def join(self, cluster):
-        Line.__init__(self)
-        self.sequence = 0
-        await self.open(cluster)
-        self.send(pb.Request(register=pb.Register(node=self.info)))
-
-    async def sync(self, writes_a_report):
-        for at in range(0, len(self.written), writes_a_report):
-            await self.report(stored=map(pb.Parts.FromString, self.written[at : at + writes_a_report]), backlog=True)
-        await self.report(synced=True)
-
-    def report(self, **fields):
-        self.sequence += 1
-        return self.ask(pb.Request(report=pb.Report(sequence=self.sequence, **fields)))
-
-    def heard(self, reply):
-        while self._waiting and self.sequence - len(self._waiting) < reply.orders.acked_sequence:
-            super().heard(reply)
-
-    async def beat(self):
-        await asyncio.sleep(random.random() * HEARTBEAT_S)
-        while True:
-            self.send(pb.Request(heartbeat=pb.Heartbeat()))
-            await asyncio.sleep(HEARTBEAT_S)
-
-
-class Rank(Line):
-    def __init__(self, number, shards, local_node):
-        super().__init__()
-        self.number, self.part, self.local_node = number, Part("kv", number % shards, shards).encoded, local_node
-        self.roster_version = 0
-
-    async def call(self, **kind):
-        reply = await self.ask(pb.Request(roster_version=self.roster_version, **kind))
-        self.roster_version = reply.roster.version or self.roster_version
-        return reply
-
-    async def lookup(self, digests, request_id):
-        await self.call(lookup=pb.Lookup(namespace=MODEL, digests=digests, parts=[self.part], request_id=request_id))
-
-    async def write(self, nodes, digests, parent=b"", keep=False):
-        write = pb.Write(part=self.part, digests=digests, sizes=SIZE * (len(digests) // 16))
-        place = pb.Place(namespace=MODEL, writes=[write], parent=parent, local_nodes=[self.local_node])
-        placed, parents = (await self.call(place=place)).placed, (parent or NO_DIGEST) + digests
-        for number, start, stop in ranges(placed.holders[0]):
-            if number not in (NOBODY, ALREADY_STORED):
-                pages = {"digests": slice_digests(digests, start, stop), "parents": slice_digests(parents, start, stop)}
-                parts = pb.Parts(namespace=MODEL, part=self.part, sizes=SIZE * (stop - start), **pages)
-                if keep:
-                    nodes[number].written.append(parts.SerializeToString())
-                await nodes[number].report(stored=[parts], ticket=placed.ticket)
-
-    async def beat(self):
-        await asyncio.sleep(random.random())
-        while True:
-            self.send(pb.Request(usage=pb.Usage(engine=str(self.number // 8), rank=self.number % 8)))
-            await self.call(list_nodes=pb.ListNodes())
-            await asyncio.sleep(1)
-
-
-class Fleet:
-    def __init__(self, cluster, parts, nodes, ranks, shards, chain_pages):
-        self.cluster, self.shards, self.chain_pages = cluster, shards, chain_pages
-        self.chains = parts // shards // chain_pages
-        self.nodes = [Node(number + 1, int(parts / 0.98 / nodes) * PART_BYTES) for number in range(nodes)]
-        self.rank_count, self.beats, self.request_ids = ranks, [], itertools.count()
-
-    async def connect(self):
-        """Returns the seconds from the first node's coming until the directory is whole."""
-        for beat in self.beats:
-            beat.cancel()
-        started, self.beats = time.perf_counter(), []
-        for node in self.nodes:
-            await node.join(self.cluster)
-            self.beats.append(asyncio.create_task(node.beat()))
-        await asyncio.gather(*(node.sync(max(1, 2048 // self.chain_pages)) for node in self.nodes))
-        rebuilt_s = time.perf_counter() - started
-        ranks = [Rank(number, self.shards, number // 4 % len(self.nodes) + 1) for number in range(self.rank_count)]
-        for rank in ranks:
-            roster = (await (await rank.open(self.cluster)).call(list_nodes=pb.ListNodes())).roster
-            self.beats.append(asyncio.create_task(rank.beat()))
-        self.by_number = {number: self.nodes[info.incarnation - 1] for number, info in roster.nodes.items()}
-        self.engines = [ranks[at : at + self.shards] for at in range(0, len(ranks), self.shards)]
-        return rebuilt_s
-
-    async def fill(self):
-        chains = iter(range(self.chains))
-
-        async def write_some():
-            for chain in chains:
-                digests, engine = digests_of(chain, self.chain_pages), random.choice(self.engines)
-                await asyncio.gather(*(rank.write(self.by_number, digests, keep=True) for rank in engine))
-
-        await asyncio.gather(*(write_some() for _ in range(8)))
-
-    async def serve(self, lookups_ms):
-        """One request. Each rank looks up an old chain with new pages after it, then writes 32 of those."""
-        number, engine = next(self.request_ids), random.choice(self.engines)
-        old = digests_of(random.randrange(self.chains), self.chain_pages)
-        new = digests_of(self.chains + number, max(32, LOOKUP_PAGES - self.chain_pages))
-
-        async def on_rank(rank):
-            started = time.perf_counter()
-            await rank.lookup(old + new, str(number))
-            lookups_ms.append((time.perf_counter() - started) * 1e3)
-            await rank.write(self.by_number, new[: 32 * 16], old[-16:])
-
-        await asyncio.gather(*map(on_rank, engine))
-
-    async def load(self, seconds, requests_a_second=None):
-        """With no rate given, 32 requests are kept under way."""
-        lookups_ms, started, cpu_before = [], time.perf_counter(), self.cpu_s()
-
-        async def keep_serving():
-            while time.perf_counter() < started + seconds:
-                await self.serve(lookups_ms)
-
-        under_way, due = [] if requests_a_second else [keep_serving() for _ in range(32)], started
-        while requests_a_second and (due := due + random.expovariate(requests_a_second)) < started + seconds:
-            await asyncio.sleep(due - time.perf_counter())
-            under_way.append(asyncio.create_task(self.serve(lookups_ms)))
-        await asyncio.gather(*under_way)
-        elapsed_s = time.perf_counter() - started
-        p50, p99 = numpy.percentile(lookups_ms, [50, 99]).round(2).tolist()
-        rate, cpu = round(len(lookups_ms) / elapsed_s), round((self.cpu_s() - cpu_before) / elapsed_s, 2)
-        return {"lookups_and_as_many_writes_a_s": rate, "lookup_p50_ms": p50, "lookup_p99_ms": p99, "cpu": cpu}
-
-    def cpu_s(self):
-        return sum(psutil.Process(self.cluster.meta.pid).cpu_times()[:2])
-
-
-async def measure(cluster, seconds, **sizes):
-    fleet, report = Fleet(cluster, **sizes), dict(sizes)
-    await fleet.connect()
-    empty_bytes, cpu_before = cluster.meta.rss_bytes(), fleet.cpu_s()
-    await asyncio.sleep(5)
-    report["cpu_for_heartbeats"] = round((fleet.cpu_s() - cpu_before) / 5, 2)
-    await fleet.fill()
+async def prepare(fleet):
+    """Fills the store, restarts the service, and loads it until it evicts. Yields (row, figure), as all below do."""
+    cluster, shape = fleet.cluster, fleet.shape
+    await fleet.join(), await fleet.sync(), await fleet.attach(), await fleet.fill()
+    fleet.stop_beats()
     cluster.meta.restart()
-    report["rebuilt_s"] = round(await fleet.connect(), 1)
-    assert cluster.stats()["parts"] == fleet.chains * fleet.shards * fleet.chain_pages
-    while not (await asyncio.to_thread(cluster.stats))["evicted_pages"]:
+    await fleet.join()
+    empty_bytes, started = cluster.meta.rss_bytes(), time.perf_counter()
+    first_hit = asyncio.create_task(await_first_hit(fleet))
+    await fleet.sync()
+    yield "Rebuilt after a restart, s", time.perf_counter() - started
+    yield "First hit after the restart, s", await first_hit - started
+    await fleet.attach()
+    assert (await stats(fleet))["parts"] == fleet.chains * shape.shards * shape.chain_pages
+    while not (await stats(fleet))["evicted_pages"]:
         await fleet.load(2)
-    report["saturated"] = await fleet.load(seconds)
-    most = report["saturated"]["lookups_and_as_many_writes_a_s"] / fleet.shards
-    report["at_a_third_of_that"] = await fleet.load(seconds, most / 3)
-    report["bytes_a_part"] = round((cluster.meta.rss_bytes() - empty_bytes) / cluster.stats()["parts"])
-    return report | {"memory_mib": cluster.meta.rss_bytes() >> 20}
+    await fleet.load(10)
+    yield "Memory, bytes a part", (cluster.meta.rss_bytes() - empty_bytes) / (await stats(fleet))["parts"]
+    fleet.pause()
+
+
+async def await_first_hit(fleet):
+    first = next(pb.Parts.FromString(node.written[0]) for node in fleet.nodes if node.written)
+    rank = await fleet.new_rank(0, Part.decode(first.part))
+    while not await rank.lookup(first.digests):
+        await asyncio.sleep(0.01)
+    return time.perf_counter()
+
+
+async def stats(fleet):
+    return await asyncio.to_thread(fleet.cluster.stats)
+
+
+async def idle_share(fleet, seconds):
+    before_s = fleet.cpu_s()
+    await asyncio.sleep(seconds)
+    return (fleet.cpu_s() - before_s) / seconds
+
+
+async def requests(fleet, seconds):
+    idle = await idle_share(fleet, 1)
+    before_s, started = fleet.cpu_s(), time.perf_counter()
+    count = len(await fleet.load(seconds)) / fleet.shape.shards
+    cpu_s, elapsed_s = fleet.cpu_s() - before_s, time.perf_counter() - started
+    yield "Engine requests a second, at most", count / elapsed_s
+    yield "The service's share of a core meanwhile, %", 100 * cpu_s / elapsed_s
+    yield "CPU for a request, without heartbeats, µs", 1e6 * (cpu_s - idle * elapsed_s) / count
+
+
+async def heartbeats(fleet, seconds):
+    await asyncio.sleep(2)  # Replicas are still being made.
+    yield "Heartbeats, % of a core", 100 * (idle := await idle_share(fleet, seconds))
+    before_s, started, guest = fleet.cpu_s(), time.perf_counter(), Node(random.getrandbits(62), 0)
+    await guest.join(fleet.cluster, fleet.version)
+    await asyncio.sleep(3.2)
+    guest.close()
+    await asyncio.sleep(3.2)
+    spent_s = fleet.cpu_s() - before_s - idle * (time.perf_counter() - started)
+    yield "CPU to tell every rank of a changed node map, ms", 1e3 * spent_s / 2
+
+
+async def largest_lookups(fleet, rank):
+    """As long as a call may be, with an eighth of the store's parts as its stored head."""
+    prompt, stored_pages = digests_of("long", MAX_CALL_PAGES), min(fleet.shape.parts // 8, MAX_CALL_PAGES)
+    for start in range(0, stored_pages, MAX_STEP_PAGES):
+        pages, parent = slice_digests(prompt, start, start + MAX_STEP_PAGES), slice_digests(prompt, start - 1, start)
+        await rank.write(fleet.by_number, pages, parent, namespace=OTHER_MODEL, part_bytes=TINY_BYTES)
+    while True:
+        yield
+        await rank.lookup(prompt, namespace=OTHER_MODEL)
+
+
+async def largest_reports(fleet, rank):
+    pages = MAX_STEP_PAGES // MAX_STEP_CHAINS
+    alike = {"namespace": OTHER_MODEL, "part": rank.part, "sizes": TINY_BYTES.to_bytes(4, "little") * pages}
+    while True:
+        yield
+        chains = [random.randbytes(16 * pages) for _ in range(MAX_STEP_CHAINS)]
+        stored = [pb.Parts(digests=chain, parents=NO_DIGEST + chain[:-16], **alike) for chain in chains]
+        await random.choice(fleet.nodes).report(stored=stored)
+
+
+async def largest_evictions(fleet, rank):
+    """One of the largest parts needs its room on one node, which takes many small victims."""
+    while True:
+        yield
+        await rank.write(fleet.by_number, random.randbytes(16), namespace=MODEL, part_bytes=MAX_PART_BYTES)
+
+
+async def latency(fleet, seconds):
+    """Each disturbance comes once a second."""
+    rate = 2 / 3 * len(await fleet.load(seconds)) / fleet.shape.shards / seconds
+    yield "Lookup p99 at two thirds of the most, ms", numpy.percentile(await fleet.load(seconds, rate), 99)
+    rank = await fleet.new_rank(0, Part())
+    for name, kind in {"lookup": largest_lookups, "report": largest_reports, "eviction": largest_evictions}.items():
+        await anext(steps := kind(fleet, rank))
+        loading = asyncio.create_task(fleet.load(seconds, rate))
+        while not loading.done():
+            await asyncio.gather(anext(steps), asyncio.sleep(1))
+        yield f"The same beside the largest {name}, ms", numpy.percentile(loading.result(), 99)
+
+
+MEASURES = {"requests": requests, "heartbeats": heartbeats, "latency": latency}
+
+
+async def measure(fleets, names, rounds, seconds):
+    """Samples by row and service. The services take turns, so that a slow moment of the machine hits all."""
+    samples = defaultdict(lambda: defaultdict(list))
+    for service, fleet in fleets.items():
+        async for row, figure in prepare(fleet):
+            samples[row][service].append(figure)
+    for name, _, service in itertools.product(names, range(rounds), fleets):
+        gc.collect()
+        async with fleets[service].running():
+            async for row, figure in MEASURES[name](fleets[service], seconds):
+                samples[row][service].append(figure)
+    return samples
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    defaults = {"parts": 1_000_000, "nodes": 256, "ranks": 1024, "shards": 1, "chain-pages": 96, "seconds": 15}
-    for name, default in defaults.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    for name, default in {**Shape(1_000_000, 256, 1024, 1, 96)._asdict(), "rounds": 3, "seconds": 5}.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=default)
+    parser.add_argument("--services", nargs="+", choices=SERVICES, default=["last", "today"])
+    parser.add_argument("--measure", nargs="*", choices=MEASURES, default=["requests"])
+    options = parser.parse_args()
+    shape = Shape(*(getattr(options, name) for name in Shape._fields))
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with Cluster(log_level="warning") as cluster:
-        print(json.dumps(uvloop.run(measure(cluster.start(), **vars(parser.parse_args())))))
-        assert not cluster.tracebacks()
+    gc.disable()  # Its pauses would count as the service's.
+    with contextlib.ExitStack() as stack:
+        fleets = {}
+        for service in options.services:
+            (release, version), cluster = SERVICES[service], stack.enter_context(Cluster(log_level="warning"))
+            cluster.meta = release.daemon(cluster, "meta").start()
+            fleets[service] = Fleet(cluster, shape, version)
+        samples = uvloop.run(measure(fleets, options.measure, options.rounds, options.seconds))
+        assert not any(fleet.cluster.tracebacks() for fleet in fleets.values())
+    print(f"| {shape} |", " | ".join(fleets), "|")
+    for row, by_service in samples.items():
+        print(f"| {row} |", " | ".join(f"{statistics.median(each):.4g}" for each in by_service.values()), "|")
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ class SegmentInfo(_message.Message):
     def __init__(self, size_bytes: _Optional[int] = ..., numa_node: _Optional[int] = ..., huge_pages: bool = ..., is_staging: bool = ...) -> None: ...
 
 class Roster(_message.Message):
-    __slots__ = ("version", "nodes")
+    __slots__ = ("version", "nodes", "since_version", "gone")
     class NodesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -155,16 +155,20 @@ class Roster(_message.Message):
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[NodeInfo, _Mapping]] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    SINCE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    GONE_FIELD_NUMBER: _ClassVar[int]
     version: int
     nodes: _containers.MessageMap[int, NodeInfo]
-    def __init__(self, version: _Optional[int] = ..., nodes: _Optional[_Mapping[int, NodeInfo]] = ...) -> None: ...
+    since_version: int
+    gone: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, version: _Optional[int] = ..., nodes: _Optional[_Mapping[int, NodeInfo]] = ..., since_version: _Optional[int] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ListNodes(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class Lookup(_message.Message):
-    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor", "local_nodes", "avoided_nodes", "slow_nodes")
+    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor", "local_nodes", "avoided_nodes", "slow_nodes", "has_window_before", "has_window_after")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +179,8 @@ class Lookup(_message.Message):
     LOCAL_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
     SLOW_NODES_FIELD_NUMBER: _ClassVar[int]
+    HAS_WINDOW_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    HAS_WINDOW_AFTER_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     digests: bytes
     parts: _containers.RepeatedScalarFieldContainer[bytes]
@@ -185,7 +191,9 @@ class Lookup(_message.Message):
     local_nodes: _containers.RepeatedScalarFieldContainer[int]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
     slow_nodes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
+    has_window_before: bool
+    has_window_after: bool
+    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ..., has_window_before: bool = ..., has_window_after: bool = ...) -> None: ...
 
 class Found(_message.Message):
     __slots__ = ("epoch", "holders", "why_missing")

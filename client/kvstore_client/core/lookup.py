@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from kvstore_client.core.batch import Job
 from kvstore_client.core.effects import Steps
+from kvstore_client.core.nodes import NodeMap
 from kvstore_client.core.state import ClientState, Location, RecentLookup
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.limits import MAX_CALL_PAGES
-from kvstore_proto.pages.digests import count_digests, find_digests
+from kvstore_proto.limits import MAX_CALL_PAGES, MAX_LOOKUP_STEP_PAGES
+from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests, find_digests, slice_digests
 from kvstore_proto.pages.holders import HOLDER_BYTES, leading, presence, slice_holders, without
 
 _REMEMBERED_S = 5.0
@@ -62,15 +63,35 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
         raise RefusedError(f"a call has {pages} pages; the most is {MAX_CALL_PAGES}")
     started_at = state.clock()
     deadline = min(deadline, started_at + state.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts))
-    request.digests = digests
     state.node_map.add_view(request, started_at)
-    reply, node_map = yield from state.ask(pb.Request(lookup=request), deadline=deadline)
-    found = reply.found
-    located = [Location(found.epoch, node_map, holders, found.why_missing) for holders in found.holders]
-    if [len(location.holders) for location in located] != [pages * HOLDER_BYTES] * len(parts):
-        raise RefusedError("the metadata service's reply does not match the lookup")
+    # Where sparse parts are needed, the last page that has them decides the hit, so the service must see all at once.
+    step_pages = pages if request.sparse_parts else MAX_LOOKUP_STEP_PAGES
+    windows: list[tuple[pb.Found, NodeMap]] = []
+    for start in range(0, pages, step_pages):
+        request.digests = window = slice_digests(digests, start, start + step_pages)
+        request.has_window_before, request.has_window_after = start > 0, start + step_pages < pages
+        reply, node_map = yield from state.ask(pb.Request(lookup=request), deadline=deadline)
+        if list(map(len, reply.found.holders)) != [count_digests(window) * HOLDER_BYTES] * len(parts):
+            raise RefusedError("the metadata service's reply does not match the lookup")
+        windows.append((reply.found, node_map))
+        request.ancestor = window[-DIGEST_BYTES:]
+    located = [_joined(windows, part) for part in range(len(parts))]
     if not request.locate_only:
         recent = RecentLookup(started_at + _REMEMBERED_S, request.namespace, digests, dict(zip(parts, located)))
         state.recent_lookups.appendleft(recent)
     state.telemetry.time("locate" if request.locate_only else "lookup", started_at)
     return located
+
+
+def _joined(windows: list[tuple[pb.Found, NodeMap]], part: int) -> Location:
+    """An earlier window's holder counts only if no clear has come since, and its number still means the same node."""
+    last, node_map = windows[-1]
+    pieces, why_missing = [], ""
+    for found, its_map in windows:
+        holders, why_missing = found.holders[part], why_missing or found.why_missing
+        if found.epoch != last.epoch:
+            holders = bytes(len(holders))
+        elif its_map is not node_map:
+            holders = without(holders, {at for at, node in its_map.nodes.items() if node_map.nodes.get(at) is not node})
+        pieces.append(holders)
+    return Location(last.epoch, node_map, b"".join(pieces), why_missing)

@@ -11,9 +11,15 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 
 _REPORT_EVERY_S = 1.0
+# In a large cluster, a client with no news reports less often. The service takes a client for gone after 5 s.
+_NODES_A_SECOND, _MOST_QUIET_S = 64, 3.0
 _TIMEOUT_S = 1.0
 # A restarted service lists no node for a moment, and mapping a large one again is slow.
 _UNLISTED_GRACE_S = 30.0
+
+
+def report_pause_s(nodes: int) -> float:
+    return min(max(_REPORT_EVERY_S, nodes / _NODES_A_SECOND), _MOST_QUIET_S)
 
 
 class Maintenance:
@@ -42,7 +48,7 @@ class Maintenance:
         state = self._state
         if not (yield from state.meta.reconnect()):
             yield from state.meta.warn_once()
-        elif state.clock() > self._reported_at + _REPORT_EVERY_S and (yield from self._report()):
+        elif state.clock() > self._reported_at + self._pause_s() and (yield from self._report()):
             self._reported_at = state.clock()
 
     def check_nodes(self) -> Steps[None]:
@@ -63,6 +69,14 @@ class Maintenance:
         yield from self._state.meta.close()
         for node in list(self._state.nodes.values()):
             yield from node.close()
+
+    def _pause_s(self) -> float:
+        """A version that is served, and a complaint of a node, hold only while they are repeated."""
+        state, now = self._state, self._state.clock()
+        nodes = state.node_map.nodes.values()
+        if state.telemetry.served_version or any(node.has_failed or now < node.slowness.until for node in nodes):
+            return _REPORT_EVERY_S
+        return report_pause_s(len(nodes))
 
     def _probe(self, nodes: list[Node]) -> Steps[None]:
         due = [node for node in nodes if node.needs_probe]

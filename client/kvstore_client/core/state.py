@@ -51,8 +51,11 @@ class ClientState:
         requests[-1].roster_version = node_map.version
         reply = yield from self.meta.call(requests, deadline)
         if reply.HasField("roster"):
-            nodes = {number: self._node_for(info) for number, info in reply.roster.nodes.items()}
-            node_map = self.node_map = NodeMap(reply.roster.version, nodes)
+            roster = reply.roster
+            kept = node_map.nodes if roster.since_version else {}
+            infos = {number: node.info for number, node in kept.items() if number not in roster.gone} | {**roster.nodes}
+            nodes = {number: self._node_for(info) for number, info in infos.items()}
+            node_map = self.node_map = NodeMap(roster.version, nodes)
         return reply, node_map
 
     def clear(self, namespace: bytes, who: str) -> Steps[None]:

@@ -1,4 +1,5 @@
-"""The C extension. It copies, checksums and does socket I/O for a whole batch, with one release of the GIL.
+"""The C extension. It copies, checksums and does socket I/O for a whole batch, with one release of the GIL at most.
+It also has the directory's index, and the loops over a call's pages.
 
 _native.pyi describes each function. Their arguments are `bytes` of packed little-endian numbers:
 

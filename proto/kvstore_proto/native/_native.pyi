@@ -1,5 +1,7 @@
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
+
+_Span = TypeVar("_Span")
 
 # (fd, message, seed, digests, addresses, sizes, counts, segments). Without segments, the bytes travel on the socket.
 _Request: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]
@@ -73,3 +75,47 @@ def paths() -> list[str]:
 
 def use_path(name: str, /) -> None:
     """Switch the whole process to another path, for tests. No other call may be running."""
+
+def split_digests(digests: bytes, /) -> list[bytes]: ...
+def chains(digests: bytes, parents: bytes, /) -> list[tuple[int, int]]:
+    """Covers the pages with the longest (start, stop) ranges in which each is the parent of the next."""
+
+def sample_digests(digests: bytes, salt: int, below: int, /) -> list[int]:
+    """Each digest's second u64 xor the salt, where that is below the bound."""
+
+def holder_ranges(holders: bytes, /) -> list[tuple[int, int, int]]:
+    """(node number, start, stop) for each range of pages with one holder, from packed u16."""
+
+def measure_sizes(sizes: bytes, /) -> tuple[int, int, int]:
+    """The sum, the least and the most of packed u32. With none, the least is 2**32 - 1 and the most is 0."""
+
+def add_ghosts(table: bytearray, bloom_filter: bytearray, digests: bytes, salt: int, note: int, /) -> None:
+    """Puts the pages in both. The table has buckets of 64 bytes, each for its 8 latest pages and their u32 notes.
+
+    A page's places are remainders, so two copies of a table or a filter end to end hold all that one did.
+    """
+
+def find_ghost(table: bytearray, digest: bytes, salt: int, /) -> int | None:
+    """The page's latest note."""
+
+def is_in_filter(bloom_filter: bytearray, digest: bytes, salt: int, /) -> bool: ...
+
+class Index(Generic[_Span]):
+    """Maps pages' digests to spans. A span is any object whose `digests` has all the pages that map to it."""
+
+    def __len__(self) -> int: ...
+    def get(self, digest: bytes, /) -> _Span | None: ...
+    def add(self, digests: bytes, span: _Span, /) -> int:
+        """Maps the pages up to the first that is mapped already, which may be a repeat. Returns how many."""
+
+    def move(self, digests: bytes, span: _Span, /) -> int:
+        """Maps all the pages, whatever they mapped to."""
+
+    def remove(self, digests: bytes, /) -> None:
+        """Raises KeyError at a page that is not mapped."""
+
+    def matches(self, digests: bytes, start: int = 0, most: int = ..., /) -> list[tuple[_Span | None, int, int, int]]:
+        """Covers the pages from `start` with at most that many of the longest (span, offset, first page, pages).
+
+        The pages stand in the span from that offset, or are in none.
+        """

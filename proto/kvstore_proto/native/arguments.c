@@ -23,6 +23,11 @@ static bool require_whole_items(const char *name, struct bytes packed, size_t it
            REFUSE("%s must hold items of %zu bytes, but has %zu bytes", name, item_bytes, packed.size);
 }
 
+int as_digests(PyObject *object, void *bytes)
+{
+    return as_bytes(object, bytes) && require_whole_items("digests", *(struct bytes *)bytes, DIGEST_BYTES);
+}
+
 bool require_size(const char *name, struct bytes packed, size_t count, size_t item_bytes)
 {
     return packed.size == count * item_bytes ||

@@ -8,6 +8,7 @@
 
 /* Converters for PyArg_ParseTuple's "O&". */
 int as_bytes(PyObject *object, void *bytes);
+int as_digests(PyObject *object, void *bytes);
 int as_segments(PyObject *object, void *bytes);
 int as_seed(PyObject *object, void *uint32);
 int as_deadline(PyObject *object, void *seconds);

@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "connection.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <sys/socket.h>
 #include <time.h>
 
+#include "grace.h"
 #include "packed.h"
 
 #define MAX_POLL_S 3600.0
@@ -44,6 +46,9 @@ int wait_to_retry(const struct connection *connection, enum direction direction)
     if (errno != EAGAIN)
         return errno == EINTR ? 0 : errno;
     struct pollfd watched = {.fd = connection->fd, .events = direction == SENDING ? POLLOUT : POLLIN};
+    for (double grace_s; (grace_s = grace_left_s()) && !is_overdue(connection);)
+        if (ppoll(&watched, 1, &(struct timespec){.tv_nsec = grace_s * 1e9}, NULL) > 0)
+            return 0;
     double now_s = monotonic_s(), moved_s = now_s, most_s = connection->stall_s ? PROGRESS_POLL_S : MAX_POLL_S;
     for (int queued = -1; now_s < connection->deadline_s;) {
         double left_s = connection->deadline_s - now_s;
@@ -66,6 +71,7 @@ int move_some(const struct connection *connection, enum direction direction, str
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = smaller(count, MAX_PIECES_PER_SYSCALL)};
     /* Checked before every attempt, since a sender that keeps bytes coming would never make us wait. */
     while (!is_overdue(connection)) {
+        grace_left_s();
         ssize_t result = direction == SENDING ? sendmsg(connection->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
                                               : recvmsg(connection->fd, &message, MSG_DONTWAIT);
         if (result >= 0) {

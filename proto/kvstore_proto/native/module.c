@@ -1,8 +1,10 @@
-/* The functions that Python sees, described in _native.pyi. Each releases the GIL at most once. */
+/* The module, and its functions that move bytes, described in _native.pyi. Each releases the GIL at most once. */
 #include "arguments.h"
 
 #include "crc32c.h"
+#include "digests.h"
 #include "extents.h"
+#include "gil.h"
 #include "send_extents.h"
 #include "stream.h"
 
@@ -119,10 +121,10 @@ static PyObject *py_exchange(PyObject *Py_UNUSED(module), PyObject *args)
                           &connection.deadline_s, &connection.stall_s))
         return NULL;
     struct frame reply = {0};
-    int error;
-    Py_BEGIN_ALLOW_THREADS
-    error = exchange_frame(&connection, request, &reply);
-    Py_END_ALLOW_THREADS
+    struct gil gil;
+    gil_leave(&gil, request.size > 0); /* With no request, it waits for the peer to speak first. */
+    int error = exchange_frame(&connection, request, &reply);
+    gil_return(&gil);
     PyObject *result = error ? raise_errno(error)
                              : Py_BuildValue("iiy#", reply.version, reply.kind, reply.payload, (Py_ssize_t)reply.size);
     free(reply.payload);
@@ -163,9 +165,10 @@ static PyObject *run_requests(PyObject *args, const char *format, enum direction
     }
     PyObject *results = NULL;
     if (valid) {
-        Py_BEGIN_ALLOW_THREADS
+        struct gil gil;
+        gil_leave(&gil, round_may_be_short(requests, count, threads));
         run_round(requests, count, direction, threads);
-        Py_END_ALLOW_THREADS
+        gil_return(&gil);
         results = request_results(requests, count);
     }
     for (Py_ssize_t i = 0; requests && i < count; i++)
@@ -284,9 +287,19 @@ static PyMethodDef methods[] = {
     {0},
 };
 
+static int add_others(PyObject *module)
+{
+    PyObject *index = PyType_FromSpec(&index_spec);
+    bool failed = PyModule_AddObjectRef(module, "Index", index) || PyModule_AddFunctions(module, digest_methods) ||
+                  PyModule_AddFunctions(module, ghost_methods);
+    Py_XDECREF(index);
+    return failed ? -1 : 0;
+}
+
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+    static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_others}, {0}};
+    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", .m_methods = methods, .m_slots = slots};
     crc32c_prepare();
     return PyModuleDef_Init(&module);
 }

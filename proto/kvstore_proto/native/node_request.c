@@ -7,6 +7,10 @@
 #include "parallel.h"
 #include "stream.h"
 
+/* What one thread copies in about a millisecond. A byte on a socket costs several that are copied. */
+#define SHORT_BYTES_A_THREAD (8 << 20)
+#define SOCKET_COST 8
+
 struct round {
     struct node_request *requests;
     enum direction direction;
@@ -151,6 +155,19 @@ static void run_request(void *context, size_t index)
     entries_free(&transfer.entries);
     free(transfer.checksums);
     request->elapsed_s = monotonic_s() - started_s;
+}
+
+bool round_may_be_short(const struct node_request *requests, size_t count, size_t copy_threads)
+{
+    size_t cost = 0, most = SHORT_BYTES_A_THREAD * smaller(copy_threads, 2);
+    for (const struct node_request *request = requests; request < requests + count; request++)
+        for (size_t part = 0; part < request->parts.count; part++) {
+            size_t size = part_size(&request->parts, part);
+            /* A thread does not look at the time within a part. */
+            if (size > SHORT_BYTES_A_THREAD / 4 || (cost += request->segments.data ? size : SOCKET_COST * size) > most)
+                return false;
+        }
+    return true;
 }
 
 void run_round(struct node_request *requests, size_t count, enum direction direction, size_t copy_threads)

@@ -17,5 +17,8 @@ struct node_request {
     struct frame refusal; /* The message, if the node sent one in place of its entries. */
 };
 
+/* Whether it has few enough bytes to end within about a millisecond. */
+bool round_may_be_short(const struct node_request *requests, size_t count, size_t copy_threads);
+
 /* Runs all requests of a round at once, to read (RECEIVING) or to write (SENDING), and fills in their results. */
 void run_round(struct node_request *requests, size_t count, enum direction direction, size_t copy_threads);

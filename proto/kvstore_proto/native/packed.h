@@ -10,6 +10,13 @@ struct bytes {
     size_t size;
 };
 
+static inline uint16_t u16_at(const uint8_t *array, size_t index)
+{
+    uint16_t value;
+    memcpy(&value, array + index * sizeof value, sizeof value);
+    return value;
+}
+
 static inline uint32_t u32_at(const uint8_t *array, size_t index)
 {
     uint32_t value;

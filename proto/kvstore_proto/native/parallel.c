@@ -10,6 +10,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <time.h>
+
+#include "grace.h"
 
 /* Small enough that the C library keeps the stacks of a call for the next one. */
 #define STACK_BYTES (512 * 1024)
@@ -32,8 +35,10 @@ struct worker {
 
 static void take_tasks(struct work *work)
 {
-    for (size_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;)
+    for (size_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;) {
+        grace_left_s();
         work->task(work->context, index);
+    }
 }
 
 static void *run_worker(void *argument)
@@ -102,6 +107,19 @@ static void recall_unstarted_workers(struct worker *workers, size_t count, struc
     pthread_mutex_unlock(&work->starting);
 }
 
+static void join(pthread_t thread)
+{
+    for (double grace_s; (grace_s = grace_left_s());) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        long long nanoseconds = until.tv_nsec + grace_s * 1e9;
+        until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        if (pthread_timedjoin_np(thread, NULL, &until) == 0)
+            return;
+    }
+    pthread_join(thread, NULL);
+}
+
 void parallel_for(size_t count, size_t threads, void (*task)(void *context, size_t index), void *context)
 {
     struct work work = {.task = task, .context = context, .count = count, .starting = PTHREAD_MUTEX_INITIALIZER};
@@ -113,6 +131,6 @@ void parallel_for(size_t count, size_t threads, void (*task)(void *context, size
     if (work.steered)
         recall_unstarted_workers(workers, created, &work);
     for (size_t i = 0; i < created; i++)
-        pthread_join(workers[i].thread, NULL);
+        join(workers[i].thread);
     free(workers);
 }

@@ -14,6 +14,7 @@ from kvstore_proto.errors import RefusedError
 VERSION = 2
 OLDEST_VERSION = 1
 PULLS_SINCE = VIEWS_SINCE = 2  # Nodes take orders to pull, and clients say in each lookup how they find the nodes.
+MAP_CHANGES_SINCE = 2  # Clients take a node map as its changes.
 ASKS_AGAIN_SINCE = 2  # A reader asks again for a page whose status is FULL: it is on its way from disk.
 FRAME_VERSION = 1  # That of the frames' layout. Released clients refuse any other, whatever version was agreed.
 MAGIC = b"KV"
@@ -76,9 +77,9 @@ def field(fields: Mapping[str, Any], name: str, kind: type[Value], default: Valu
     return value
 
 
-def parse_prefix(prefix: bytes, most_bytes: int) -> tuple[int, int]:
+def parse_prefix(prefix: bytes | bytearray, most_bytes: int) -> tuple[int, int]:
     """The kind and the size of the payload. Versions are agreed in the handshake, whose frames never change."""
-    magic, _version, kind, size_bytes = PREFIX.unpack(prefix)
+    magic, _version, kind, size_bytes = PREFIX.unpack_from(prefix)
     if magic != MAGIC:
         raise RefusedError("this port speaks kvstore's protocol, and the caller does not")
     if size_bytes > most_bytes:

@@ -4,12 +4,15 @@ No node's number has a low byte of zero, so one slice of the low bytes tells whi
 """
 
 from collections.abc import Iterator
-from itertools import groupby
+
+from kvstore_proto import native
 
 HOLDER_BYTES = 2
 NOBODY = 0
 ALREADY_STORED = 0xFFFF
 _NONZERO = bytes([0, *[1] * 255])
+
+ranges = native.holder_ranges
 
 
 def node_numbers() -> Iterator[int]:
@@ -32,19 +35,6 @@ def presence(holders: bytes) -> bytes:
 def leading(present: bytes) -> int:
     first_absent = present.find(0)
     return len(present) if first_absent < 0 else first_absent
-
-
-def ranges(holders: bytes) -> list[tuple[int, int, int]]:
-    """(node number, start, stop) for each range of pages with one holder."""
-    pages = len(holders) // HOLDER_BYTES
-    if pages and holders == holders[:HOLDER_BYTES] * pages:
-        return [(int.from_bytes(holders[:HOLDER_BYTES], "little"), 0, pages)]
-    found, start = [], 0
-    for number, group in groupby(memoryview(holders).cast("H")):
-        stop = start + len(list(group))
-        found.append((number, start, stop))
-        start = stop
-    return found
 
 
 def without(holders: bytes, numbers: set[int]) -> bytes:

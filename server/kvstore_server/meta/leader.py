@@ -25,6 +25,10 @@ log = logging.getLogger("kvstore")
 
 TICK_S = 0.25
 _MAINTENANCE_SLICE_S = 0.0005
+# Nearly every request asks for maintenance, which mostly finds nothing to do. It then rests for this long.
+_MAINTENANCE_REST_S = 0.005
+_RARE_MESSAGES = messages.Close, messages.SendStats, messages.SaveEpochs, messages.SaveDrains
+_UNLOGGED = {events.LookedUp, events.FirstHit, events.Written, events.Removed, events.UsageReported}
 _DRAIN_NEWS = {
     "drain_started": "is draining",
     "drain_undone": "takes writes again",
@@ -62,6 +66,7 @@ class Leader:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_maintenance_due = self._is_maintenance_scheduled = self._has_resigned = False
+        self._rests_until = 0.0
         self.handle(None, messages.Tick(time.time()))
         self._spawn(self._tick())
 
@@ -70,26 +75,19 @@ class Leader:
             return
         now = time.monotonic()
         for output in self._core.handle(peer, request, now):
-            match output:
-                case messages.Send():
-                    output.peer.send(output.reply)
-                case messages.MaintenanceDue():
-                    self._is_maintenance_due = True
-                case messages.Close():
-                    output.peer.close()
-                case messages.SendStats(asker, since_s, snapshot):
-                    answer = json.dumps(stats(self.collector, snapshot, since_s, now))
-                    asker.send(pb.Reply(inspection=pb.Inspection(answer=answer)))
-                case messages.SaveEpochs(epochs):
-                    self._spawn(self._save("epochs", partial(self._save_epochs, epochs), messages.EpochsSaved))
-                case messages.SaveDrains(incarnations):
-                    self._spawn(self._save("drains", partial(self._save_drains, incarnations), messages.DrainsSaved))
-                case _:
-                    self.collector.record(output, now)
+            if isinstance(output, messages.Send):
+                output.peer.send(output.reply)
+            elif isinstance(output, messages.MaintenanceDue):
+                self._is_maintenance_due = True
+            elif isinstance(output, _RARE_MESSAGES):
+                self._carry_out(output, now)
+            else:
+                self.collector.record(output, now)
+                if self._recorder or type(output) not in _UNLOGGED:
                     self._observe(output)
         if self._is_maintenance_due and not self._is_maintenance_scheduled:
             self._is_maintenance_scheduled = True
-            self._loop.call_soon(self._maintain)
+            self._loop.call_later(max(self._rests_until - now, 0), self._maintain)
 
     def snapshot(self) -> events.Snapshot:
         (snapshot,) = self._core.handle(None, Signal.DESCRIBE, time.monotonic())
@@ -102,6 +100,18 @@ class Leader:
         self.handle(None, Signal.RESIGN)
         self._has_resigned = True
         del self._core, self.collector  # An idle session keeps this object for as long as it stays connected.
+
+    def _carry_out(self, message: messages.Message, now: float) -> None:
+        match message:
+            case messages.Close():
+                message.peer.close()
+            case messages.SendStats(asker, since_s, snapshot):
+                answer = json.dumps(stats(self.collector, snapshot, since_s, now))
+                asker.send(pb.Reply(inspection=pb.Inspection(answer=answer)))
+            case messages.SaveEpochs(epochs):
+                self._spawn(self._save("epochs", partial(self._save_epochs, epochs), messages.EpochsSaved))
+            case messages.SaveDrains(incarnations):
+                self._spawn(self._save("drains", partial(self._save_drains, incarnations), messages.DrainsSaved))
 
     def _observe(self, event: events.Event) -> None:
         match event:
@@ -135,6 +145,8 @@ class Leader:
         self._is_maintenance_scheduled = self._is_maintenance_due
         if self._is_maintenance_due:
             self._loop.call_soon(self._maintain)
+        else:
+            self._rests_until = until + _MAINTENANCE_REST_S
 
     async def _tick(self) -> None:
         while True:

@@ -279,7 +279,7 @@ def listed_in(tree, nodes):
                 for number in holders:
                     assert span in nodes[number].spans
                     listed[tree.namespace.encoded, tree.epoch, tree.parts[part].encoded, digest, number] = size
-    assert pages == sum(map(len, tree._index))
+    assert pages == len(tree._index)
     assert all(span.digests and not span.parent for family in tree._orphans.values() for span in family)
     assert tree.pages == len({key[3] for key in listed})
     assert tree.used_bytes == sum(listed.values())

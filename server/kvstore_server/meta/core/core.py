@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
-from kvstore_proto.net.wire import OLDEST_VERSION, VIEWS_SINCE
+from kvstore_proto.net.wire import MAP_CHANGES_SINCE, OLDEST_VERSION, VIEWS_SINCE
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta.core import queries, validation
 from kvstore_server.meta.core.clears import Clears
@@ -86,19 +86,20 @@ class Core:
 
         match kind := request.WhichOneof("kind"):
             case "lookup":
-                found, holders = self._lookups.find(request.lookup, make_choice, now)
-                yield self._reply(peer, request, pb.Reply(found=found))
-                self._lookups.record(request.lookup, holders, now)
+                answer = self._lookups.find(lookup := request.lookup, make_choice, now)
+                yield self._reply(peer, request, answer.reply)
+                self._lookups.record(lookup, answer, now)
             case "place":
-                placed = self._puts.place(request.place, view := View.of(request.place), now)
+                reply = self._puts.place(place := request.place, view := View.of(place), now)
                 if version < VIEWS_SINCE:
                     self._last_views[peer] = view
-                yield from self._send_commands()  # They go ahead of the writer, so that it finds the space free.
-                yield self._reply(peer, request, pb.Reply(placed=placed))
+                if store.nodes.with_commands:  # They go ahead of the writer, so that it finds the space free.
+                    yield from self._send_commands()
+                yield self._reply(peer, request, reply)
             case "usage":
-                store.versions.serve(request.usage.served_version, now)
-                store.health.hear(request.usage, now)
-                store.events.append(UsageReported(request.usage, version))
+                store.versions.serve((usage := request.usage).served_version, now)
+                store.health.hear(usage, now)
+                store.events.append(UsageReported(usage, version))
                 return
             case "list_nodes":
                 yield self._reply(peer, request, pb.Reply(done=pb.Done()))
@@ -123,18 +124,19 @@ class Core:
         yield _MAINTENANCE_DUE
 
     def _serve_node(self, node: Node, request: pb.Request, now: float) -> Iterator[Message]:
-        store, report = self._store, request.report
+        store, has_report = self._store, request.HasField("report")
         store.hear(node, now)
-        if clock_s := report.clock_s or request.heartbeat.clock_s:
+        if clock_s := (request.report if has_report else request.heartbeat).clock_s:
             validation.check_clock(clock_s)
             node.note_clock(clock_s)
-        if not request.HasField("report"):  # It is a heartbeat, or something that a later release sends.
-            node.copy_bytes, node.unerased_bytes = request.heartbeat.copy_bytes, request.heartbeat.unerased_bytes
-            if request.heartbeat.HasField("disk"):
-                validation.check_disk(request.heartbeat.disk)
-                node.disk = request.heartbeat.disk
+        if not has_report:  # It is a heartbeat, or something that a later release sends.
+            heartbeat = request.heartbeat
+            node.copy_bytes, node.unerased_bytes = heartbeat.copy_bytes, heartbeat.unerased_bytes
+            if heartbeat.HasField("disk"):
+                validation.check_disk(heartbeat.disk)
+                node.disk = heartbeat.disk
             yield self._commands(node)
-        elif not store.accept(node, report):
+        elif not store.accept(node, report := request.report):
             yield self._commands(node)
         else:
             # A write can be acknowledged before it is listed, since no lookup is served in between.
@@ -200,12 +202,13 @@ class Core:
 
     def _reply(self, peer: Peer, request: pb.Request, reply: pb.Reply) -> Send:
         nodes = self._store.nodes
-        if request.roster_version != nodes.map_version:
-            reply.roster.CopyFrom(nodes.node_map())
+        if (its_version := request.roster_version) != nodes.map_version:
+            takes_changes = self._versions.get(peer, OLDEST_VERSION) >= MAP_CHANGES_SINCE
+            reply.roster.CopyFrom(nodes.node_map(its_version if takes_changes else 0))
         return Send(peer, reply)
 
     def _commands(self, node: Node) -> Send:
-        return Send(node.peer, pb.Reply(orders=self._store.nodes.take_commands(node)))
+        return Send(node.peer, self._store.nodes.take_commands(node))
 
     def _send_commands(self) -> Iterator[Send]:
         return map(self._commands, list(self._store.nodes.with_commands))

@@ -114,7 +114,7 @@ class Disks:
 
     def _drop_unused(self, twin: Node, tree: Tree, parts: pb.Parts, used_before: float, now: float) -> None:
         part = tree.part_number(parts.part)
-        for span, _, start, pages in tree.matches(parts.digests):
+        for span, _, start, pages in tree.each_match(parts.digests):
             # After a restart of the service, a head is dated by its write even if later pages were used.
             if span is None or all(each.touched_at <= used_before for each in islice(subtree(span), _MOST_DESCENDANTS)):
                 digests = slice_digests(parts.digests, start, start + pages)

@@ -6,7 +6,6 @@ is then shunned, which means that it is used only where no other will do.
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterable
-from functools import cache
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -29,7 +28,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, request: pb.Place | pb.Lookup) -> "View":
-        return cls(set(request.local_nodes), set(request.avoided_nodes), set(request.slow_nodes))
+        return cls(set(request.local_nodes[:]), set(request.avoided_nodes[:]), set(request.slow_nodes[:]))
 
     def doubts(self, node: Node) -> bool:
         return node.incarnation in self.slow or (node.is_shunned and node.incarnation not in self.local)
@@ -51,7 +50,8 @@ class Health:
         self._turn = 0
 
     def hear(self, usage: pb.Usage, now: float) -> None:
-        self.note_avoided(usage.avoided_nodes, now)
+        if avoided := usage.avoided_nodes:
+            self.note_avoided(avoided, now)
         if not (host := usage.boot_id[:MAX_LABEL_CHARS]):
             return
         self._hosts[host] = now
@@ -111,17 +111,17 @@ class Health:
             is_avoided = node.incarnation in its.avoided if view else now < node.avoided_until
             return number in nodes.unavailable, is_avoided, its.doubts(node), node.incarnation not in its.local
 
-        @cache  # One call's pages then come from as few nodes as they can.
         def choose(numbers: tuple[int, ...]) -> int:
-            best = min(map(rank, numbers))
-            equals = [number for number in numbers if rank(number) == best]
+            best = min(ranks := list(map(rank, numbers)))
+            equals = [number for number, its_rank in zip(numbers, ranks) if its_rank == best]
             if view is None:
                 return equals[0]
             node = min((nodes.by_number[number] for number in equals), key=lambda node: node.chosen_in_turn)
             node.chosen_in_turn = self._turn = self._turn + 1
             return node.number
 
-        return choose
+        chosen: dict[tuple[int, ...], int] = {}  # One call's pages then come from as few nodes as they can.
+        return lambda numbers: chosen.get(numbers) or chosen.setdefault(numbers, choose(numbers))
 
     def _connected(self, incarnations: Iterable[int]) -> list[Node]:
         return [node for incarnation in incarnations if (node := self._nodes.connected.get(incarnation))]

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -18,6 +19,19 @@ from kvstore_server.meta.events import FirstHit, FoundLater, LookedUp, Reason
 
 _MAX_REQUESTS = 16384
 _REQUEST_LASTS_S = 120.0  # Callers may choose their own ids, and use them again.
+_RANKS_ASK_WITHIN_S = 0.1
+_MAX_CUT_WINDOWS = 1024
+_DIGESTS_AND_COHORT = attrgetter("digests", "cohort")
+
+_Key = tuple[int, str, bytes]  # the namespace's salt, the request id, and the page before a later window
+
+
+class Answer(NamedTuple):
+    reply: pb.Reply
+    holders: Holders
+    parts: list[int]
+    sparse_parts: list[int]
+    request_id: str
 
 
 class _Outcome(NamedTuple):
@@ -30,95 +44,114 @@ class _Outcome(NamedTuple):
 class Lookups:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._outcomes: OrderedDict[tuple[int, str], _Outcome] = OrderedDict()  # by namespace salt and request id
+        self._outcomes: OrderedDict[_Key, _Outcome] = OrderedDict()
+        # The last pages of long lookups' windows that missed, and why. The next window then misses for the same reason.
+        self._cut_windows: OrderedDict[tuple[int, bytes], Reason] = OrderedDict()
 
-    def find(self, request: pb.Lookup, make_choice: Callable[[], Choice], now: float) -> tuple[pb.Found, TieredHolders]:
-        validation.check_lookup(request)
-        tree = self._store.tree(request.namespace, now)
-        holders = TieredHolders(tree, request.digests, self._store.nodes.unavailable, make_choice)
-        parts = [tree.part_number(part) for part in (*request.parts, *request.sparse_parts)]
-        found = [holders[part] for part in parts]
-        reply = pb.Found(epoch=tree.epoch, holders=found)
+    def find(self, request: pb.Lookup, make_choice: Callable[[], Choice], now: float) -> Answer:
+        store, digests, request_id = self._store, request.digests, request.request_id
+        names, sparse_names = request.parts[:], request.sparse_parts[:]
+        validation.check_lookup(digests, len(names) + len(sparse_names), request.ancestor, request_id)
+        tree = store.tree(request.namespace, now)
+        holders = (TieredHolders if tree.disk else Holders)(tree, digests, store.nodes.unavailable, make_choice)
+        parts, sparse_parts = list(map(tree.part_number, names)), list(map(tree.part_number, sparse_names))
+        found, reply = list(map(holders.__getitem__, wanted := parts + sparse_parts)), pb.Reply()
+        reply.found.epoch = tree.epoch
+        reply.found.holders.extend(found)
         if request.locate_only and (page := min(leading(presence(held)) for held in found)) < holders.pages:
-            reply.why_missing = self._store.reasons.why_missing(tree, request.digests, page, parts).reason.value
-        return reply, holders
+            reply.found.why_missing = store.reasons.why_missing(tree, digests, page, wanted).reason.value
+        return Answer(reply, holders, parts, sparse_parts, request_id)
 
-    def record(self, request: pb.Lookup, holders: TieredHolders, now: float) -> None:
+    def record(self, request: pb.Lookup, answer: Answer, now: float) -> None:
         """Call after `find`, before anything else changes the store."""
-        store, tree, digests = self._store, holders.tree, holders.digests
+        _, holders, parts, sparse_parts, request_id = answer
+        store, tree, digests, ancestor = self._store, holders.tree, holders.digests, request.ancestor
         if request.locate_only:
             path = store.directory.path(holders.matches, holders.pages)
-            self._use_on_disk(holders, holders.pages, request.ancestor, path, now)
+            self._use_on_disk(holders, holders.pages, ancestor, path, now)
             store.use(path, now)
             return
-        parts, sparse_parts = tree.last_wanted = (
-            list(map(tree.part_number, request.parts)),
-            list(map(tree.part_number, request.sparse_parts)),
-        )
-        hit_pages, wanted = usable_pages(holders, parts, sparse_parts), parts + sparse_parts
-        reason = self._count_once(request.request_id, holders, hit_pages, wanted, now)
+        tree.last_wanted, salt, is_later = (parts, sparse_parts), tree.namespace.salt, request.has_window_before
+        before = self._outcomes.get(key := (salt, request_id, ancestor if is_later else b""))
+        if before and _adds_nothing(answer, before, now):
+            return
+        cut_for = self._cut_windows.get((salt, ancestor)) if is_later else None
+        hit_pages = 0 if cut_for else usable_pages(holders, parts, sparse_parts)
+        if is_first := before is None or now > before.at + _REQUEST_LASTS_S:
+            reason = cut_for or store.reasons.why_missing(tree, digests, hit_pages, parts + sparse_parts).reason
+            self._remember(key, _Outcome(now, digests[-DIGEST_BYTES:], holders.pages - hit_pages, reason))
+        elif before:
+            reason = before.reason
+            self._count_gain(key, before, holders, hit_pages, now)
+        if has_more := request.has_window_after:
+            self._note_window((salt, digests[-DIGEST_BYTES:]), reason if hit_pages < holders.pages else None)
+
         path = store.directory.path(holders.matches, hit_pages)
-        on_disk = self._use_on_disk(holders, hit_pages, request.ancestor, path, now)
-        if first_hits := max(_mark_asked(path), _mark_asked(on_disk)):  # Most pages of one tier are in the other too.
+        first_hits = _mark_asked(path)
+        if holders.disk is not None:  # Most pages of one tier are in the other too.
+            first_hits = max(first_hits, _mark_asked(self._use_on_disk(holders, hit_pages, ancestor, path, now)))
+        if first_hits:
             store.events.append(FirstHit(tree.namespace, first_hits))
-        if reason is None or not digests:
-            store.use(path, now)
+        # The policy hears of one window: the one in which the hit ends. It renews the nearest ancestors by itself.
+        is_for_policy = not cut_for and not (has_more and hit_pages == holders.pages)
+        if not (is_first and digests):
+            (store.use if is_for_policy else store.directory.touch)(path, now)
             return
-        if not path and request.ancestor:
-            path = store.directory.path(list(tree.matches(request.ancestor)), 1)
-        store.heads.note_use(path)
-        store.policy.asked(Access(digests, hit_pages), path)
+        cohort = path[-1].cohort if path else store.policy.latest_cohort
+        if is_for_policy:
+            if not path and ancestor:
+                path = store.directory.path(tree.matches(ancestor), 1)
+            store.heads.note_use(path)
+            store.policy.asked(Access(digests, hit_pages), path)
+            cohort = store.policy.latest_cohort
         hits_by_node = [
             (store.nodes.by_number[number].incarnation, stop - start)
-            for number, start, stop in ranges(slice_holders(holders[wanted[0]], 0, hit_pages))
+            for number, start, stop in ranges(slice_holders(holders[(parts or sparse_parts)[0]], 0, hit_pages))
             if number != NOBODY
         ]
-        cohort, spans = store.policy.latest_cohort, [(span.digests, span.cohort) for span in path]
+        spans, has_ancestor = list(map(_DIGESTS_AND_COHORT, path)), bool(ancestor) and not is_later
+        disk_pages = holders.disk_pages(hit_pages)
         store.events.append(
-            LookedUp(
-                tree.namespace,
-                digests,
-                hit_pages,
-                reason,
-                hits_by_node,
-                cohort,
-                spans,
-                bool(request.ancestor),
-                holders.disk_pages(hit_pages),
-            )
+            LookedUp(tree.namespace, digests, hit_pages, reason, hits_by_node, cohort, spans, has_ancestor, disk_pages)
         )
         store.directory.touch(path, now)
 
-    def _use_on_disk(
-        self, holders: TieredHolders, pages: int, ancestor: bytes, path: list[Span], now: float
-    ) -> list[Span]:
+    def _use_on_disk(self, holders: Holders, pages: int, ancestor: bytes, path: list[Span], now: float) -> list[Span]:
         if (disk := holders.disk) is None:
             return []
-        matches, pages = (disk.matches, pages) if pages else (list(disk.tree.matches(ancestor)), 1)
+        matches, pages = (disk.matches, pages) if pages else (disk.tree.matches(ancestor), 1)
         return self._store.use_on_disk(holders.tree, matches, pages, path, now)
 
-    def _count_once(
-        self, request_id: str, holders: Holders, hit_pages: int, wanted: list[int], now: float
-    ) -> Reason | None:
-        """The reason for the miss, or None if this is not the request's first lookup.
-
-        Every rank asks, and an engine asks again after a miss. A request counts once, with the best that it got.
-        """
-        tree, missed_pages, last_page = holders.tree, holders.pages - hit_pages, holders.digests[-DIGEST_BYTES:]
-        key = tree.namespace.salt, request_id
-        before = self._outcomes.get(key)
-        if before and now <= before.at + _REQUEST_LASTS_S:
-            # A rank that found more than its siblings asks again for their shorter prefix, which gains nothing.
-            if missed_pages < before.missed_pages and last_page == before.last_page:
-                self._store.events.append(FoundLater(tree.namespace, before.missed_pages - missed_pages, before.reason))
-                self._outcomes[key] = before._replace(at=now, missed_pages=missed_pages)
-            return None
-        reason = self._store.reasons.why_missing(tree, holders.digests, hit_pages, wanted).reason
-        if request_id:
-            self._outcomes[key] = _Outcome(now, last_page, missed_pages, reason)
+    def _remember(self, key: _Key, outcome: _Outcome) -> None:
+        if key[1]:
+            self._outcomes[key] = outcome
             if len(self._outcomes) > _MAX_REQUESTS:
                 self._outcomes.popitem(last=False)
-        return reason
+
+    def _count_gain(self, key: _Key, before: _Outcome, holders: Holders, hit_pages: int, now: float) -> None:
+        """Every rank asks, and an engine asks again after a miss. A request counts once, with the best that it got.
+
+        A rank that found more than its siblings asks again for their shorter prefix, which gains nothing.
+        """
+        gained_pages = before.missed_pages - (holders.pages - hit_pages)
+        if gained_pages > 0 and holders.digests[-DIGEST_BYTES:] == before.last_page:
+            self._store.events.append(FoundLater(holders.tree.namespace, gained_pages, before.reason))
+            self._outcomes[key] = before._replace(at=now, missed_pages=before.missed_pages - gained_pages)
+
+    def _note_window(self, last_page: tuple[int, bytes], why_cut: Reason | None) -> None:
+        self._cut_windows.pop(last_page, None)
+        if why_cut:
+            self._cut_windows[last_page] = why_cut
+            if len(self._cut_windows) > _MAX_CUT_WINDOWS:
+                self._cut_windows.popitem(last=False)
+
+
+def _adds_nothing(answer: Answer, before: _Outcome, now: float) -> bool:
+    """Whether another rank has just asked about the same pages, and found at least as many as this one's part has."""
+    holders = answer.holders
+    if now > before.at + _RANKS_ASK_WITHIN_S or not answer.parts or holders.digests[-DIGEST_BYTES:] != before.last_page:
+        return False
+    return leading(presence(holders[answer.parts[0]])) <= holders.pages - before.missed_pages
 
 
 def _mark_asked(path: list[Span]) -> int:

@@ -3,8 +3,10 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Hashable
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -23,14 +25,23 @@ from kvstore_server.meta.directory.tree import Holders, Tree, lineage
 from kvstore_server.meta.eviction.evictor import Room
 
 _MOST_FOLLOWERS = 3
+_FIELDS, _PARENT = attrgetter("part", "digests", "sizes"), attrgetter("parent")
 
 _Ranges = list[tuple[int, int, int]]
 _Sizes = list["array[int]"]  # for each write, those of its missing parts
 
 
-class _Put(NamedTuple):
-    request: pb.Place
+class _Write(NamedTuple):
+    part: int
+    sizes: "array[int]"  # as allocated
+    found: _Ranges  # where this writer can read its parts
+
+
+@dataclass(slots=True)
+class _Put:
     tree: Tree
+    writes: list[_Write]
+    can_wait: bool
     last_page: bytes
     writer: View
     reservation: Reservation
@@ -43,11 +54,11 @@ class _Put(NamedTuple):
     @property
     def name(self) -> Hashable:
         """It is the same each time that its writer asks."""
-        return self.tree.namespace.salt, self.last_page, self.request.writes[0].part
+        return self.tree.namespace.salt, self.last_page, self.tree.parts[self.writes[0].part]
 
     def estimate_memory(self, pages: int) -> int:
         """Its share of what that many of its pages would add to the directory."""
-        return estimate_memory(min(pages, self.new_pages), len(self.request.writes) * self.ranks) // self.ranks
+        return estimate_memory(min(pages, self.new_pages), len(self.writes) * self.ranks) // self.ranks
 
     def leading(self, missing: _Sizes, room_bytes: int) -> _Sizes:
         """The parts that fit, in equal shares so that pages stay whole. One that no node can hold is free."""
@@ -65,116 +76,128 @@ class Puts:
         self._store = store
         self._waiters = Waiters()
 
-    def place(self, request: pb.Place, writer: View, now: float) -> pb.Placed:
-        validation.check_place(request)
-        store = self._store
-        store.health.note_avoided(writer.avoided, now)
-        chain, found = self._find_readable(request, writer, now)
-        if stored_on := {number for listed in found for number, _, _ in listed} - {NOBODY}:
-            store.gaps.renew([match.span for match in chain.matches if match.span])
+    def place(self, request: pb.Place, writer: View, now: float) -> pb.Reply:
+        store, parent, asked = self._store, request.parent, list(map(_FIELDS, request.writes))
+        validation.check_place(parent, asked)
+        if writer.avoided:
+            store.health.note_avoided(writer.avoided, now)
+        chain, writes = self._find_readable(store.tree(request.namespace, now), parent, asked, writer, now)
+        if stored_on := {number for write in writes for number, _, _ in write.found if number != NOBODY}:
+            store.gaps.renew([span for span, _, _, _ in chain.matches if span])
         tree, path = chain.tree, store.directory.path(chain.matches, chain.pages)
         # A page that is only on disk is stored again, so that a slow disk cannot keep it from its writer.
         if tree.disk:
-            store.use_on_disk(tree, list(tree.disk.matches(chain.digests)), chain.pages, path, now)
+            store.use_on_disk(tree, tree.disk.matches(chain.digests), chain.pages, path, now)
         store.use(path, now)
-        put, cut_pages = self._begin(request, writer, chain, path)
-        reservation = put.reservation
-        missing = [_missing_sizes(write, listed, cut_pages) for write, listed in zip(request.writes, found)]
+        put, cut_pages = self._begin(chain, parent, writes, request.can_wait, writer, path)
+        reservation, reply = put.reservation, pb.Reply()
+        (placed := reply.placed).epoch = tree.epoch
+        missing = [_missing_sizes(write, cut_pages) for write in writes]
         chosen = self._choose(put, missing, now)
         if chosen is None:
             store.reservations.close(reservation)
-            return pb.Placed(epoch=tree.epoch, ask_again_ms=self._waiters.pause_ms(put.name))
+            placed.ask_again_ms = self._waiters.pause_ms(put.name)
+            return reply
 
-        is_cut_short = cut_pages > 0 or sum(map(len, chosen)) < HOLDER_BYTES * sum(map(len, missing))
+        missing_parts = sum(map(len, missing))
+        is_cut_short = cut_pages > 0 or sum(map(len, chosen)) < HOLDER_BYTES * missing_parts
         store.gaps.note_placed(tree, put.last_page, is_cut_short, put.limit_bytes)
         if not is_cut_short and not reservation.is_cut_off:
             reservation.last_page = tree, put.last_page
         if put.new_pages and path and path[-1].children:  # One more chain forks from this head.
             store.heads.note_use(path)
         memory_bytes = put.estimate_memory(max(map(len, chosen)) // HOLDER_BYTES)
-        ticket = store.reservations.open(reservation, sum(map(len, missing)), memory_bytes, now)
-        holders = list(map(_merged, found, chosen))
-        return pb.Placed(epoch=tree.epoch, holders=holders, ticket=ticket, stored_on=stored_on)
+        placed.ticket = store.reservations.open(reservation, missing_parts, memory_bytes, now)
+        placed.holders.extend(list(map(_merged, writes, chosen)))
+        if stored_on:
+            placed.stored_on.extend(stored_on)
+        return reply
 
-    def _find_readable(self, request: pb.Place, writer: View, now: float) -> tuple[Holders, list[_Ranges]]:
-        """The put's longest chain from its parent on, and for each write, where this writer can read its parts."""
-        tree, health = self._store.tree(request.namespace, now), self._store.health
+    def _find_readable(
+        self, tree: Tree, parent: bytes, asked: list[tuple[bytes, bytes, bytes]], writer: View, now: float
+    ) -> tuple[Holders, list[_Write]]:
+        """The put's longest chain from its parent on, and its writes."""
+        health = self._store.health
         unreadable, make_choice = health.unreadable(writer), partial(health.choice, writer, now)
-        longest = max((write.digests for write in request.writes), key=len)
-        chain, found = Holders(tree, request.parent + longest, unreadable, make_choice), []
-        for write in request.writes:
-            held = chain if longest.endswith(write.digests) else Holders(tree, write.digests, unreadable, make_choice)
-            first = held.pages - count_digests(write.digests)
-            found.append(ranges(slice_holders(held[tree.part_number(write.part)], first, held.pages)))
-        return chain, found
+        longest = max([digests for _, digests, _ in asked], key=len)
+        chain, writes = Holders(tree, parent + longest, unreadable, make_choice), []
+        for name, digests, packed_sizes in asked:
+            held = chain if longest.endswith(digests) else Holders(tree, digests, unreadable, make_choice)
+            part, sizes = tree.part_number(name), footprints(array("I", packed_sizes))
+            writes.append(_Write(part, sizes, ranges(held[part][(held.pages - len(sizes)) * HOLDER_BYTES :])))
+        return chain, writes
 
-    def _begin(self, request: pb.Place, writer: View, chain: Holders, path: list[Span]) -> tuple[_Put, int]:
+    def _begin(
+        self, chain: Holders, parent: bytes, writes: list[_Write], can_wait: bool, writer: View, path: list[Span]
+    ) -> tuple[_Put, int]:
         """Also returns how many of its last pages are refused for want of a head."""
-        store, tree = self._store, chain.tree
-        most_pages = store.gaps.pages_allowed_after(tree, request.parent) if request.parent else None
+        store, tree, longest = self._store, chain.tree, chain.digests[len(parent) :]
+        most_pages = store.gaps.pages_allowed_after(tree, parent) if parent else None
         # The write must not evict its own prefix, nor the pages that it is told are stored already.
-        reservation, parents = Reservation(is_cut_off=most_pages is not None), {span.parent for span in path}
+        reservation, parents = Reservation(most_pages is not None), set(map(_PARENT, path))
         store.reservations.hold(reservation, [span for span in path if span.digests and span not in parents])
-        limit_bytes, largest_bytes = store.placement.capacity_for(writer)
+        limit_bytes, largest_bytes, _ = store.placement.capacity_for(writer)
         limit_bytes = min(limit_bytes, store.quota_bytes.get(tree.namespace.label, limit_bytes))
-        if store.gaps.was_cut_short(tree, request.parent, limit_bytes):
+        if store.gaps.was_cut_short(tree, parent, limit_bytes):
             most_pages = 0
-        longest = chain.digests[len(request.parent) :]
         put = _Put(
-            request,
             tree,
+            writes,
+            can_wait,
             longest[-DIGEST_BYTES:],
             writer,
             reservation,
             limit_bytes,
             largest_bytes,
-            _ranks(tree, request),
-            new_pages=sum(match.pages for match in chain.matches if not match.span),
-            follows=store.nodes.by_number.get(_holder_to_follow(path)),
+            _ranks(tree, writes),
+            sum([pages for span, _, _, pages in chain.matches if span is None]),
+            store.nodes.by_number.get(_holder_to_follow(path)),
         )
         return put, 0 if most_pages is None else max(count_digests(longest) - most_pages, 0)
 
     def _choose(self, put: _Put, missing: _Sizes, now: float) -> list[bytes] | None:
         """For each write, the holders of as many of its missing parts as fit. None if the writer is to ask again."""
-        store = self._store
-        if put.request.can_wait and any(missing) and self._waiters.is_behind_another(put.name, now):
+        store, waiters = self._store, self._waiters
+        if waiters and put.can_wait and any(missing) and waiters.is_behind_another(put.name, now):
             return None
         fitting = put.leading(missing, put.limit_bytes)
-        if memory_bytes := put.estimate_memory(max(map(len, fitting))):
+        if put.new_pages and (memory_bytes := put.estimate_memory(max(map(len, fitting)))):
             room = store.enforce_memory_limit(store.reservations.memory_bytes + memory_bytes, now)
-            if self._must_wait(put, room, now):
+            if room is not Room.MADE and self._must_wait(put, room, now):
                 return None
             if self._is_hopeless(room):
                 fitting = put.leading(fitting, 0)
-
-        def place(when_full: WhenFull = WhenFull.RESERVE_NOTHING) -> tuple[Room, bytes]:
-            sizes = sum(fitting, array("I"))
-            return store.placement.place(sizes, put.last_page, put.writer, put.reservation, now, when_full, put.follows)
-
-        room, holders = store.enforce_quota(put.tree, sum(map(sum, fitting)), now), b""
+        room = store.enforce_quota(put.tree, sum(map(sum, fitting)), now) if store.quota_bytes else Room.MADE
         if room is Room.MADE:
-            room, holders = place()
-        if room is Room.STUCK:
-            beside_its_head = put.leading(fitting, put.limit_bytes - _bytes_up_to(put.reservation.held))
-            if beside_its_head != fitting:
-                fitting = beside_its_head
-                room, holders = place()
-        if self._must_wait(put, room, now):
-            return None
-        self._waiters.remove(put.name)
-        if self._is_hopeless(room):
-            _, holders = place(WhenFull.REFUSE_THE_PART)
-            holders = slice_holders(holders, 0, presence(holders).rfind(1) + 1)
-        elif room is not Room.MADE:
-            _, holders = place(WhenFull.OVERBOOK)
-        ends = list(accumulate(map(len, fitting)))
-        return [slice_holders(holders, end - len(some), end) for some, end in zip(fitting, ends)]
+            room, holders = self._place(put, fitting, WhenFull.RESERVE_NOTHING, now)
+        if room is not Room.MADE:
+            if room is Room.STUCK:
+                beside_its_head = put.leading(fitting, put.limit_bytes - _bytes_up_to(put.reservation.held))
+                if beside_its_head != fitting:
+                    room, holders = self._place(put, fitting := beside_its_head, WhenFull.RESERVE_NOTHING, now)
+            if self._must_wait(put, room, now):
+                return None
+            if self._is_hopeless(room):
+                _, holders = self._place(put, fitting, WhenFull.REFUSE_THE_PART, now)
+                holders = slice_holders(holders, 0, presence(holders).rfind(1) + 1)
+            elif room is not Room.MADE:
+                _, holders = self._place(put, fitting, WhenFull.OVERBOOK, now)
+        if waiters:
+            waiters.remove(put.name)
+        at = 0
+        return [slice_holders(holders, at, at := at + len(sizes)) for sizes in fitting]
+
+    def _place(self, put: _Put, fitting: _Sizes, when_full: WhenFull, now: float) -> tuple[Room, bytes]:
+        sizes = sum(fitting[1:], fitting[0])
+        return self._store.placement.place(
+            sizes, put.last_page, put.writer, put.reservation, now, when_full, put.follows
+        )
 
     def _must_wait(self, put: _Put, room: Room, now: float) -> bool:
-        if put.request.can_wait and room is Room.STUCK and self._store.reservations.are_worth_waiting_for(now):
+        if put.can_wait and room is Room.STUCK and self._store.reservations.are_worth_waiting_for(now):
             self._waiters.add(put.name, now)
             return True
-        return put.request.can_wait and room is Room.UNFINISHED
+        return put.can_wait and room is Room.UNFINISHED
 
     def _is_hopeless(self, room: Room) -> bool:
         """Whether all that is stored is the put's own head, so that no later eviction could help."""
@@ -186,22 +209,24 @@ def _holder_to_follow(path: list[Span]) -> int:
     """That of the last stored page, unless many chains fork there. They would all fill one node."""
     if not path or len(path[-1].children or ()) >= _MOST_FOLLOWERS:
         return NOBODY
-    last_holders = (column.holders[-HOLDER_BYTES:] for column in path[-1].columns.values())
-    return int.from_bytes(next(last_holders, b""), "little")
+    for column in path[-1].columns.values():
+        return int.from_bytes(column.holders[-HOLDER_BYTES:], "little")
+    return NOBODY
 
 
-def _missing_sizes(write: pb.Write, found: _Ranges, cut_pages: int) -> "array[int]":
+def _missing_sizes(write: _Write, cut_pages: int) -> "array[int]":
     """It leaves out that many pages at the end, which is the same page for all of a put's writes."""
-    sizes, missing = footprints(array("I", write.sizes)), array("I")
-    sizes = sizes[: max(len(sizes) - cut_pages, 0)]
-    for number, start, stop in found:
+    missing, most = array("I"), max(len(write.sizes) - cut_pages, 0)
+    for number, start, stop in write.found:
         if number == NOBODY:
-            missing += sizes[start:stop]
+            missing += write.sizes[start : min(stop, most)]
     return missing
 
 
-def _ranks(tree: Tree, request: pb.Place) -> int:
-    parts = [tree.parts[tree.part_number(write.part)] for write in request.writes]
+def _ranks(tree: Tree, writes: list[_Write]) -> int:
+    parts = [tree.parts[write.part] for write in writes]
+    if len(parts) == 1:
+        return parts[0].shards
     return -(-min(part.shards for part in parts) // len({part.shard for part in parts}))
 
 
@@ -215,9 +240,9 @@ def _bytes_up_to(spans: list[Span]) -> int:
     return sum(span.size_bytes for span in counted)
 
 
-def _merged(found: _Ranges, chosen: bytes) -> bytes:
+def _merged(write: _Write, chosen: bytes) -> bytes:
     pieces, at = [], 0
-    for number, start, stop in found:
+    for number, start, stop in write.found:
         if number == NOBODY:
             pieces.append(
                 slice_holders(chosen, at, at := at + stop - start).ljust(HOLDER_BYTES * (stop - start), b"\0")

@@ -1,11 +1,11 @@
 """The core's state, and what changes it: nodes' reports, liveness and maintenance."""
 
 import math
-from array import array
 from collections import deque
 from collections.abc import Iterator, Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError, UnavailableError
 from kvstore_proto.limits import MAX_NAMESPACES, MAX_NODES, MAX_RETIRED_VERSIONS
 from kvstore_proto.pages.digests import NO_DIGEST, slice_digests
@@ -44,6 +44,7 @@ SUSPECT_AFTER_S = 1.5  # Lookups then pass over the node's pages, and it gets no
 LOST_AFTER_S = 30.0  # Its pages are then unlisted. It reports them again if it returns.
 _RECENTLY_FULL_S = 60.0
 _MEMORY_OVERSHOOT = 1.02
+_FAULTS = Reason.NODE_LOST, Reason.CORRUPT
 # After a restart, the first node to report may be full, and its last pages may be the head of another's. So nothing is
 # evicted ahead for this long after a full report.
 _OTHERS_REPORT_WITHIN_S, _RESTARTS_WITHIN_S = 3.0, 10.0
@@ -107,7 +108,7 @@ class Store:
     def use_on_disk(self, tree: Tree, matches: Sequence[Match], pages: int, path: list[Span], now: float) -> list[Span]:
         """Notes a use of the first pages matched on disk, and of the head there that the `path` in DRAM hangs from."""
         if tree.disk and path and path[0].parent is None and (head := path[0].parent_digest) != NO_DIGEST:
-            matches = [*(match._replace(start=-1) for match in tree.disk.matches(head)), *matches]
+            matches = [*((span, offset, -1, 1) for span, offset, _, _ in tree.disk.matches(head)), *matches]
         return self.disks.use(matches, pages, now)
 
     def enforce_quota(self, tree: Tree, incoming_bytes: int, now: float) -> Room:
@@ -160,18 +161,19 @@ class Store:
 
     def accept(self, node: Node, report: pb.Report) -> bool:
         """True if the report is the next one, which the caller must then `apply`. False if it is a repeat."""
-        if report.sequence <= node.sequence:
+        if (sequence := report.sequence) <= node.sequence:
             return False
-        if report.sequence > node.sequence + 1:
+        if sequence > node.sequence + 1:
             raise UnavailableError(f"report {node.sequence + 1} is missing; register again")
         validation.check_report(report)
-        node.sequence = report.sequence
+        node.sequence = sequence
         return True
 
     def apply(self, node: Node, report: pb.Report, now: float) -> None:
         node.latest_epoch = max(node.latest_epoch, report.latest_epoch)
         node.unerased_bytes = report.unerased_bytes
-        if report.backlog and report.stored:
+        is_recovered, ticket, stored = report.backlog, report.ticket, report.stored[:]
+        if is_recovered and stored:
             node.recovered_at, self._settles_at = now, now + _OTHERS_REPORT_WITHIN_S
         if report.synced:
             self.nodes.set_synced(node)
@@ -179,18 +181,20 @@ class Store:
             for parts in dropped:
                 if tree := self._current_tree(parts, now):
                     self.directory.discard(node, tree, tree.part_number(parts.part), parts.digests, reason, now)
-        listed = [span for parts in report.stored for span, _ in self._list(node, parts, report, now)]
-        while report.backlog and self.directory.expire(now):  # A lookup would bring overdue pages back to life.
+        listed: list[Listed] = []
+        for parts in stored:
+            listed += self._list(node, parts, is_recovered, ticket, now)
+        while is_recovered and self.directory.expire(now):  # A lookup would bring overdue pages back to life.
             pass
         self.evictor.trim_cut_off(now)
         if self.directory.memory_bytes > self.memory_limit_bytes:
-            self._return_to_memory_limit([] if report.backlog else listed, now)
+            self._return_to_memory_limit([] if is_recovered else [span for span, _ in listed], now)
         if report.HasField("disk"):
             self.disks.apply(node, report.disk, now)
             while self._shrink_disks(_MEMORY_OVERSHOOT, now):
                 pass
-        if wanted_bytes := min(report.wanted_bytes, node.capacity_bytes):
-            most_used_bytes, is_for_write = node.capacity_bytes - wanted_bytes, node.free_bytes < 0
+        if wanted_bytes := report.wanted_bytes:
+            most_used_bytes, is_for_write = max(node.capacity_bytes - wanted_bytes, 0), node.free_bytes < 0
             self.evictor.free_on([node], lambda: node.used_bytes - most_used_bytes, now, is_for_write)
 
     def lose(self, node: Node, now: float) -> None:
@@ -234,7 +238,9 @@ class Store:
             if not self.trees[encoded].has_pages or len(retired) > MAX_RETIRED_VERSIONS:
                 self._drop_tree(encoded)
         self._over_quota = dict.fromkeys(filter(self._is_over_quota, self.trees.values() if self.quota_bytes else ()))
-        self.tasks.extend(tier.compact() for tree in self.trees.values() for tier in tree.tiers if tier.has_shrunk())
+        for tree in self.trees.values():
+            for tier in tree.tiers:
+                tier.compact()
         self.reasons.tick(max(self.directory.pages, self.disks.directory.pages))
 
     def maintain(self, now: float) -> bool:
@@ -257,9 +263,12 @@ class Store:
             return True
         if self.enforce_memory_limit(0, now) is Room.UNFINISHED:
             return True
-        used_bytes, capacity_bytes = self.directory.used_bytes, self.nodes.capacity_bytes
-        used_bytes -= sum(node.used_bytes for node in self.nodes.draining)  # Those count as they arrive.
         self._resize()
+        return self._evict_ahead(now)
+
+    def _evict_ahead(self, now: float) -> bool:
+        used_bytes, capacity_bytes = self.directory.used_bytes, self.nodes.capacity_bytes
+        used_bytes -= sum([node.used_bytes for node in self.nodes.draining])  # Those count as they arrive.
         excess_bytes = used_bytes - int(self._config.low_watermark * capacity_bytes)
         is_full = used_bytes > self._config.high_watermark * capacity_bytes
         self._is_evicting_ahead = self.is_settled(now) and excess_bytes > 0 and (self._is_evicting_ahead or is_full)
@@ -297,31 +306,30 @@ class Store:
             self.events.append(OutOfMemory(pages))
         return pages > 0
 
-    def _list(self, node: Node, parts: pb.Parts, report: pb.Report, now: float) -> list[Listed]:
+    def _list(self, node: Node, parts: pb.Parts, is_recovered: bool, ticket: int, now: float) -> list[Listed]:
         listed = []
         if tree := self._current_tree(parts, now):
             pages_before = tree.pages
-            listed = self.directory.add(
-                node, tree, parts, report.backlog, self.reservations.is_pull(report.ticket), now
-            )
-            if not report.backlog and (new_pages := tree.pages - pages_before) > 0:
+            listed = self.directory.add(node, tree, parts, is_recovered, self.reservations.is_pull(ticket), now)
+            if not is_recovered and (new_pages := tree.pages - pages_before) > 0:
                 self.events.append(Written(tree.namespace, parts.digests, new_pages, self.policy.latest_cohort))
             if tree.parts[tree.part_number(parts.part)].shards > 1:
                 for span, _ in listed:
                     self.gaps.note_shards(span)
-            if self._is_over_quota(tree):
+            if self.quota_bytes and self._is_over_quota(tree):
                 self._over_quota[tree] = None
         else:
             self.nodes.queue_drop(node, parts)
-        self.reservations.commit(report.ticket, node, sum(array("I", parts.sizes)), listed)
+        self.reservations.commit(ticket, node, native.measure_sizes(parts.sizes)[0], listed)
         return listed
 
     def _on_loss(self, span: Span, start: int, stop: int, reason: Reason, now: float) -> None:
         loss = Loss(span.tree, slice_digests(span.digests, start, stop), reason, now - span.touched_at)
         self._note_removal(loss, span.tree, span.tree.tiers[1:], now)
-        is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
-        if reason in (Reason.NODE_LOST, Reason.CORRUPT) and not is_all_of_a_leaf:
-            self.gaps.note_loss(span, start)
+        if reason in _FAULTS:
+            is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
+            if not is_all_of_a_leaf:
+                self.gaps.note_loss(span, start)
 
     def _on_disk_loss(self, loss: Loss, now: float) -> None:
         dram = self.trees.get(loss.tree.namespace.encoded)

@@ -2,8 +2,10 @@
 
 import math
 from array import array
+from collections.abc import Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import (
     MAX_CALL_PAGES,
@@ -18,20 +20,21 @@ from kvstore_proto.limits import (
 from kvstore_proto.pages.digests import DIGEST_BYTES
 
 
-def check_lookup(request: pb.Lookup) -> None:
-    parts = len(request.parts) + len(request.sparse_parts)
-    pages = _pages(request.digests)
+def check_lookup(digests: bytes, parts: int, ancestor: bytes, request_id: str) -> None:
+    pages = _pages(digests)
     _within("parts in a lookup", parts, 1, MAX_CALL_PARTS)
     _within("pages times parts in a lookup", pages * parts, 0, MAX_FRAME_BYTES // 4)
-    _within("ancestors in a lookup", _pages(request.ancestor), 0, 1)
-    _within("characters in a request id", len(request.request_id), 0, MAX_LABEL_CHARS)
+    if ancestor:
+        _within("ancestors in a lookup", _pages(ancestor), 0, 1)
+    _within("characters in a request id", len(request_id), 0, MAX_LABEL_CHARS)
 
 
-def check_place(request: pb.Place) -> None:
-    _within("parts in a put", len(request.writes), 1, MAX_CALL_PARTS)
-    _within("parents in a put", _pages(request.parent), 0, 1)
-    for write in request.writes:
-        _check_sizes(write.sizes, _pages(write.digests))
+def check_place(parent: bytes, writes: Sequence[tuple[bytes, bytes, bytes]]) -> None:
+    """Each write is its part, its digests and its sizes."""
+    _within("parts in a put", len(writes), 1, MAX_CALL_PARTS)
+    _within("parents in a put", _pages(parent), 0, 1)
+    for _, digests, sizes in writes:
+        _check_sizes(sizes, _pages(digests))
 
 
 def check_drain(request: pb.Drain) -> None:
@@ -56,37 +59,45 @@ def check_clock(clock_s: float) -> None:
 
 
 def check_report(report: pb.Report) -> None:
-    disk = report.disk
-    for parts in (*report.stored, *disk.stored):
-        pages = _pages(parts.digests)
-        _within("parents in a report", _pages(parts.parents), pages, pages)
-        _check_sizes(parts.sizes, pages)
-        if parts.idle_s:
-            _within("bytes of ages", len(parts.idle_s), 8 * pages, 8 * pages)
-            if not math.isfinite(sum(array("d", parts.idle_s))):  # It could not be put in order.
-                raise RefusedError("the ages in a report are malformed")
-    if not all(parts.idle_s for parts in disk.stored):
-        raise RefusedError("a report of a disk lacks its parts' ages")
+    for parts in report.stored:
+        _check_stored(parts)
     for parts in (*report.damaged, *report.expired):
         _pages(parts.digests)
-    for parts in (*disk.evicted, *disk.damaged, *disk.expired, *disk.lost, *disk.reclaiming):
-        _pages(parts.digests)
+    if report.HasField("disk"):
+        disk = report.disk
+        for parts in disk.stored:
+            _check_stored(parts)
+            if not parts.idle_s:
+                raise RefusedError("a report of a disk lacks its parts' ages")
+        for parts in (*disk.evicted, *disk.damaged, *disk.expired, *disk.lost, *disk.reclaiming):
+            _pages(parts.digests)
+
+
+def _check_stored(parts: pb.Parts) -> None:
+    pages = _pages(parts.digests)
+    _within("parents in a report", _pages(parts.parents), pages, pages)
+    _check_sizes(parts.sizes, pages)
+    if ages := parts.idle_s:
+        _within("bytes of ages", len(ages), 8 * pages, 8 * pages)
+        if not math.isfinite(sum(array("d", ages))):  # It could not be put in order.
+            raise RefusedError("the ages in a report are malformed")
 
 
 def _pages(digests: bytes) -> int:
     pages, rest = divmod(len(digests), DIGEST_BYTES)
     if rest:
         raise RefusedError(f"digests have {DIGEST_BYTES} bytes each, and {len(digests)} bytes came")
-    _within("pages in a call", pages, 0, MAX_CALL_PAGES)
-    return pages
+    return pages if pages <= MAX_CALL_PAGES else _within("pages in a call", pages, 0, MAX_CALL_PAGES)
 
 
 def _check_sizes(packed: bytes, pages: int) -> None:
     _within("bytes of sizes", len(packed), 4 * pages, 4 * pages)
-    for size_bytes in set(array("I", packed)):
-        _within("bytes in a page", size_bytes, 1, MAX_PART_BYTES)
+    _, least, most = native.measure_sizes(packed)
+    if pages:
+        _within("bytes in a page", least and most, 1, MAX_PART_BYTES)
 
 
-def _within(what: str, count: int, least: int, most: int) -> None:
+def _within(what: str, count: int, least: int, most: int) -> int:
     if not least <= count <= most:
         raise RefusedError(f"{count} {what}: it must be from {least} to {most}")
+    return count

@@ -17,6 +17,9 @@ class Waiters:
     def __init__(self) -> None:
         self._asked_at: OrderedDict[Hashable, tuple[float, float]] = OrderedDict()  # first and last, oldest first
 
+    def __bool__(self) -> bool:
+        return bool(self._asked_at)
+
     def is_behind_another(self, put: Hashable, now: float) -> bool:
         """It also notes that the put is still asking."""
         if put in self._asked_at:

@@ -1,7 +1,7 @@
 """A column is one part of a span's pages: who holds it, and its sizes."""
 
 from array import array
-from itertools import groupby, zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from kvstore_proto.pages.holders import HOLDER_BYTES, NOBODY, held_by, ranges, slice_holders
@@ -31,13 +31,15 @@ class Column(NamedTuple):
 
     def runs(self, start: int, stop: int) -> list[Run]:
         """Covers those pages with ranges that have the same holders."""
+        found: list[Run] = []
         if not self.replicas:
-            only = ranges(slice_holders(self.holders, start, stop))
-            return [((number,) if number else (), start + first, start + end) for number, first, end in only]
-        found = []
-        layers = [array("H", slice_holders(layer, start, stop)) for layer in (self.holders, *self.replicas)]
-        for numbers, pages in groupby(zip(*layers)):
-            found.append((tuple(filter(None, numbers)), start, start := start + len(list(pages))))
+            for number, first, end in ranges(self.holders[start * HOLDER_BYTES : stop * HOLDER_BYTES]):
+                found.append(((number,) if number else (), start + first, start + end))
+            return found
+        layers = [slice_holders(layer, start, stop) for layer in (self.holders, *self.replicas)]
+        numbers = [array("H", layer) for layer in layers]
+        for first, end in pairwise(sorted({0, *[end for layer in layers for _, _, end in ranges(layer)]})):
+            found.append((tuple([layer[first] for layer in numbers if layer[first]]), start + first, start + end))
         return found
 
     def held_bytes(self, start: int, stop: int) -> int:

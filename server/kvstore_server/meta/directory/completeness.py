@@ -10,6 +10,8 @@ from kvstore_server.meta.directory.tree import Holders, Tree
 def complete(holders: Holders, part: int) -> bytes:
     """One byte a page: 1 where every shard of this part's group is held."""
     tree = holders.tree
+    if tree.parts[part].shards == 1:
+        return presence(holders[part])
     whole = _with_every_shard(tree, part, ((sibling, holders[sibling]) for sibling in tree.siblings(part)))
     return whole.to_bytes(holders.pages, "little")
 
@@ -17,7 +19,7 @@ def complete(holders: Holders, part: int) -> bytes:
 def whole_pages(span: Span) -> bytes:
     """One byte a page: 1 where some group has every shard."""
     tree, columns, whole = span.tree, span.columns, 0
-    for part in {tree.siblings(part)[0] for part in columns}:
+    for part in {tree.siblings(part)[0] for part in columns if tree.parts[part].shards <= len(columns)}:
         held = ((sibling, columns[sibling].holders) for sibling in tree.siblings(part) if sibling in columns)
         whole |= _with_every_shard(tree, part, held)
     return whole.to_bytes(span.pages, "little")
@@ -25,8 +27,9 @@ def whole_pages(span: Span) -> bytes:
 
 def usable_pages(holders: Holders, parts: Sequence[int], sparse_parts: Sequence[int]) -> int:
     """The longest prefix that has all of `parts` on every page, and all of `sparse_parts` on its last."""
-    pages = min((leading(complete(holders, part)) for part in parts), default=holders.pages)
-    ends = -1
+    pages, ends = holders.pages, -1
+    for part in parts:
+        pages = min(pages, leading(complete(holders, part)))
     for part in sparse_parts:
         ends &= int.from_bytes(complete(holders, part)[:pages], "little")
     return (ends.bit_length() + 7) // 8 if sparse_parts else pages

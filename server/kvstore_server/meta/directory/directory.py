@@ -5,25 +5,19 @@ import re
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import groupby
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.pages.digests import (
-    DIGEST_BYTES,
-    NO_DIGEST,
-    count_digests,
-    find_digests,
-    shared_digests,
-    slice_digests,
-    split_digests,
-)
+from kvstore_proto import native
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
+from kvstore_proto.pages.holders import held_by
 from kvstore_server.meta.directory.column import Column, Run
 from kvstore_server.meta.directory.expiry import Expiry
 from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.policy import Policy
 from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, Span, estimate_memory
-from kvstore_server.meta.directory.tree import Match, Tree, lineage
+from kvstore_server.meta.directory.tree import Match, Tree
 from kvstore_server.meta.events import Reason
 
 # Told of pages `start` to `stop` of a span just before they lose some or all of their parts.
@@ -75,34 +69,41 @@ class Directory:
 
         A copy on a node that stays takes the place of those on draining nodes, whoever wrote it.
         """
-        part, digests, parents = tree.part_number(parts.part), parts.digests, parts.parents
+        part, digests, parents, ages = tree.part_number(parts.part), parts.digests, parts.parents, parts.idle_s
         sizes, listed = array("I", parts.sizes), []
         self.written_bytes += 0 if is_recovered else sum(sizes)
         # A move that is no longer awaited may bring pages that have expired, or that no other node has reported yet.
-        is_dated = self._keeps_ages and (is_recovered or (bool(parts.idle_s) and not is_pulled))
-        # A node of protocol 1 does not say how old its parts are, so they may be past any limit.
-        idle_s = (array("d", parts.idle_s) or array("d", [self.expiry.ttl_s]) * len(sizes)) if is_dated else array("d")
+        is_dated = self._keeps_ages and (is_recovered or (bool(ages) and not is_pulled))
+        chains, used_at = native.chains(digests, parents), now
+        if is_dated:  # A node of protocol 1 does not say how old its parts are, so they may be past any limit.
+            idle_s = array("d", ages) or array("d", [self.expiry.ttl_s]) * len(sizes)
+            chains = list(_of_one_age(chains, idle_s))
         is_replica_wanted = is_recovered or (is_pulled and not node.is_draining)
-        for chain_start, chain_stop in _chains(digests, parents, idle_s):
-            used_at = min(node.clock_read_at, now) - idle_s[chain_start] if idle_s else now
-            for span, offset, start, pages in tree.matches(slice_digests(digests, chain_start, chain_stop)):
-                start += chain_start
+        for start, stop in chains:
+            if is_dated:
+                used_at = min(node.clock_read_at, now) - idle_s[start]
+            while start < stop:
+                some = slice_digests(digests, start, min(stop, start + MAX_SPAN_PAGES))
+                span = tree.span_of(some[:DIGEST_BYTES])
                 is_new = span is None
-                span = span or tree.add(slice_digests(digests, start, start + pages), used_at)
+                span = span or tree.add(some, used_at)
+                _, offset, _, pages = tree.matches(some, 0, 1)[0]
                 if is_dated and used_at > span.touched_at:  # Another holder knew only of an earlier use.
                     span = self._ending_at(span, offset + pages)
                     span.touched_at = used_at
-                if offset == 0 and span.parent_digest == NO_DIGEST:
-                    self._link(span, slice_digests(parents, start, start + 1))
+                parent = slice_digests(parents, start, start + 1)
+                if offset == 0 and span.parent_digest == NO_DIGEST != parent:
+                    self._link(span, parent)
                 self._list(node, span, part, offset, sizes[start : start + pages], is_replica_wanted, now)
                 if is_new:
                     self._admit(span, is_recovered or is_dated, now)
                 listed.append(Listed(span, pages if is_new else 0))
-        return _surviving(listed)
+                start += pages
+        return _surviving(listed) if len(listed) > 1 else listed
 
     def discard(self, node: Node, tree: Tree, part: int, digests: bytes, reason: Reason, now: float) -> None:
         """Unlists these parts if that node holds them."""
-        for span, offset, _, pages in tree.matches(digests):
+        for span, offset, _, pages in tree.each_match(digests):
             if span:
                 self._unlist_held(node, span, part, offset, offset + pages, reason, now)
                 self._prune(span)
@@ -116,14 +117,18 @@ class Directory:
         tree.has_evicted = True
         for stored in _ONES.finditer(leaf.stored_flags(), keep_pages):
             self._on_loss(leaf, *stored.span(), reason, now)
-        # Nodes drop what was cleared by themselves, when they hear of the epoch.
-        stored_before = leaf.stored_pages()
-        for part, column in list(leaf.columns.items()):
-            for run in column.runs(keep_pages, leaf.pages):
-                self._set_holders(leaf, part, run, (), tell_nodes=not tree.is_cleared)
-        self._count_pages(leaf, stored_before)
+        for part, column in leaf.columns.items():
+            for numbers, start, stop in column.runs(keep_pages, leaf.pages):
+                size_bytes = sum(column.sizes[start:stop])
+                self.replica_bytes -= len(numbers[1:]) * size_bytes
+                for number in numbers:
+                    self._account(node := self.nodes.by_number[number], tree, start - stop, -size_bytes)
+                    if not tree.is_cleared:  # Nodes drop what was cleared by themselves, when they hear of the epoch.
+                        self._queue_drop(node, leaf, part, start, stop)
         if keep_pages:
             tree.truncate(leaf, keep_pages)
+        else:
+            leaf.columns = {}
         self._prune(leaf)
 
     def expire(self, now: float) -> bool:
@@ -138,12 +143,12 @@ class Directory:
         for part, column in list(span.columns.items()):
             for run in column.runs(0, span.pages):
                 self._set_holders(span, part, run, run[0][:1])
-        self._count_memory(span)
+        self._recount(span)
 
     def drop_from_draining(self, span: Span, part: int, run: Run) -> None:
         """Leaves the run with its holders that stay, of which there must be one."""
         self._set_holders(span, part, run, self._hand_over(span, part, run))
-        self._count_memory(span)
+        self._recount(span)
 
     def dissociate_if_empty(self, node: Node, span: Span) -> None:
         """Takes the span off the node's list if the node no longer holds any of it."""
@@ -172,12 +177,19 @@ class Directory:
         self.nodes.forget(node)
 
     def path(self, matches: Sequence[Match], pages: int) -> list[Span]:
-        """The spans of the first pages asked, with their ancestors, head first. The last is cut to end with them."""
+        """The spans of the first pages asked, with their ancestors, head first. The last is cut to end with them.
+
+        Only pages that are no chain can end inside other spans too. Those are renewed whole rather than shattered,
+        unless that would keep pages past their time.
+        """
         ends: dict[Span, int] = {}
         for span, offset, start, count in matches:
             if span and start < pages:
                 ends[span] = max(ends.get(span, 0), offset + min(count, pages - start))
-        return with_ancestors([self._ending_at(span, end) for span, end in ends.items()])
+        spans = list(ends)
+        for at in range(0 if self.expiry.is_on else max(len(spans) - 1, 0), len(spans)):
+            spans[at] = self._ending_at(spans[at], ends[spans[at]])
+        return with_ancestors(spans)
 
     def touch(self, path: Sequence[Span], now: float) -> None:
         """Notes the use, and joins spans that no longer differ, so that splits do not pile up."""
@@ -188,17 +200,18 @@ class Directory:
             head = span.parent
             if (
                 head
+                and head.pages + span.pages <= MAX_SPAN_PAGES
+                and head.cohort == span.cohort
+                and head.asked == span.asked
                 and not head.holds
                 and len(head.children or ()) == 1
-                and (head.cohort, head.asked) == (span.cohort, span.asked)
-                and head.pages + span.pages <= MAX_SPAN_PAGES
             ):
                 for number in head.node_numbers:
                     self._associate(self.nodes.by_number[number], span)
                 self._dissociate(head)
                 span.tree.merge(head, span)
-                self._count_memory(head)
-                self._count_memory(span)
+                self._recount(head)
+                self._recount(span)
 
     def _admit(self, span: Span, is_recovered: bool, now: float) -> None:
         tree = span.tree
@@ -231,14 +244,19 @@ class Directory:
         head = span.tree.split(span, pages)
         for number in head.node_numbers:
             self.nodes.by_number[number].spans[head] = None
-        self._count_memory(head)
-        self._count_memory(span)
+        self._recount(head)
+        self._recount(span)
         return head
 
     def _list(
         self, node: Node, span: Span, part: int, offset: int, sizes: "array[int]", is_replica_wanted: bool, now: float
     ) -> None:
-        nodes, stored_before = self.nodes, span.stored_pages()
+        if len(sizes) == span.pages and part not in span.columns:  # Nearly every write is of this kind.
+            span.columns[part] = Column(held_by(node.number, span.pages), sizes)
+            self._account(node, span.tree, span.pages, sum(sizes))
+            self._associate(node, span)
+            return self._recount(span)
+        nodes = self.nodes
         column = span.columns.get(part) or span.columns.setdefault(part, Column.empty(span.pages))
         for run in column.runs(offset, offset + len(sizes)):
             holders, start, stop = run
@@ -258,8 +276,7 @@ class Directory:
                 self._set_holders(span, part, run, (*holders, node.number))
             else:
                 self._queue_drop(node, span, part, start, stop)
-        self._count_pages(span, stored_before)
-        self._count_memory(span)
+        self._recount(span)
 
     def _hand_over(self, span: Span, part: int, run: Run) -> tuple[int, ...]:
         """Counts the run as moved from its draining holders, and returns the others."""
@@ -272,15 +289,14 @@ class Directory:
     def _unlist_held(
         self, node: Node, span: Span, part: int, start: int, stop: int, reason: Reason, now: float
     ) -> None:
-        column, stored_before = span.columns.get(part), span.stored_pages()
+        column = span.columns.get(part)
         for run in column.runs(start, stop) if column else ():
             holders, first, end = run
             if node.number in holders:
                 if not (others := tuple(number for number in holders if number != node.number)):
                     self._on_loss(span, first, end, reason, now)
                 self._set_holders(span, part, run, others, tell_nodes=False)
-        self._count_pages(span, stored_before)
-        self._count_memory(span)
+        self._recount(span)
 
     def _set_holders(
         self,
@@ -315,13 +331,13 @@ class Directory:
 
         The leaf that remains ends with a stored page, or a later split could leave an empty one.
         """
-        while span.is_leaf and not span.holds:
+        while span.pages and not span.children and not span.holds:
             parent, pages = span.parent, span.pages_through_last_stored()
             if not pages:
                 self._dissociate(span)
             if pages < span.pages:
                 span.tree.truncate(span, pages)
-            self._count_memory(span)
+            self._recount(span)
             self._offer(span)
             if pages or parent is None:
                 return
@@ -329,7 +345,7 @@ class Directory:
 
     def _offer(self, span: Span) -> None:
         """Tells the policy if the span has become one that can be evicted, or has stopped being one."""
-        can_go = span.is_leaf and not span.holds
+        can_go = span.pages and not span.children and not span.holds
         if can_go and span.queued is None:
             self._policy.exposed(span)
             self.expiry.enter(span)
@@ -337,19 +353,18 @@ class Directory:
             self._policy.withdrawn(span)
             self.expiry.withdraw(span)
 
-    def _count_memory(self, span: Span) -> None:
-        """Call after any change to the span's shape."""
-        before, span.memory_bytes = span.memory_bytes, estimate_memory(span.pages, layers := span.layers)
-        self.memory_bytes += span.memory_bytes - before
+    def _recount(self, span: Span) -> None:
+        """Call after any change to the span's shape or its holders."""
+        layers, stored_pages = span.layers, span.stored_pages()
+        memory_bytes, new_pages = estimate_memory(span.pages, layers), stored_pages - span.counted_pages
+        self.memory_bytes += memory_bytes - span.memory_bytes
+        self.pages += new_pages
+        span.tree.pages += new_pages
+        span.memory_bytes, span.counted_pages = memory_bytes, stored_pages
         if layers > len(span.columns):
             self.replicated[span] = None
-        else:
-            self.replicated.pop(span, None)
-
-    def _count_pages(self, span: Span, stored_before: int) -> None:
-        change = span.stored_pages() - stored_before
-        span.tree.pages += change
-        self.pages += change
+        elif span in self.replicated:
+            del self.replicated[span]
 
     def _account(self, node: Node, tree: Tree, parts: int, size_bytes: int) -> None:
         node.parts += parts
@@ -400,27 +415,23 @@ def subtree(span: Span) -> Iterator[Span]:
 
 
 def with_ancestors(spans: Sequence[Span]) -> list[Span]:
-    """Each once, and every span after its ancestors."""
+    """Each once, and every span after its ancestors, of which it adds the nearest MAX_ANCESTORS in all."""
     path: dict[Span, None] = {}
+    unseen: list[Span] = []
+    most = MAX_ANCESTORS - 1
     for span in spans:
-        if span.parent is None or span.parent in path:
-            path[span] = None
-        else:
-            unseen = takewhile(lambda ancestor: ancestor not in path, islice(lineage(span), MAX_ANCESTORS))
-            path.update(dict.fromkeys(reversed(list(unseen))))
+        above = span.parent
+        while above and above not in path and len(unseen) < most:
+            unseen.append(above)
+            above = above.parent
+        most -= len(unseen)
+        while unseen:
+            path[unseen.pop()] = None
+        path[span] = None
     return list(path)
 
 
-def _chains(digests: bytes, parents: bytes, idle_s: Sequence[float]) -> Iterator[tuple[int, int]]:
-    """Cuts a report into ranges that could each be a span: distinct pages of one age, each the parent of the next."""
-    start, total = 0, count_digests(digests)
-    while start < total:
-        stop = min(start + MAX_SPAN_PAGES, total)
-        window = slice_digests(digests, start, stop)
-        stop = start + 1 + shared_digests(window[:-DIGEST_BYTES], slice_digests(parents, start + 1, stop))
-        if idle_s:
-            stop = start + len(list(takewhile(idle_s[start].__eq__, idle_s[start + 1 : stop]))) + 1
-        if len(set(split_digests(slice_digests(digests, start, stop)))) < stop - start:
-            stop = start + 1
-        yield start, stop
-        start = stop
+def _of_one_age(chains: list[tuple[int, int]], idle_s: Sequence[float]) -> Iterator[tuple[int, int]]:
+    for start, stop in chains:
+        for _, alike in groupby(idle_s[start:stop]):
+            yield start, (start := start + len(list(alike)))

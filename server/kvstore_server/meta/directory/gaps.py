@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests
 from kvstore_server.meta.directory.completeness import whole_pages
-from kvstore_server.meta.directory.directory import Directory, Victim, leaf_under, subtree, with_ancestors
+from kvstore_server.meta.directory.directory import (
+    MAX_ANCESTORS,
+    Directory,
+    Victim,
+    leaf_under,
+    subtree,
+    with_ancestors,
+)
 from kvstore_server.meta.directory.ghosts import Ghosts
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Tree
@@ -195,8 +202,11 @@ class Gaps:
 
 def _missing_head(span: Span) -> bytes:
     """The digest of the missing page that the span's chain hangs from, or NO_DIGEST."""
-    root = with_ancestors([span])[0]
-    return NO_DIGEST if root.parent else root.parent_digest
+    for _ in range(MAX_ANCESTORS):
+        if span.parent is None:
+            return span.parent_digest
+        span = span.parent
+    return NO_DIGEST
 
 
 def _behind(tree: Tree, digest: bytes) -> tuple[Span, int] | None:

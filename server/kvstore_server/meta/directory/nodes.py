@@ -12,6 +12,8 @@ from kvstore_proto.pages.holders import node_numbers
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.messages import Peer
 
+_REMEMBERED_CHANGES = 64  # A client that is further behind gets the whole node map.
+
 
 class Node:
     """A node for the length of one session. One that reconnects gets a new number, and reports everything again."""
@@ -33,7 +35,6 @@ class Node:
         self.sequence = 0  # of the last report applied
         self.latest_epoch = 0
         self.synced = False  # Its full report is complete.
-        self.commands = pb.Orders()  # chosen and not yet sent
         self.avoided_until = -math.inf  # Until then, some client is taken to do without it.
         self.recovered_at = -math.inf  # when its full report last brought parts
         self.is_shunned = False  # Clients on several hosts find it slow or out of reach.
@@ -61,12 +62,13 @@ class Nodes:
         self.connected: dict[int, Node] = {}  # by incarnation
         self.by_peer: dict[Peer, Node] = {}
         self.unavailable: set[int] = set()  # numbers of the suspect and the lost, whose pages lookups pass over
-        self.with_commands: dict[Node, None] = {}
+        self.with_commands: dict[Node, pb.Reply] = {}  # chosen and not yet sent
         self.draining: set[Node] = set()  # of the connected
         self.capacity_bytes = 0  # of the connected that are not draining
         self.map_version = first_map_version
         self._to_drain: set[int] = set()  # incarnations
-        self._map = pb.Roster()
+        self._changed: deque[int] = deque(maxlen=_REMEMBERED_CHANGES)  # a node's number for each version of the map
+        self._maps: dict[int, pb.Roster] = {}  # the present one, by the version that it is told as changes from
         self._writable: list[Node] | None = None
         self._free_numbers = deque(islice(node_numbers(), 2 * MAX_NODES))
 
@@ -105,7 +107,7 @@ class Nodes:
         self.by_number[node.number] = self.connected[node.incarnation] = self.by_peer[peer] = node
         self.capacity_bytes += node.capacity_bytes
         self._set_draining(node, node.incarnation in self._to_drain)
-        self.map_version += 1
+        self._change_map(node)
         return node
 
     def lose(self, node: Node) -> None:
@@ -114,7 +116,7 @@ class Nodes:
         self.set_unavailable(node, True)
         self.capacity_bytes -= 0 if node.is_draining else node.capacity_bytes
         self.draining.discard(node)
-        self.map_version += 1
+        self._change_map(node)
 
     def forget(self, node: Node) -> None:
         del self.by_number[node.number]
@@ -123,31 +125,40 @@ class Nodes:
 
     def queue_drop(self, node: Node, parts: pb.Parts, is_on_disk: bool = False) -> None:
         if self.is_connected(node):
-            drops = node.commands.disk_drops if is_on_disk else node.commands.drops
-            drops.add(parts=parts, seen_sequence=node.sequence)
-            self.with_commands[node] = None
+            commands = self._commands_for(node)
+            (commands.disk_drops if is_on_disk else commands.drops).add(parts=parts, seen_sequence=node.sequence)
 
     def queue_renewal(self, node: Node, parts: pb.Parts) -> None:
         if self.is_connected(node):
-            node.commands.renewals.append(parts)
-            node.commands.renewed_at_s = node.commands.renewed_at_s or node.clock_s
-            self.with_commands[node] = None
+            commands = self._commands_for(node)
+            commands.renewals.append(parts)
+            commands.renewed_at_s = commands.renewed_at_s or node.clock_s
 
     def queue_pull(self, node: Node, pull: pb.Pull) -> None:
-        node.commands.pulls.append(pull)
-        self.with_commands[node] = None
+        self._commands_for(node).pulls.append(pull)
 
-    def take_commands(self, node: Node) -> pb.Orders:
-        commands, node.commands = node.commands, pb.Orders()
-        commands.acked_sequence = node.sequence
-        self.with_commands.pop(node, None)
-        return commands
+    def take_commands(self, node: Node) -> pb.Reply:
+        reply = self.with_commands.pop(node, None) or pb.Reply()
+        reply.orders.acked_sequence = node.sequence
+        return reply
 
-    def node_map(self) -> pb.Roster:
-        if self._map.version != self.map_version:
-            nodes = {node.number: node.info for node in self.connected.values()}
-            self._map = pb.Roster(version=self.map_version, nodes=nodes)
-        return self._map
+    def node_map(self, since: int = 0) -> pb.Roster:
+        """What has changed since that version, if it is a recent one. Otherwise it is the whole map."""
+        since = since if 0 < self.map_version - since <= len(self._changed) else 0
+        if since not in self._maps:
+            infos = {node.number: node.info for node in self.connected.values()}
+            changed = set(islice(reversed(self._changed), self.map_version - since)) if since else set(infos)
+            nodes, gone = {number: infos[number] for number in changed & infos.keys()}, changed - infos.keys()
+            self._maps[since] = pb.Roster(version=self.map_version, since_version=since, nodes=nodes, gone=gone)
+        return self._maps[since]
+
+    def _commands_for(self, node: Node) -> pb.Orders:
+        return (self.with_commands.get(node) or self.with_commands.setdefault(node, pb.Reply())).orders
+
+    def _change_map(self, node: Node) -> None:
+        self.map_version += 1
+        self._changed.append(node.number)
+        self._maps.clear()
 
     def _set_draining(self, node: Node, is_draining: bool) -> None:
         if is_draining != node.is_draining:

@@ -1,5 +1,7 @@
 """A span: consecutive pages of one chain that were last used together. It is a node of a namespace's radix tree."""
 
+from bisect import bisect_left
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, slice_digests
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 MAX_SPAN_PAGES = 256
 # The most that each takes of the service's memory, with its share of the indexes, the policy's order and the ghosts.
 SPAN_MEMORY_BYTES, COLUMN_MEMORY_BYTES, PAGE_MEMORY_BYTES, PART_MEMORY_BYTES = 1400, 300, 250, 8
+_REPLICAS = attrgetter("replicas")
 
 
 class Span:
@@ -23,10 +26,12 @@ class Span:
         "children",
         "cohort",
         "columns",
+        "counted_pages",
         "digests",
         "holds",
         "memory_bytes",
         "node_numbers",
+        "pages",
         "parent",
         "parent_digest",
         "queued",
@@ -39,6 +44,7 @@ class Span:
     def __init__(self, tree: "Tree", digests: bytes, now: float) -> None:
         self.tree = tree
         self.digests = digests  # empty once the span is gone
+        self.pages = len(digests) // DIGEST_BYTES
         self.columns: dict[int, Column] = {}  # by the tree's number for the part
         self.node_numbers: tuple[int, ...] = ()  # every holder, and maybe some former ones
         self.parent: Span | None = None
@@ -47,15 +53,11 @@ class Span:
         self.written_at = self.touched_at = now
         self.renewed_at = now  # the last use that its holders know of
         self.holds = 0  # writes under way that hang from its last page, which cannot be evicted meanwhile
-        self.memory_bytes = 0  # as the directory last counted it
+        self.memory_bytes = self.counted_pages = 0  # as the directory last counted it, and its stored pages
         self.asked = False  # a lookup has found it
         # These two are the policy's. A split shares `cohort`, and only spans with the same `cohort` are merged.
         self.cohort: Any = None
         self.queued: Any = None
-
-    @property
-    def pages(self) -> int:
-        return len(self.digests) // DIGEST_BYTES
 
     @property
     def is_leaf(self) -> bool:
@@ -64,7 +66,7 @@ class Span:
     @property
     def size_bytes(self) -> int:
         """On all holders together."""
-        return sum(column.held_bytes(0, self.pages) for column in self.columns.values())
+        return self.tail_bytes(self.pages)
 
     @property
     def single_bytes(self) -> int:
@@ -73,7 +75,7 @@ class Span:
 
     @property
     def layers(self) -> int:
-        return sum([1 + len(column.replicas) for column in self.columns.values()])
+        return sum(map(len, map(_REPLICAS, self.columns.values())), len(self.columns))
 
     def holder_numbers(self) -> set[int]:
         runs = (run for column in self.columns.values() for run in column.runs(0, self.pages))
@@ -118,20 +120,25 @@ class Span:
             held |= int.from_bytes(present, "little")
         return held.to_bytes(self.pages, "little")
 
+    def tail_bytes(self, pages: int) -> int:
+        """Those of that many last pages, on all holders together."""
+        size_bytes, stop = 0, self.pages
+        for column in self.columns.values():
+            size_bytes += column.held_bytes(stop - pages, stop)
+        return size_bytes
+
     def pages_to_keep(self, free_bytes: int) -> int:
         """The most leading pages that can stay if this many bytes must go."""
-        if free_bytes >= self.size_bytes:
+        if free_bytes >= self.tail_bytes(self.pages):
             return 0
-        keep, columns = self.pages, self.columns.values()
-        while free_bytes > 0:
-            keep -= 1
-            free_bytes -= sum([column.held_bytes(keep, keep + 1) for column in columns])
-        return keep
+        return self.pages - bisect_left(range(self.pages), free_bytes, key=self.tail_bytes)
 
     def narrow(self, start: int, stop: int) -> None:
-        self.digests = slice_digests(self.digests, start, stop)
-        cut = ((part, column.cut(start, stop)) for part, column in self.columns.items())
-        self.columns = {part: column for part, column in cut if column.holders.strip(b"\0")}
+        self.digests, self.pages = slice_digests(self.digests, start, stop), stop - start
+        whole, self.columns = self.columns, {}
+        for part, column in whole.items():
+            if (kept := column.cut(start, stop)).holders.strip(b"\0"):
+                self.columns[part] = kept
 
     def copy_of_head(self, pages: int) -> "Span":
         head = Span(self.tree, self.digests, self.written_at)
@@ -148,7 +155,7 @@ class Span:
             )
             for part in {*head.columns, *self.columns}
         }
-        self.digests = head.digests + self.digests
+        self.digests, self.pages = head.digests + self.digests, head.pages + self.pages
         self.written_at = min(self.written_at, head.written_at)
         self.renewed_at = min(self.renewed_at, head.renewed_at)
 

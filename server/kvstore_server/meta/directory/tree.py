@@ -6,40 +6,22 @@ Reports come in any order, so a span whose parent is not stored waits as an orph
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
-from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_NAMESPACE_PARTS
-from kvstore_proto.pages.digests import (
-    DIGEST_BYTES,
-    NO_DIGEST,
-    SPLIT_BYTES,
-    count_digests,
-    find_digests,
-    shared_digests,
-    slice_digests,
-    split_digests,
-)
+from kvstore_proto.pages.digests import DIGEST_BYTES, NO_DIGEST, find_digests, slice_digests, split_digests
 from kvstore_proto.pages.holders import HOLDER_BYTES, NOBODY, held_by, without
 from kvstore_proto.pages.names import Namespace, Part
 from kvstore_server.meta.directory.span import Span
 
-# One dict of ten million keys would stop the service for most of a second whenever it grew.
-_SHARDS = 64
-_SMALL = 256  # keys
+_FEW_SPANS = 256
 
 # Picks the node to read from, given the numbers of a part's several holders.
 Choice = Callable[[tuple[int, ...]], int]
-
-
-class Match(NamedTuple):
-    """`pages` of the pages asked, from number `start`, stand in `span` from `offset`, or in no span."""
-
-    span: Span | None
-    offset: int
-    start: int
-    pages: int
+# (span, offset, start, pages): that many pages asked, from `start`, stand in the span from the offset, or in none.
+Match = tuple[Span | None, int, int, int]
 
 
 class Tree:
@@ -53,10 +35,11 @@ class Tree:
         self.disk: Tree | None = None  # the namespace's pages on disk, once there have been any
         self.parts: list[Part] = []  # a part's number is its place here
         self.part_numbers: dict[bytes, int] = {}
-        self._most_pages = 0
+        self._has_had_many_spans = False
         self._groups: dict[tuple[str, int], list[int]] = {}
-        self._index: list[dict[bytes, Span]] = [{} for _ in range(_SHARDS)]
+        self._index: native.Index[Span] = native.Index()
         self._orphans: dict[bytes, dict[Span, None]] = {}
+        self.span_of, self.matches = self._index.get, self._index.matches
 
     @property
     def tiers(self) -> "list[Tree]":
@@ -93,9 +76,6 @@ class Tree:
             namespace=self.namespace.encoded, epoch=self.epoch, part=self.parts[part].encoded, digests=digests
         )
 
-    def span_of(self, digest: bytes) -> Span | None:
-        return self._index[digest[0] % _SHARDS].get(digest)
-
     def holders_of_page(self, digest: bytes, unavailable: Collection[int] = ()) -> dict[int, int]:
         """A node's number for each part that the page has on either tier. It is an available node if there is one."""
         holders: dict[int, tuple[int, ...]] = {}
@@ -120,32 +100,27 @@ class Tree:
     def is_on_disk(self, digest: bytes) -> bool:
         return self.disk is not None and not self.disk.lacking(digest)
 
-    def matches(self, digests: bytes) -> Iterator[Match]:
-        """Covers the pages asked, in order. Each match is worked out when it is reached, so the tree may change."""
-        index, at, end = self._index, 0, len(digests)
-        while at < end:
-            digest = digests[at : at + DIGEST_BYTES]
-            if span := index[digest[0] % _SHARDS].get(digest):
-                held, offset, pages = span.digests, find_digests(span.digests, digest), 1
-                start = offset * DIGEST_BYTES
-                if held.startswith(digests[at : at + 2 * DIGEST_BYTES], start):
-                    pages = shared_digests(held[start:], digests[at : at + len(held) - start])
-            else:
-                offset, pages = 0, self._count_unknown(digests, at)
-            yield Match(span, offset, at // DIGEST_BYTES, pages)
-            at += pages * DIGEST_BYTES
+    def each_match(self, digests: bytes) -> Iterator[Match]:
+        """As `matches`, but each is worked out when it is reached, so the tree may change."""
+        start = 0
+        while found := self.matches(digests, start, 1):
+            yield found[0]
+            start += found[0][-1]
 
     def add(self, digests: bytes, now: float) -> Span:
-        """A span for pages that are in none yet. It has no parent until `link`."""
+        """A span for the first pages, up to one that is in a span already. It has no parent until `link`."""
         span = Span(self, digests, now)
-        self._enter(span)
+        if (pages := self._index.add(digests, span)) < span.pages:
+            span.narrow(0, pages)
+        self.spans[span] = None
         return span
 
     def orphans_of(self, span: Span) -> Iterator[tuple[bytes, list[Span]]]:
         """The span's pages that orphans name as their parent, each with those orphans, which the caller must link."""
-        for page in split_digests(span.digests) if self._orphans else ():
-            while page in self._orphans:  # Linking may split an orphan, and its head then waits in its place.
-                yield page, list(self._orphans[page])
+        if self._orphans and not self._orphans.keys().isdisjoint(pages := split_digests(span.digests)):
+            for page in pages:
+                while page in self._orphans:  # Linking may split an orphan, and its head then waits in its place.
+                    yield page, list(self._orphans[page])
 
     def orphan_of(self, digest: bytes) -> Span | None:
         """One of the spans that wait for this page."""
@@ -168,7 +143,8 @@ class Tree:
     def split(self, span: Span, pages: int) -> Span:
         """Returns a new span of the first pages. `span` stays the tail, so a leaf stays a leaf."""
         head = span.copy_of_head(pages)
-        self._enter(head)
+        self.spans[head] = None
+        self._index.move(head.digests, head)
         span.narrow(pages, span.pages)
         self.link(head, span.parent_digest, span.parent)
         self._unlink(span)
@@ -177,7 +153,7 @@ class Tree:
 
     def merge(self, head: Span, span: Span) -> None:
         """`span`, the only child of `head`, takes its pages and its place."""
-        self._point(head.digests, span)
+        self._index.move(head.digests, span)
         span.prepend(head)
         span.parent, span.parent_digest, head.children = head.parent, head.parent_digest, None
         if family := self._family(head):
@@ -185,50 +161,22 @@ class Tree:
         self._leave(head)
 
     def truncate(self, leaf: Span, pages: int) -> None:
-        for digest in split_digests(leaf.digests[pages * DIGEST_BYTES :]):
-            del self._index[digest[0] % _SHARDS][digest]
+        self._index.remove(leaf.digests[pages * DIGEST_BYTES :])
         if pages:
             leaf.narrow(0, pages)
         else:
             self._leave(leaf)
 
-    def has_shrunk(self) -> bool:
-        """Whether it has lost a quarter of its pages since the last time that this was true."""
-        has_shrunk = self.pages < 0.75 * self._most_pages - _SMALL
-        self._most_pages = self.pages if has_shrunk else max(self._most_pages, self.pages)
-        return has_shrunk
-
-    def compact(self) -> Iterator[None]:
-        """A dict keeps its size as keys leave, so this copies them, one at each step."""
-        for number in range(_SHARDS):
-            self._index[number] = dict(self._index[number])
-            yield
-        if len(self.spans) < _SMALL:
+    def compact(self) -> None:
+        """A dict keeps its size as keys leave, so a tree that has all but emptied gets a new one."""
+        had_many, self._has_had_many_spans = self._has_had_many_spans, len(self.spans) >= _FEW_SPANS
+        if had_many and not self._has_had_many_spans:
             self.spans = OrderedDict(self.spans)
-
-    def _count_unknown(self, digests: bytes, at: int) -> int:
-        """How many pages in a row, from that byte on, are in no span."""
-        index, pages = self._index, 0
-        for start in range(at, len(digests), SPLIT_BYTES):
-            for digest in split_digests(digests[start : start + SPLIT_BYTES]):
-                if digest in index[digest[0] % _SHARDS]:
-                    return pages
-                pages += 1
-        return pages
-
-    def _enter(self, span: Span) -> None:
-        self.spans[span] = None
-        self._point(span.digests, span)
 
     def _leave(self, span: Span) -> None:
         self._unlink(span)
         del self.spans[span]
-        span.digests, span.columns = b"", {}
-
-    def _point(self, digests: bytes, span: Span) -> None:
-        index = self._index
-        for digest in split_digests(digests):
-            index[digest[0] % _SHARDS][digest] = span
+        span.digests, span.pages, span.columns = b"", 0, {}
 
     def _family(self, span: Span) -> dict[Span, None] | None:
         return span.parent.children if span.parent else self._orphans.get(span.parent_digest)
@@ -256,15 +204,21 @@ class Holders(dict[int, bytes]):
     Ask before the tree changes. `make_choice` is called only if some part has several holders, which is rare.
     """
 
+    disk: "Holders | None" = None
+
     def __init__(
         self, tree: Tree, digests: bytes, unavailable: set[int], make_choice: Callable[[], Choice] | None = None
     ) -> None:
         self.tree = tree
         self.digests = digests
-        self.pages = count_digests(digests)
-        self.matches = list(tree.matches(digests))
+        self.pages = len(digests) // DIGEST_BYTES
+        self.matches = tree.matches(digests)
         self._unavailable = unavailable
         self._make_choice = make_choice
+
+    def disk_pages(self, pages: int) -> int:
+        """How many of the first pages need a disk for a part that has been asked for."""
+        return 0
 
     @cached_property
     def _choose(self) -> Choice:
@@ -273,12 +227,12 @@ class Holders(dict[int, bytes]):
     def __missing__(self, part: int) -> bytes:
         pieces = []
         for span, offset, _, pages in self.matches:
-            column = span.columns.get(part) if span else None
-            if column and column.replicas:
+            if span is None or (column := span.columns.get(part)) is None:
+                pieces.append(bytes(pages * HOLDER_BYTES))
+            elif column.replicas:
                 for numbers, start, stop in column.runs(offset, offset + pages):
                     pieces.append(held_by(self._choose(numbers) if numbers else NOBODY, stop - start))
             else:
-                start, size_bytes = offset * HOLDER_BYTES, pages * HOLDER_BYTES
-                pieces.append(column.holders[start : start + size_bytes] if column else bytes(size_bytes))
+                pieces.append(column.holders[offset * HOLDER_BYTES : (offset + pages) * HOLDER_BYTES])
         holders = self[part] = without(b"".join(pieces), self._unavailable)
         return holders

@@ -18,6 +18,7 @@ from kvstore_server.meta.directory.versions import Versions
 
 # A unit of work is one part of one leaf, or this many pages, or this many spans looked at.
 MAX_STEP_WORK = 128
+_AHEAD_WORK = 8
 _PAGES_A_UNIT, _SPANS_A_UNIT = 64, 16
 _SAMPLED_SPANS, _MOST_SAMPLES = 64, 4
 # For a write that can go nowhere else, a span may take so many spans with it, and times the bytes that the write gains.
@@ -86,12 +87,15 @@ class Evictor:
         return victim is not None
 
     def step_ahead(self, size_bytes: int, now: float) -> bool:
-        """Evicts from one leaf before any writer needs the space. False if nothing should go."""
-        victim = self._victim()
-        if victim is None or victim.leaf is self._directory.newest:
-            return False
-        self._evict(victim.at_most(victim.leaf.pages_to_keep(size_bytes)), now)
-        return True
+        """Evicts from a few leaves before any writer needs the space. False if nothing should go."""
+        directory, until_work = self._directory, self._work + _AHEAD_WORK
+        most_used_bytes = directory.used_bytes - size_bytes
+        while self._work < until_work and (size_bytes := directory.used_bytes - most_used_bytes) > 0:
+            victim = self._victim()
+            if victim is None or victim.leaf is directory.newest:
+                break
+            self._evict(victim.at_most(victim.leaf.pages_to_keep(size_bytes)), now)
+        return self._work > until_work - _AHEAD_WORK
 
     def _free(self, shortfall: Shortfall, choose: Callable[[], Victim | None], now: float) -> Room:
         while (size_bytes := shortfall()) > 0:

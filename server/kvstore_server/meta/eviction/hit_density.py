@@ -14,6 +14,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import count
+from operator import attrgetter
 
 from sortedcontainers import SortedList
 
@@ -34,12 +35,15 @@ _MAX_EXPECTED = 16384
 _MIN_WATCHED_COHORTS = 16384
 _PAGES_A_WATCHED_COHORT = 32
 _MARKERS_A_COHORT = 3
+_MOST_GRADUATING = 64  # cohorts at once
 _UPKEEP_EVERY = 8  # requests
 _REFIT_EVERY = 64  # requests, at first; less often once there is more to go on
 _HALF_LIFE_TURNOVERS = 16  # of the store's capacity
 _MIN_HALF_LIFE_COHORTS = 2048
+_PAGES = attrgetter("pages")
 
 _Entry = tuple[int, int, Span]  # (born_at, tie-break, leaf)
+_Candidate = tuple[float, int, int, Span]  # (density, born_at, kind, leaf)
 
 
 class HitDensity:
@@ -53,6 +57,9 @@ class HitDensity:
         # A leaf's `queued` is its young cohort, or else its entry among the leaves of its kind.
         self._young_leaves: dict[Cohort, dict[Span, None]] = {}
         self._leaves: list[SortedList[_Entry]] = [SortedList() for _ in range(_KINDS)]
+        # Victims come in runs, and each changes only its own kind. So the others' cheapest leaves are kept.
+        self._cheapest: dict[int, _Candidate] = {}
+        self._changed_kinds: set[int] = set()
         self._serials = count()
         self._usual_new_pages = 2.0  # a mean of logarithms
         self._refit_at = self._new_pages = 0
@@ -89,8 +96,8 @@ class HitDensity:
         if not before.is_young:
             renewed = self._begin(path, before.kind if before.kind < _SHARED else self._kind(0, 0), before.turn)
             self._history.mark_tail(path[-1].digests, renewed)
-            if renewed.pages:
-                before.waiting = 0  # No lookup told of this, so it says nothing of when pages come back.
+            if renewed.pages:  # No lookup told of this, so it says nothing of when pages come back.
+                self._reuse.stop_waiting(before, before.waiting)
 
     def written(self, path: Sequence[Span]) -> None:
         span = path[-1]
@@ -147,25 +154,25 @@ class HitDensity:
         else:
             leaf.queued = cohort.born_at, next(self._serials), leaf
             self._leaves[cohort.kind].add(leaf.queued)
+            self._changed_kinds.add(cohort.kind)
 
     def withdrawn(self, span: Span) -> None:
         if span.queued is span.cohort:
             del self._young_leaves[span.cohort][span]
         else:
             self._leaves[span.cohort.kind].remove(span.queued)
+            self._changed_kinds.add(span.cohort.kind)
         span.queued = None
 
     def victim(self) -> Span | None:
-        while not (ends := [leaves[end][2].cohort for leaves in self._leaves if leaves for end in (0, -1)]):
+        while True:
+            while self._changed_kinds:
+                self._rank(self._changed_kinds.pop())
+            if self._cheapest:
+                return min(self._cheapest.values())[-1]
             if (cohort := self._young.pop()) is None:
                 return None
             self._graduate(cohort)
-        density = self._reuse.density
-        lowest: Cohort = min(ends, key=lambda cohort: (density(cohort), cohort.born_at))
-        leaves = self._leaves[lowest.kind]
-        if leaves[0][0] == lowest.born_at:
-            return leaves[0][2]
-        return next(leaves.irange((lowest.born_at,)))[2]  # type: ignore[arg-type]
 
     def kind_of(self, cohort: Cohort) -> int:
         return cohort.kind
@@ -175,6 +182,16 @@ class HitDensity:
 
     def resize(self, capacity_pages: float) -> None:
         self._young.capacity_pages = capacity_pages
+
+    def _rank(self, kind: int) -> None:
+        if not (leaves := self._leaves[kind]):
+            self._cheapest.pop(kind, None)
+            return
+        (born_at, _, leaf), (last_born_at, _, last) = leaves[0], leaves[-1]
+        density = self._reuse.density(leaf.cohort)
+        if (last_density := self._reuse.density(last.cohort)) < density:
+            density, (born_at, _, leaf) = last_density, leaves[leaves.bisect_left((last_born_at,))]  # type: ignore[arg-type]
+        self._cheapest[kind] = density, born_at, kind, leaf
 
     def _keep_up(self) -> None:
         """Requests pay for this as they come, so it cannot fall behind them."""
@@ -200,7 +217,10 @@ class HitDensity:
         if self._reuse.clock % _UPKEEP_EVERY == 0:
             self._keep_up()
         self._reuse.clock += 1
-        shared = next((at + 1 for at in reversed(range(len(path))) if self._is_fork(path[at])), 0)
+        self._changed_kinds.update(self._cheapest)
+        shared = len(path)
+        while shared and not self._is_fork(path[shared - 1]):
+            shared -= 1
         if shared:
             self._new_cohort(path[:shared], _SHARED, 0, 0)
         self.latest_cohort = self._new_cohort(path[shared:], kind, turn, unwritten)
@@ -212,7 +232,7 @@ class HitDensity:
         return max(marker.branches if marker else 0, len(span.children or ())) > _SHARED_ABOVE_BRANCHES
 
     def _new_cohort(self, spans: Sequence[Span], kind: int, turn: int, unwritten: int) -> Cohort:
-        stored_pages = sum(span.pages for span in spans)
+        stored_pages = sum(map(_PAGES, spans))
         cohort = Cohort(self._reuse.clock, kind, turn, stored_pages + unwritten)
         cohort.unwritten = unwritten
         self._reuse.watch(cohort)
@@ -230,7 +250,9 @@ class HitDensity:
             self.exposed(span)
 
     def _graduate_due(self) -> None:
-        for cohort in self._young.pop_due():
+        for _ in range(_MOST_GRADUATING):
+            if (cohort := self._young.pop_due()) is None:
+                return
             self._graduate(cohort)
 
     def _graduate(self, cohort: Cohort) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Iterator
 
 from kvstore_server.meta.eviction.reuse_model import Cohort
 
@@ -10,7 +9,6 @@ from kvstore_server.meta.eviction.reuse_model import Cohort
 # others have written that share.
 _UNFINISHED_SHARE, MAX_UNFINISHED = 0.5, 1024
 _FINISHED_SHARE, MAX_FINISHED = 0.05, 4096
-_MOST_AT_ONCE = 64
 
 
 class Young:
@@ -45,17 +43,13 @@ class Young:
         elif cohort.is_young:
             self._finished_pages += pages
 
-    def pop_due(self) -> Iterator[Cohort]:
-        """Takes out those that are past the bounds, or some of them if there are many."""
-        for _ in range(_MOST_AT_ONCE):
-            if self._is_oldest_abandoned():
-                self._finish(next(iter(self._unfinished)))
-            elif len(self._finished) > MAX_FINISHED or (
-                len(self._finished) > 1 and self._finished_pages > _FINISHED_SHARE * self.capacity_pages
-            ):
-                yield self._pop_finished()
-            else:
-                return
+    def pop_due(self) -> Cohort | None:
+        """Takes out one that is past the bounds."""
+        while self._unfinished and self._is_oldest_abandoned():
+            self._finish(next(iter(self._unfinished)))
+        count = len(self._finished)
+        is_due = count > MAX_FINISHED or (count > 1 and self._finished_pages > _FINISHED_SHARE * self.capacity_pages)
+        return self._pop_finished() if is_due else None
 
     def pop(self) -> Cohort | None:
         """Takes out the next, however new it is."""
@@ -65,7 +59,7 @@ class Young:
 
     def _is_oldest_abandoned(self) -> bool:
         count, most_pages = len(self._unfinished), _UNFINISHED_SHARE * self.capacity_pages
-        overtaken_by = self._written_pages - next(iter(self._unfinished.values()), self._written_pages)
+        overtaken_by = self._written_pages - next(iter(self._unfinished.values()))
         return (
             count > MAX_UNFINISHED or overtaken_by > most_pages or (count > 1 and self._unfinished_pages > most_pages)
         )

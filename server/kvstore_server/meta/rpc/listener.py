@@ -20,6 +20,8 @@ from kvstore_server.meta.service import Service
 
 _HTTP2_PREFACE = b"PRI * HT"
 _TURN_S = 0.001  # A peer that sends many requests at once then lets the others have theirs.
+_MOST_HELD_BYTES = 1 << 16
+_PREFIX_BYTES = wire.PREFIX.size
 
 _Limit = ConnectionLimit["_Connection"]
 
@@ -86,7 +88,8 @@ class _Connection(asyncio.Protocol):
         self._relay_places = relay_places
         self._buffer = bytearray()
         self._session = Session(service, self)
-        self._is_paused = False
+        self._replies: list[bytes] = []  # held back while more frames wait in the buffer
+        self._is_paused = self._is_proved = self._has_more_frames = False
         self._relay: Relay | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -119,7 +122,7 @@ class _Connection(asyncio.Protocol):
         if self._relay:
             return self._relay.from_caller(data)
         self._buffer += data
-        if not self._session.is_authenticated and self._buffer.startswith(_HTTP2_PREFACE):
+        if not self._is_proved and self._buffer.startswith(_HTTP2_PREFACE):
             self._unproved_relays.admit(self)
             self._relay = Relay(self._transport, bytes(self._buffer), self._grpc, self._relay_places, self._note_proof)
             self._buffer.clear()
@@ -140,38 +143,48 @@ class _Connection(asyncio.Protocol):
         asyncio.get_running_loop().call_soon(self._take_next_turn)
 
     def send(self, reply: pb.Reply) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(wire.frame(wire.Kind.CONTROL, reply.SerializeToString()))
+        self._replies.append(wire.frame(wire.Kind.CONTROL, reply.SerializeToString()))
+        if not self._has_more_frames:
+            self._flush()
 
     def close(self) -> None:
+        self._flush()
         if self._transport.get_write_buffer_size():
             self._transport.abort()
         else:
             self._transport.close()
 
+    def _flush(self) -> None:
+        if self._replies and not self._transport.is_closing():
+            self._transport.write(b"".join(self._replies))
+        self._replies.clear()
+
     def _serve_frames(self) -> None:
+        """The replies to frames that came together leave together, since a write costs as much as a small request."""
         buffer, session, turn_ends_at = self._buffer, self._session, time.monotonic() + _TURN_S
-        while len(buffer) >= wire.PREFIX.size and not self._is_paused and not self._transport.is_closing():
-            if time.monotonic() > turn_ends_at:
-                self._transport.pause_reading()
-                asyncio.get_running_loop().call_soon(self._take_next_turn)
-                return
-            try:
-                kind, size_bytes = wire.parse_prefix(bytes(buffer[: wire.PREFIX.size]), session.most_bytes)
+        try:
+            while len(buffer) >= _PREFIX_BYTES and not self._is_paused and not self._transport.is_closing():
+                kind, size_bytes = wire.parse_prefix(buffer, session.most_bytes)
                 if kind != wire.Kind.CONTROL:
                     raise RefusedError("this is the metadata service, not a node")
-            except RefusedError as error:
-                session.refuse(error)
-                return
-            end = wire.PREFIX.size + size_bytes
-            if len(buffer) < end:
-                return
-            payload = bytes(buffer[wire.PREFIX.size : end])
-            del buffer[:end]
-            was_authenticated = session.is_authenticated
-            session.receive(payload)
-            if session.is_authenticated and not was_authenticated:
-                self._note_proof()
+                if len(buffer) < (end := _PREFIX_BYTES + size_bytes):
+                    break
+                payload = bytes(buffer[_PREFIX_BYTES:end])
+                del buffer[:end]
+                self._has_more_frames = bool(buffer) and sum(map(len, self._replies)) < _MOST_HELD_BYTES
+                session.receive(payload)
+                if not self._is_proved and session.is_authenticated:
+                    self._note_proof()
+                if buffer and time.monotonic() > turn_ends_at and not self._transport.is_closing():
+                    self._transport.pause_reading()
+                    asyncio.get_running_loop().call_soon(self._take_next_turn)
+                    break
+        except RefusedError as error:
+            session.refuse(error)
+        finally:
+            self._has_more_frames = False
+            if self._replies:
+                self._flush()
 
     def _take_next_turn(self) -> None:
         if not self._is_paused and not self._transport.is_closing():
@@ -179,6 +192,7 @@ class _Connection(asyncio.Protocol):
             self._serve_frames()
 
     def _note_proof(self) -> None:
+        self._is_proved = True
         self._handshake_timer.cancel()
         self._limit.authenticate(self)
         self._unproved_relays.remove(self)

@@ -39,14 +39,11 @@ class Session:
         self._handshake: auth.Handshake | None = None
         self._leader: Leader | None = None  # from when the token is proved
         self._is_closed = False
+        self.most_bytes = MAX_HANDSHAKE_BYTES  # of a message
 
     @property
     def is_authenticated(self) -> bool:
         return self._leader is not None
-
-    @property
-    def most_bytes(self) -> int:
-        return MAX_FRAME_BYTES if self.is_authenticated else MAX_HANDSHAKE_BYTES
 
     def receive(self, payload: bytes) -> None:
         if self._is_closed:
@@ -97,6 +94,7 @@ class Session:
             self._leader = self._service.leader_now()
             if self._leader is None:
                 raise UnavailableError("it is a standby")
+            self.most_bytes = MAX_FRAME_BYTES
             self._leader.handle(self, Opened(self._handshake.challenge["version"]))
             self.send(pb.Reply(welcome=pb.Welcome(mac=mac, term=self._leader.term)))
         else:

@@ -15,6 +15,7 @@ from kvstore_server.meta.stats.hit_rate_curve import HitRateCurve
 
 _MAX_LOG_ENTRIES = 1024
 _MAX_COMPARED = 16  # namespaces, with one that is new
+_MISSED = {reason: f"missed_{reason.value}" for reason in events.Reason}
 _UNREAD = {reason.value: f"unread_{reason.value}" for reason in events.Reason if reason != "never_written"}
 
 
@@ -41,34 +42,29 @@ class Collector:
         self.namespaces: dict[bytes, Namespace] = {}
 
     def record(self, event: events.Event, now: float) -> None:
-        add = self.counters.add
+        """The most frequent come first. Their fields are read by name, since unpacking in a pattern is slow."""
+        recent = self.counters.recent
         match event:
-            case events.LookedUp(namespace, digests, hit_pages, reason):
-                pages = count_digests(digests)
-                missed = {f"missed_{reason.value}": pages - hit_pages}
-                add(namespace.encoded, {"lookup_pages": pages, "found_pages": hit_pages, **missed})
-                if event.disk_pages:
-                    add(namespace.encoded, {"found_on_disk_pages": event.disk_pages})
-                for incarnation, pages in event.hits_by_node:
-                    self.by_node[incarnation]["hit_pages"] += pages
-                self.curve.looked_up(event)
+            case events.LookedUp():
+                self._add_lookup(event)
             case events.Written():
-                add(event.namespace.encoded, {"written_pages": event.new_pages})
+                recent[event.namespace.encoded]["written_pages"] += event.new_pages
                 self.curve.written(event)
-            case events.Removed(namespace, digests, events.Reason.EVICTED, idle_s):
-                self.eviction_age_s.add(idle_s, count_digests(digests))
-                add(namespace.encoded, {"evicted_pages": count_digests(digests)})
-            case events.FirstHit(namespace, pages):
-                add(namespace.encoded, {"first_asked_pages": pages})
+            case events.Removed() if event.reason is events.Reason.EVICTED:
+                self.eviction_age_s.add(event.idle_s, pages := count_digests(event.digests))
+                recent[event.namespace.encoded]["evicted_pages"] += pages
+            case events.FirstHit():
+                recent[event.namespace.encoded]["first_asked_pages"] += event.pages
+            case events.UsageReported():
+                self._add_usage(event.usage, event.version, now)
             case events.FoundLater(namespace, pages, reason):
-                add(namespace.encoded, {"found_pages": pages, f"refound_{reason.value}": pages})
+                recent[namespace.encoded]["found_pages"] += pages
+                recent[namespace.encoded][f"refound_{reason.value}"] += pages
             case events.Resized():
                 self.curve.resize(*event)
             case events.OutOfMemory(pages):
                 self.evicted_for_memory_pages += pages
                 self.out_of_memory_at = now
-            case events.UsageReported(usage, version):
-                self._add_usage(usage, version, now)
             case events.PullFailed(node, source, why):
                 self._note(now, "pull_failed", node=node, source=source, why=why[:MAX_LABEL_CHARS])
             case events.NodeChanged(change, info, used_bytes):
@@ -84,13 +80,24 @@ class Collector:
             case events.Cleared():
                 self._note(now, "cleared", **event._asdict())
 
+    def _add_lookup(self, lookup: events.LookedUp) -> None:
+        counts, pages = self.counters.recent[lookup.namespace.encoded], count_digests(lookup.digests)
+        counts["lookup_pages"] += pages
+        counts["found_pages"] += lookup.hit_pages
+        counts[_MISSED[lookup.reason]] += pages - lookup.hit_pages
+        if lookup.disk_pages:
+            counts["found_on_disk_pages"] += lookup.disk_pages
+        for incarnation, pages in lookup.hits_by_node:
+            self.by_node[incarnation]["hit_pages"] += pages
+        self.curve.looked_up(lookup)
+
     def _add_usage(self, usage: pb.Usage, version: int, now: float) -> None:
         if self.engines.hear(usage, version, now):
             self._note(now, "engine_returned", engine=next(reversed(self.engines.by_name)))
         for count in usage.counts:
             if count.name in PAGE_COUNTERS and count.namespace in self.namespaces:
                 name = _UNREAD.get(count.reason, count.name) if count.name == "unread_pages" else count.name
-                self.counters.add(count.namespace, {name: count.value})
+                self.counters.recent[count.namespace][name] += count.value
             elif count.name in BYTE_COUNTERS:
                 self.moved_bytes[count.name] += count.value
                 if count.node in self.by_node:

@@ -1,7 +1,6 @@
 """Counts by namespace, in total and over any recent period."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from kvstore_proto.counters import LATENCY_BUCKETS
@@ -19,15 +18,22 @@ class _Interval(NamedTuple):
 
 class Counters:
     def __init__(self, now: float) -> None:
-        self.total: Counter[str] = Counter()
-        self.by_namespace: ByNamespace = defaultdict(Counter)
+        # Events add to this, by namespace and name. It is folded into the sums whenever those are read or turned over.
+        self.recent: defaultdict[bytes, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._total: Counter[str] = Counter()
+        self._by_namespace: ByNamespace = defaultdict(Counter)
         self._fine = deque([_Interval(now, defaultdict(Counter))])
         self._coarse: deque[_Interval] = deque(maxlen=_COARSE_INTERVALS)
 
-    def add(self, namespace: bytes, counts: Mapping[str, int]) -> None:
-        for counter in (self.total, self.by_namespace[namespace], self._fine[-1].counts[namespace]):
-            for name, count in counts.items():
-                counter[name] += count
+    @property
+    def total(self) -> Counter[str]:
+        self._fold()
+        return self._total
+
+    @property
+    def by_namespace(self) -> ByNamespace:
+        self._fold()
+        return self._by_namespace
 
     def move(self, source: bytes, target: bytes) -> None:
         for counts in (self.by_namespace, *(interval.counts for interval in (*self._coarse, *self._fine))):
@@ -37,6 +43,7 @@ class Counters:
     def tick(self, now: float) -> None:
         if now < self._fine[-1].start + _FINE_S:
             return
+        self._fold()
         self._fine.append(_Interval(now, defaultdict(Counter)))
         if len(self._fine) > _FINE_INTERVALS:
             old = self._fine.popleft()
@@ -47,12 +54,19 @@ class Counters:
 
     def since(self, start: float) -> tuple[float, ByNamespace]:
         """The counts from the interval that holds `start`, and when that really began."""
+        self._fold()
         counts: ByNamespace = defaultdict(Counter)
         for interval in reversed([*self._coarse, *self._fine]):
             _merge(counts, interval.counts)
             if interval.start <= start:
                 break
         return interval.start, counts
+
+    def _fold(self) -> None:
+        while self.recent:
+            namespace, counts = self.recent.popitem()
+            for counter in (self._total, self._by_namespace[namespace], self._fine[-1].counts[namespace]):
+                counter.update(counts)
 
 
 def _merge(into: ByNamespace, counts: ByNamespace) -> None:

@@ -15,10 +15,10 @@ that it gains. This is the approximation of Che et al., "Hierarchical Web Cachin
 """
 
 import math
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable
 
-import numpy
-
+from kvstore_proto import native
 from kvstore_proto.pages.digests import count_digests, slice_digests
 from kvstore_server.meta.events import Cohort, LookedUp, Ranking, Written
 
@@ -90,10 +90,12 @@ class HitRateCurve:
         asked = self._sample(lookup.digests, salt)
         self._asked_pages += count_digests(lookup.digests)
         self._hit_pages += lookup.hit_pages
+        if not asked and not lookup.has_ancestor:  # In a large store, most lookups end here.
+            return
         self._sampled_pages += len(asked)
         if asked and lookup.hit_pages:
             self._sampled_hit_pages += len(self._sample(slice_digests(lookup.digests, 0, lookup.hit_pages), salt))
-        for group, pages in Counter(map(self._groups.get, asked)).items():
+        for group, pages in _tally(map(self._groups.get, asked)).items():
             if group:
                 is_on_disk, in_memory = self._present_disk.age(group) < 1, min(pages, group.kept[_AS_NOW])
                 for cache, kept in zip(self._caches, group.kept):
@@ -115,8 +117,8 @@ class HitRateCurve:
                 disk.hit_pages /= 2
 
     def written(self, write: Written) -> None:
-        keys = dict.fromkeys(self._sample(write.digests, write.namespace.salt))
-        self._use([key for key in keys if key not in self._groups], write.cohort)
+        if keys := self._sample(write.digests, write.namespace.salt):
+            self._use([key for key in dict.fromkeys(keys) if key not in self._groups], write.cohort)
 
     def estimate(self) -> list[tuple[float, float]]:
         """(factor, hit rate from 0 to 1) for each of FACTORS. Empty while there is too little traffic."""
@@ -142,7 +144,7 @@ class HitRateCurve:
 
     def _restart(self, share: float) -> None:
         self._share = share
-        self._below = numpy.uint64(int(share * (2**64 - 4096)))
+        self._below = int(share * (2**64 - 4096))
         self._groups: OrderedDict[int, _Group] = OrderedDict()  # by page, least recent first
         self._young: deque[tuple[_Group, int]] = deque()  # those that the policy protects, and the pages used before
         self._used_pages = 0
@@ -152,21 +154,19 @@ class HitRateCurve:
         self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
 
     def _sample(self, digests: bytes, salt: int) -> list[int]:
-        keys = numpy.frombuffer(digests, "<u8")[1::2] ^ numpy.uint64(salt)
-        sampled: list[int] = keys[keys < self._below][:_REMEMBERED_PAGES].tolist()
-        return sampled
+        return native.sample_digests(digests, salt, self._below)[:_REMEMBERED_PAGES]
 
     def _use(self, keys: list[int], cohort: Cohort) -> None:
         if not keys:
             return
         groups = self._groups
-        left = Counter([groups.pop(key, None) for key in keys])
+        left = _tally([groups.pop(key, None) for key in keys])
         for disk in self._disks[1:]:
             disk.clock += sum([pages * disk.age(group) for group, pages in left.items()])
         new = _Group(cohort, len(keys), [disk.clock for disk in self._disks])
         groups.update(dict.fromkeys(keys, new))
-        left.update([groups.popitem(last=False)[1] for _ in range(len(groups) - _REMEMBERED_PAGES)])
-        for group, pages in left.items():
+        forgotten = [(groups.popitem(last=False)[1], 1) for _ in range(len(groups) - _REMEMBERED_PAGES)]
+        for group, pages in (*left.items(), *forgotten):
             if group:
                 for cache in self._caches:
                     self._take(cache, group, pages)
@@ -212,3 +212,11 @@ class HitRateCurve:
             for kind, queue in cache.by_kind.items():
                 cache.by_kind[kind] = deque(group for group in queue if group.kept[number])
             cache.queued = sum(map(len, cache.by_kind.values()))
+
+
+def _tally(groups: Iterable[_Group | None]) -> dict[_Group | None, int]:
+    """For the one or two pages that are usual, a Counter takes ten times as long."""
+    pages: dict[_Group | None, int] = {}
+    for group in groups:
+        pages[group] = pages.get(group, 0) + 1
+    return pages

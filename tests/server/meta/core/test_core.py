@@ -68,10 +68,11 @@ def test_a_node_is_told_to_drop_before_the_writer_is_told_where_to_write(core):
 def test_a_long_eviction_sends_its_drops_as_it_goes():
     core = Core(Config("lru", high_watermark=0.5, low_watermark=0.25), Epochs(), 0.0)
     handle(core, "node", register=REGISTER)
-    unrelated = pb.Parts(namespace=MODEL, part=PAGE, digests=b"".join(PAGES), parents=bytes(64), sizes=SIZES)
+    sizes = array("I", [REGISTER.node.capacity_bytes // 32] * 32).tobytes()
+    unrelated = pb.Parts(namespace=MODEL, part=PAGE, digests=b"".join(chain("b", 32)), parents=bytes(512), sizes=sizes)
     handle(core, "node", report=pb.Report(sequence=1, stored=[unrelated], synced=True))
     outputs = [output for step in range(5) for output in handle(core, None, Signal.MAINTAIN, step / 1000)]
-    assert [len(output.reply.orders.drops) for output in outputs if isinstance(output, Send)] == [1, 1, 1]
+    assert [len(output.reply.orders.drops) for output in outputs if isinstance(output, Send)] == [8, 8, 8]
 
 
 def test_a_clear_is_saved_then_announced_then_confirmed(core):

@@ -69,7 +69,7 @@ class Evacuation:
     def _move_first(self, tree: Tree, part: int, digests: bytes) -> int | None:
         """Returns how many of the first pages it has dealt with, or None if it must wait."""
         nodes = self._store.nodes
-        span, offset, _, pages = next(tree.matches(digests))
+        span, offset, _, pages = next(tree.each_match(digests))
         if span is None or part not in span.columns:
             return pages
         numbers, start, stop = run = span.columns[part].runs(offset, offset + pages)[0]

@@ -17,6 +17,7 @@ REPLICA_SHARE = 0.02  # of the capacity, and of a namespace's quota
 # Replicas that clients wrote for themselves may use up the share. This much of it is copied all the same.
 _VITAL_SHARE = 1 / 8
 _PLAN_EVERY_S, _PLAN_WHEN_IDLE_EVERY_S = 0.5, 10.0
+_PAUSE_A_HEAD_S = 0.01  # While the nodes stay as they are, this keeps planning under about 1% of the time.
 _MOST_TRIMMED_SPANS = 256  # looked at in one plan
 _MOST_HOLDERS = 4  # Holders that are suspect or shunned get stand-ins up to this many in all.
 
@@ -27,14 +28,21 @@ class Replication:
         self._moves = moves
         self._now = self._planned_at = -math.inf
         self._planned_for: object = None  # what the last plan saw, if it left nothing to do
+        self._planned_with: object = None  # the state of the nodes, at the last plan
+        self._ranked_heads = 0
         self._planning: Iterator[None] | None = None
 
     def tick(self, now: float) -> None:
         store, self._now = self._store, now
-        situation = store.heads.requests, store.nodes.map_version, len(store.nodes.writable()), store.health.shunned
-        pause_s = _PLAN_WHEN_IDLE_EVERY_S if situation == self._planned_for else _PLAN_EVERY_S
+        nodes = store.nodes.map_version, len(store.nodes.writable()), store.health.shunned
+        situation, pause_s = (store.heads.requests, nodes), _PLAN_EVERY_S
+        if situation == self._planned_for:
+            pause_s = _PLAN_WHEN_IDLE_EVERY_S
+        elif nodes == self._planned_with:
+            pause_s = max(pause_s, _PAUSE_A_HEAD_S * self._ranked_heads)
         if now >= self._planned_at + pause_s and self._planning not in store.tasks:
             self._planning, self._planned_at, self._planned_for = self._plan(), now, situation
+            self._planned_with = nodes
             store.tasks.append(self._planning)
 
     def _plan(self) -> Iterator[None]:
@@ -43,6 +51,7 @@ class Replication:
         for entry in store.heads.worths():
             worths.append(entry)
             yield
+        self._ranked_heads = len(worths)
         budget_bytes = REPLICA_SHARE * store.nodes.capacity_bytes
         wanted: dict[Span, int] = {}  # the worthiest first, each with the bytes of all those before its head
         wanted_bytes: Counter[Tree] = Counter()
@@ -80,7 +89,7 @@ class Replication:
         nodes, ordered_bytes = self._store.nodes, 0
         if span.tree.is_cleared:
             return 0
-        if self._moves.is_moving(span) or not self._moves.can_start:
+        if not self._moves.can_start or self._moves.is_moving(span):
             self._planned_for = None
             return 0
         for part, column in list(span.columns.items()):

@@ -17,7 +17,6 @@ class TieredHolders(Holders):
         self._only_on_disk = 0  # one byte a page
 
     def disk_pages(self, pages: int) -> int:
-        """How many of the first pages need a disk for a part that has been asked for."""
         return self._only_on_disk.to_bytes(self.pages, "little").count(1, 0, pages)
 
     def __missing__(self, part: int) -> bytes:
