@@ -14,6 +14,7 @@ from kvstore_client.core.maintenance import report_pause_s
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.limits import MAX_LOOKUP_STEP_PAGES
 from kvstore_proto.net import control, sockets, wire
+from kvstore_proto.net.slots import into_slot
 from kvstore_proto.pages.digests import NO_DIGEST, count_digests, slice_digests
 from kvstore_proto.pages.holders import ALREADY_STORED, NOBODY, leading, presence, ranges
 from kvstore_proto.pages.names import Namespace, Part
@@ -258,7 +259,9 @@ class Fleet:
         loop = asyncio.get_running_loop()
 
         def beat(line, share_of_pause):
-            self._beats[line] = loop.call_later(share_of_pause * line.beat(len(self.nodes)), beat, line, 1)
+            pause_s = share_of_pause * line.beat(len(self.nodes))
+            pause_s = into_slot(pause_s, time.time()) if self.version > 1 else pause_s
+            self._beats[line] = loop.call_later(max(pause_s, 0), beat, line, 1)
 
         for line in lines:
             beat(line, random.random())

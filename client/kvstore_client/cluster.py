@@ -18,6 +18,7 @@ from kvstore_client.transports.registry import Transports
 from kvstore_client.transports.rounds import run_round
 from kvstore_proto.host import identity
 from kvstore_proto.net import control, sockets
+from kvstore_proto.net.slots import into_slot
 from kvstore_proto.settings import ClientSettings
 from kvstore_proto.settings.tokens import REFRESH_EVERY_S, Tokens
 
@@ -146,7 +147,7 @@ class Cluster:
         if not self.has_tried.is_set():
             self.run(self._maintenance.check_nodes())  # A forked child's first call needs the nodes' names resolved.
             self.has_tried.set()
-        return RETRY_EVERY_S
+        return into_slot(RETRY_EVERY_S, time.time())
 
     def _maintain_nodes(self) -> float:
         self.run(self._maintenance.check_nodes())

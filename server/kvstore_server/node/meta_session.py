@@ -14,6 +14,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, cause
 from kvstore_proto.net import auth, control, sockets
 from kvstore_proto.net.fence import Fence
+from kvstore_proto.net.slots import into_slot
 from kvstore_proto.settings import Address, NodeSettings, Tokens
 from kvstore_server.daemon.connections import shut_down
 from kvstore_server.node.node import Node
@@ -134,7 +135,7 @@ class MetaSessions:
                 self.has_tried.set()
                 self._warnings.clear()
                 log.info("registered with the metadata service at %s", leader.address)
-                node.run(session.reporter.keep_alive(time.monotonic()))
+                node.run(session.reporter.keep_alive(time.monotonic(), lambda pause_s: into_slot(pause_s, time.time())))
             self.is_synced.clear()
             session.close()
             self._warn(leader.address, session.why_ended or ConnectionError())

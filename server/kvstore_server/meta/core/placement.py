@@ -154,8 +154,9 @@ class Placement:
 
         def shortfall() -> int:
             free = list(filter((0).__lt__, map(_FREE_BYTES, able)))
-            # The next victim may lie on any node, so taking only what the emptiest lacks would take many victims.
-            return 0 if max(free, default=0) >= size_bytes else most_free_bytes - sum(free)
+            lacking_bytes, allowed_bytes = size_bytes - max(free, default=0), most_free_bytes - sum(free)
+            # Among many nodes a victim is seldom on the emptiest, and taking just what that lacks would take many.
+            return allowed_bytes if lacking_bytes > 0 and len(able) > _SHORTLIST else min(lacking_bytes, allowed_bytes)
 
         self._evictor.free_on(able, shortfall, now, is_for_write=True)
 

@@ -1,7 +1,7 @@
 """A node's side of one session with the metadata service: reports, heartbeats and commands."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -142,12 +142,12 @@ class Reporter:
             self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
         self.is_synced = True
 
-    def keep_alive(self, now: float) -> Steps[None]:
-        """Sends heartbeats until the session is closed."""
+    def keep_alive(self, now: float, adjust: Callable[[float], float] = float) -> Steps[None]:
+        """Sends heartbeats until the session is closed. `adjust` may change each pause a little."""
         while self.is_open:
             self._heartbeat(now)
             now = yield Flush()
-            until = now + HEARTBEAT_S
+            until = now + adjust(HEARTBEAT_S)
             while self.is_open and now < until:
                 now = yield Wait(until, is_idle=True)
 
