@@ -1,6 +1,5 @@
 """A get reads from all owning nodes at once. Remote pages that a host's ranks share go by way of that host's node."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from kvstore_client.core.batch import Job, PageRange
@@ -26,7 +25,8 @@ def get(transfer: Transfer) -> Steps[list[bytes]]:
     """
     state, namespace = transfer.state, transfer.namespace
     tried = {job: at for job in transfer.jobs if job.done and (at := recall(state, namespace, job))}
-    yield from _fetch(transfer, tried, tried={})
+    if tried:
+        yield from _fetch(transfer, tried, tried={})
     located: dict[Job, Location] = {}
     for _ in range(_MOST_TRIES):
         if not (undone := transfer.undone_jobs()) or not transfer.has_time:
@@ -130,11 +130,12 @@ def _read_through(transfer: Transfer, local: Node, requests: Sequence[NodeReques
 def _read(transfer: Transfer, requests: Sequence[NodeRequest], are_copies: bool = False) -> Steps[list[NodeRequest]]:
     """A node answers FULL for pages that are on their way from its disk. Those are asked for while they keep coming."""
     ended: list[NodeRequest] = []
-    fields, fruitless = {"await_copies": True} if are_copies else {}, Counter[Node]()
+    fields = {"await_copies": True} if are_copies else {}
+    fruitless: dict[Node, int] = {}
     while requests:
         ran = yield from transfer.run("read", requests, **fields)
         requests, answered, fields = [], [], {"again": True}
-        fruitless.update({request.node for request in ran})
+        fruitless |= {request.node: fruitless.get(request.node, 0) + 1 for request in ran}
         for request in ran:
             if request.statuses.strip(_FULL):
                 fruitless[request.node] = 0

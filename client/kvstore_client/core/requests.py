@@ -3,7 +3,6 @@
 import math
 from array import array
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import zip_longest
 
 from kvstore_client.core.batch import PageRange
@@ -26,14 +25,8 @@ class NodeRequest:
         self.ranges = ranges
         self.part = ranges[0].job.part
         self.statuses = b""  # one for each page, once the request has run
-
-    @cached_property
-    def digests(self) -> bytes:
-        return b"".join([slice_digests(job.digests, start, stop) for job, start, stop in self.ranges])
-
-    @cached_property
-    def page_sizes(self) -> "array[int]":
-        return array("I", b"".join([job.page_sizes[start:stop] for job, start, stop in self.ranges]))
+        self.digests = b"".join([slice_digests(job.digests, start, stop) for job, start, stop in ranges])
+        self.page_sizes = array("I", b"".join([job.page_sizes[start:stop] for job, start, stop in ranges]))
 
     def message(self, op: str, **fields: object) -> bytes:
         if op == "write":
@@ -43,14 +36,14 @@ class NodeRequest:
 
     def packed(self) -> tuple[int, bytes, bytes, bytes, bytes]:
         """The checksum's seed, the digests, and the pieces' addresses, sizes and counts, for the native module."""
-        cuts = [(job, slice(job.piece_starts[start], job.piece_starts[stop])) for job, start, stop in self.ranges]
-        return (
-            wire.checksum_seed(self.namespace, self.epoch, self.part),
-            self.digests,
-            b"".join([job.addresses[pieces] for job, pieces in cuts]),
-            b"".join([job.sizes[pieces] for job, pieces in cuts]),
-            b"".join([job.piece_counts[start:stop] for job, start, stop in self.ranges]),
-        )
+        addresses, sizes, counts = [], [], []
+        for job, start, stop in self.ranges:
+            pieces = slice(job.piece_starts[start], job.piece_starts[stop])
+            addresses.append(job.addresses[pieces])
+            sizes.append(job.sizes[pieces])
+            counts.append(job.piece_counts[start:stop])
+        seed = wire.checksum_seed(self.namespace, self.epoch, self.part)
+        return seed, self.digests, b"".join(addresses), b"".join(sizes), b"".join(counts)
 
     def record(self, statuses: bytes) -> None:
         """Marks the pages that succeeded as done in their jobs."""

@@ -72,9 +72,9 @@ class Transfer:
         for request in requests:
             if request.node.is_connected or request.node.why_suspect:
                 connections[request] = yield from request.node.acquire(self.deadline)
-        dialling = [request for request in requests if request not in connections]
-        dialled = yield from together([request.node.acquire(self.deadline) for request in dialling])
-        connections.update(zip(dialling, dialled))
+        if dialling := [request for request in requests if request not in connections]:
+            dialled = yield from together([request.node.acquire(self.deadline) for request in dialling])
+            connections.update(zip(dialling, dialled))
         return [(request, connection) for request in requests if (connection := connections[request])]
 
     def _run_round(self, this: RunRound, pooled: set[Node]) -> Steps[list[NodeRequest]]:

@@ -299,6 +299,8 @@ def _policy_pages(transfer: Any) -> int:
 
 def _in_all(flags: Sequence[bytes], count: int) -> bytes:
     """Has 1 for each page for which every one of `flags` has 1."""
+    if len(flags) == 1:
+        return flags[0]
     both = int.from_bytes(b"\1" * count, "little")
     for one in flags:
         both &= int.from_bytes(one, "little")

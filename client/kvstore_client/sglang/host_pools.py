@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kvstore_client.engine.addresses import AddressError, Piece, checked
+from kvstore_proto import native
 from kvstore_proto.errors import SettingsError
 
 # What SGLang's pools raise for a call that their layout does not support.
@@ -92,14 +93,13 @@ class AddressedPool(HostPool):
         count = len(whole) // slices
         self.slices = slices if whole else 0
         self.piece_sizes = self._sizes = array("Q", [piece.size_bytes for piece in whole[:count]])
-        self._slices = [whole[i * count : (i + 1) * count] for i in range(self.slices)]
+        firsts, strides = (array("Q", [piece[field] for piece in whole]) for field in range(2))
+        cuts = [slice(i * count, (i + 1) * count) for i in range(self.slices)]
+        self._slices = [(firsts[cut].tobytes(), strides[cut].tobytes()) for cut in cuts]
 
     def sources(self, pages: list[int]) -> list[Buffers]:
-        sizes = self._sizes * len(pages)
-        return [
-            Buffers(array("Q", [first + page * stride for page in pages for first, stride, _ in pieces]), sizes)
-            for pieces in self._slices
-        ]
+        sizes, packed = self._sizes * len(pages), array("Q", pages).tobytes()
+        return [Buffers(array("Q", native.piece_addresses(packed, *pieces)), sizes) for pieces in self._slices]
 
     def _probe(self, locate: Callable[[Any], Any], page: int) -> list[tuple[int, int]]:
         addresses, sizes = locate(torch.arange(page * self.slots_per_page, (page + 1) * self.slots_per_page))

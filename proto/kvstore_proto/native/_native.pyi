@@ -89,6 +89,15 @@ def holder_ranges(holders: bytes, /) -> list[tuple[int, int, int]]:
 def measure_sizes(sizes: bytes, /) -> tuple[int, int, int]:
     """The sum, the least and the most of packed u32. With none, the least is 2**32 - 1 and the most is 0."""
 
+def piece_addresses(pages: bytes, firsts: bytes, strides: bytes, /) -> bytes:
+    """`first + page * stride` for each piece, page after page. All are packed u64. numpy would release the GIL."""
+
+def join_slices(records: Sequence[bytes], start: int, stop: int = ..., /) -> bytes:
+    """`record[start:stop]` of each, end to end."""
+
+def interleave(rows: int, columns: tuple[bytes | list[bytes], ...], /) -> list[bytes]:
+    """A record for each row, of its field from each of up to 8 columns. A column that is no list has equal fields."""
+
 def add_ghosts(table: bytearray, bloom_filter: bytearray, digests: bytes, salt: int, note: int, /) -> None:
     """Puts the pages in both. The table has buckets of 64 bytes, each for its 8 latest pages and their u32 notes.
 

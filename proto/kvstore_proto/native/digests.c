@@ -75,11 +75,28 @@ static PyObject *py_measure_sizes(PyObject *Py_UNUSED(module), PyObject *object)
     return Py_BuildValue("KII", total, least, most);
 }
 
+static PyObject *py_piece_addresses(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct bytes pages, firsts, strides;
+    if (!PyArg_ParseTuple(args, "O&O&O&:piece_addresses", as_bytes, &pages, as_bytes, &firsts, as_bytes, &strides))
+        return NULL;
+    size_t count = pages.size / sizeof(uint64_t), pieces = firsts.size / sizeof(uint64_t);
+    if (!require_size("strides", strides, pieces, sizeof(uint64_t)))
+        return NULL;
+    PyObject *addresses = PyBytes_FromStringAndSize(NULL, count * pieces * sizeof(uint64_t));
+    uint64_t *next = addresses ? (uint64_t *)PyBytes_AsString(addresses) : NULL;
+    for (size_t page = 0; next && page < count; page++)
+        for (size_t piece = 0; piece < pieces; piece++)
+            *next++ = u64_at(firsts.data, piece) + u64_at(pages.data, page) * u64_at(strides.data, piece);
+    return addresses;
+}
+
 PyMethodDef digest_methods[] = {
     {"split_digests", py_split_digests, METH_O, NULL},
     {"chains", py_chains, METH_VARARGS, NULL},
     {"sample_digests", py_sample_digests, METH_VARARGS, NULL},
     {"holder_ranges", py_holder_ranges, METH_O, NULL},
     {"measure_sizes", py_measure_sizes, METH_O, NULL},
+    {"piece_addresses", py_piece_addresses, METH_VARARGS, NULL},
     {0},
 };

@@ -1,9 +1,9 @@
-/* What Python sees of pages' digests. _native.pyi describes each, and every one keeps the GIL. */
+/* What the functions that loop over a call's pages share. _native.pyi describes each, and every one keeps the GIL. */
 #pragma once
 
 #include "arguments.h"
 
-extern PyMethodDef digest_methods[], ghost_methods[];
+extern PyMethodDef digest_methods[], ghost_methods[], record_methods[];
 extern PyType_Spec index_spec;
 
 struct digest {

@@ -291,7 +291,7 @@ static int add_others(PyObject *module)
 {
     PyObject *index = PyType_FromSpec(&index_spec);
     bool failed = PyModule_AddObjectRef(module, "Index", index) || PyModule_AddFunctions(module, digest_methods) ||
-                  PyModule_AddFunctions(module, ghost_methods);
+                  PyModule_AddFunctions(module, ghost_methods) || PyModule_AddFunctions(module, record_methods);
     Py_XDECREF(index);
     return failed ? -1 : 0;
 }

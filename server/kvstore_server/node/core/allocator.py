@@ -4,8 +4,10 @@ A position is `segment << SEGMENT_SHIFT | offset`. A part's extents are packed a
 """
 
 import math
+from array import array
 from collections.abc import Iterable, Sequence
 
+from kvstore_proto import native
 from kvstore_proto.net.wire import EXTENT, GRANULE_BYTES, SEGMENT_SHIFT, footprint
 
 _BINS = SEGMENT_SHIFT + 1
@@ -27,7 +29,11 @@ class Allocator:
         """Each part's extents, or None if they do not all fit. The segment numbered `nearest` is used up first."""
         if footprint_bytes > self.free_bytes:
             return None
-        parts, position, left = [], 0, 0
+        parts, (position, left) = [], self._take(footprint_bytes, nearest) if sizes else (0, 0)
+        if sizes and left == footprint_bytes and sizes.count(sizes[0]) == len(sizes):  # This is the usual case.
+            starts = array("Q", range(position, position + left, footprint(sizes[0]))).tobytes()
+            return native.interleave(len(sizes), (starts, array("Q", sizes[:1]).tobytes() * len(sizes)))
+        footprint_bytes -= left
         for size_bytes in sizes:
             extents = b""
             while size_bytes > left:

@@ -8,6 +8,7 @@ from itertools import accumulate, compress
 from typing import NamedTuple
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto import native
 from kvstore_proto.net.wire import ENTRY, EXTENT, Status, footprints
 from kvstore_proto.pages.digests import DIGEST_BYTES
 
@@ -56,11 +57,15 @@ class Stored(NamedTuple):
 def make(
     sizes: Sequence[int], parents: Sequence[bytes], checksums: Sequence[int], space: list[bytes], used_at: float
 ) -> list[bytes]:
-    pack, extent_bytes = _HEAD.pack, EXTENT.size
-    return [
-        pack(used_at, size_bytes, parent, 0, checksum, len(extents) // extent_bytes) + extents
-        for size_bytes, parent, checksum, extents in zip(sizes, parents, checksums, space)
-    ]
+    rows = len(space)
+    assert len(sizes) == len(checksums) == rows
+    head = array("d", [used_at]).tobytes() * rows, array("I", sizes).tobytes(), list(parents)
+    return native.interleave(rows, (*head, bytes(4 * rows), array("I", checksums).tobytes(), _counts(space), space))
+
+
+def entries_to_fill(space: list[bytes]) -> bytes:
+    """What tells a writer where its parts go."""
+    return b"".join(native.interleave(len(space), (bytes(8 * len(space)), _counts(space), space)))
 
 
 def one(used_at: float, size_bytes: int, parent: bytes, checksum: int, extent: bytes) -> bytes:
@@ -100,11 +105,11 @@ def count_within(records: Sequence[bytes], most_bytes: int) -> int:
 
 
 def sizes(records: Sequence[bytes]) -> "array[int]":
-    return array("I", b"".join([record[_SIZE] for record in records]))
+    return array("I", _column(records, _SIZE))
 
 
 def last_uses(records: Sequence[bytes]) -> "array[float]":
-    return array("d", b"".join([record[_USED_AT] for record in records]))
+    return array("d", _column(records, _USED_AT))
 
 
 def renewed(records: Sequence[bytes], used_at: float) -> list[bytes]:
@@ -120,22 +125,31 @@ def checksum(record: bytes) -> bytes:
 
 def of_sizes(records: list[bytes], wanted: bytes) -> list[bytes]:
     """The records, with an empty one for each that is not of the size that the reader expects."""
-    if b"".join([record[_SIZE] for record in records]) == wanted:
+    if _column(records, _SIZE) == wanted:
         return records
     return [record if record[_SIZE] == wanted[4 * at : 4 * at + 4] else b"" for at, record in enumerate(records)]
 
 
 def entries_with_extents(records: Sequence[bytes]) -> bytes:
+    if all(records):
+        return native.join_slices(records, _ENTRY_AT)
     return b"".join([record[_ENTRY_AT:] or _MISSING for record in records])
 
 
 def entries_without_extents(records: Sequence[bytes]) -> bytes:
+    if all(records):
+        heads = native.join_slices(records, _ENTRY_AT, _CHECKSUM.stop)
+        return b"".join(native.interleave(len(records), (heads, _NO_EXTENTS * len(records))))
     return b"".join([record[_ENTRY_AT : _CHECKSUM.stop] + _NO_EXTENTS if record else _MISSING for record in records])
+
+
+def extents_of(records: Sequence[bytes]) -> bytes:
+    return native.join_slices(records, EXTENTS.start)
 
 
 def chain_starts(digests: Sequence[bytes], records: Sequence[bytes]) -> list[int]:
     """The places of the parts whose parent is not the one before them."""
-    return [0, *[at for at in range(1, len(records)) if records[at][_PARENT] != digests[at - 1]]]
+    return [start for start, _ in native.chains(b"".join(digests), _column(records, _PARENT))] or [0]
 
 
 def idle_times(records: Sequence[bytes], now: float) -> bytes:
@@ -143,5 +157,16 @@ def idle_times(records: Sequence[bytes], now: float) -> bytes:
 
 
 def as_stored(partition: Partition, digests: bytes, records: Sequence[bytes]) -> pb.Parts:
-    parents = b"".join([record[_PARENT] for record in records])
+    parents = _column(records, _PARENT)
     return pb.Parts(**partition._asdict(), digests=digests, parents=parents, sizes=footprints(sizes(records)).tobytes())
+
+
+def _column(records: Sequence[bytes], field: slice) -> bytes:
+    return native.join_slices(records, field.start, field.stop)
+
+
+def _counts(space: list[bytes]) -> bytes:
+    """Of each part's extents. Nearly every part has one."""
+    if set(map(len, space)) == {EXTENT.size}:
+        return array("I", [1]).tobytes() * len(space)
+    return array("I", [len(extents) // EXTENT.size for extents in space]).tobytes()

@@ -3,6 +3,7 @@
 from array import array
 from typing import Any, NamedTuple
 
+from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_NAME_BYTES, MAX_NODE_REQUEST_PAGES, MAX_PART_BYTES
 from kvstore_proto.net.wire import field
@@ -32,10 +33,10 @@ def pages_of(request: dict[str, Any]) -> Pages:
         raise RefusedError("a request's digests and sizes differ in number")
     if max(len(partition.namespace), len(partition.part)) > MAX_NAME_BYTES:
         raise RefusedError(f"the name of a namespace or part takes more than {MAX_NAME_BYTES} bytes")
-    sizes = array("I", packed_sizes)
-    if min(sizes) < 1 or max(sizes) > MAX_PART_BYTES:
+    _, least, most = native.measure_sizes(packed_sizes)
+    if least < 1 or most > MAX_PART_BYTES:
         raise RefusedError(f"a page must have from 1 to {MAX_PART_BYTES} bytes")
-    return Pages(partition, digests, split_digests(digests), sizes)
+    return Pages(partition, digests, split_digests(digests), array("I", packed_sizes))
 
 
 def last_use_of(request: dict[str, Any], now: float) -> float | None:

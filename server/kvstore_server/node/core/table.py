@@ -1,7 +1,7 @@
 """What a node holds: the truth that the directory is rebuilt from."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import compress, repeat
 from typing import Protocol
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -74,8 +74,7 @@ class Table:
 
     def find(self, partition: Partition, digests: Sequence[bytes]) -> list[bytes]:
         """A record for each digest, empty where there is none. It is good until the part is dropped."""
-        get = self.held(partition).get
-        found = [get(digest, b"") for digest in digests]
+        found = list(map(self.held(partition).get, digests, repeat(b"")))
         if partition in self.copies.partitions and not all(found):
             return [record or self.copies.read(partition, digest) for digest, record in zip(digests, found)]
         return found
@@ -146,7 +145,7 @@ class Table:
             self.has_dropped = True
             if self.journal:
                 self.journal.dropped(partition, digests)
-            held.size_bytes -= self.space.free([held.pop(digest, b"")[EXTENTS] for digest in digests])
+            held.size_bytes -= self.space.free([records.extents_of(list(map(held.pop, digests, repeat(b""))))])
             if not held:
                 del self.partitions[partition]
 

@@ -12,7 +12,7 @@ from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_HANDSHAKE_BYTES, most_reserved_bytes
 from kvstore_proto.net import auth, sockets, wire
-from kvstore_proto.net.wire import ENTRY, EXTENT, Kind, Status, field
+from kvstore_proto.net.wire import ENTRY, Kind, Status, field
 from kvstore_proto.settings import Tokens
 from kvstore_server.node.core import records
 from kvstore_server.node.core.checks import check
@@ -106,7 +106,7 @@ class Connection:
             # staged pages are copied instead, and its lease can end at once.
             is_done = self._version < wire.ASKS_AGAIN_SINCE
             head = wire.frame(Kind.ENTRIES, records.entries_without_extents(found))
-            extents = b"".join([record[records.EXTENTS] for record in found])
+            extents = records.extents_of(found)
             self._send(head, extents, node.packed_dram_fds if is_done else node.packed_fds)
         if is_done:
             self._end_lease()
@@ -147,9 +147,8 @@ class Connection:
         """Has the writer fill the space, and returns its checksums. None if bytes changed on the wire."""
         count = len(space)
         if self._shares_memory:
-            entries = b"".join([ENTRY.pack(Status.OK, 0, len(extents) // EXTENT.size) + extents for extents in space])
             # No deadline, not even to send: a paused writer may wake and write at any time until it disconnects.
-            sockets.send(self._socket, wire.frame(Kind.ENTRIES, entries), math.inf)
+            sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.entries_to_fill(space)), math.inf)
             return sockets.receive(self._socket, 4 * count, math.inf)
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(Status.OK, 0, 0) * count))
         received, stated = self._node.receive(self._socket, pages.partition, pages.packed_digests, space, 4 * count)
