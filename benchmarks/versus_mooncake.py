@@ -11,6 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import chart
+from benchmarks.limits import Machine
 from benchmarks.stores import MIB, KVStore, Mooncake, Remote, isolate_network, start_mooncake_master
 from tests.support.cluster import Cluster
 
@@ -55,21 +56,41 @@ def one_pass(path, writer, reader, page_bytes):
 def measure(paths, sizes, passes):
     """Samples by row, column and store. The stores take turns, so that a slow moment of the machine hits both."""
     samples = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    machine = Machine(WORKING_BYTES)
     for path in paths:
         with Cluster() as cluster:
             stores = engines(cluster, path)
             for writer, reader in stores.values():
                 list(one_pass(path, writer, reader, 4 * MIB))  # Untimed: it faults memory in.
             for size in sizes * passes:
+                limit = machine.copy_speed(PAGE_SIZES[size]) if path == "Same host" else machine.tcp_speed()
                 for store, (writer, reader) in stores.items():
                     for row, figure in one_pass(path, writer, reader, PAGE_SIZES[size]):
                         samples[row][size][store].append(figure)
+                        if ":" not in row:  # It is a speed.
+                            samples[row][size][f"{store}'s share"].append(figure / limit)
+                samples[f"{path}, the machine's limit"][size]["limit"].append(limit)
             if path == paths[0]:
                 for store, (writer, reader) in list(stores.items()) * passes:
                     writer.clear(), writer.put(64, 64 * 16384)
                     for count in (128, 1024):
                         samples["Lookup, ms"][f"{count} keys"][store].append(reader.lookups_ms(count, 16384))
     return samples
+
+
+def cell(samples):
+    """Medians of the passes. A speed also has the lowest ratio of any pass."""
+    medians = {name: statistics.median(each) for name, each in samples.items()}
+    if "limit" in medians:
+        return f"{medians['limit']:.1f}"
+    ours, theirs = (medians[store] for store in STORES)
+    text = f"{ours:.2f} / {theirs:.2f} ({ours / theirs if theirs else math.inf:.2f}"
+    if share := medians.get("kvstore's share"):
+        lowest = min(
+            ours / theirs if theirs else math.inf for ours, theirs in zip(*(samples[store] for store in STORES))
+        )
+        text += f", at least {lowest:.2f}; {share:.0%}"
+    return text + ")"
 
 
 def main():
@@ -80,19 +101,17 @@ def main():
     parser.add_argument("--chart", type=Path, help="Draw the gets and puts in this SVG file.")
     options = parser.parse_args()
     isolate_network()
-    medians = {
-        row: {column: [statistics.median(each[store]) for store in STORES] for column, each in columns.items()}
-        for row, columns in measure(options.paths, options.sizes, options.passes).items()
-    }
-    print("| kvstore / Mooncake (ratio), in GB/s unless said |", " | ".join(options.sizes), "|")
-    for row, columns in medians.items():
-        cells = [
-            f"{ours:.2f} / {theirs:.2f} ({ours / theirs if theirs else math.inf:.2f})"
-            for ours, theirs in columns.values()
-        ]
-        print(f"| {row}{'' if list(columns) == options.sizes else f' {list(columns)}'} |", " | ".join(cells), "|")
+    samples = measure(options.paths, options.sizes, options.passes)
+    print("| kvstore / Mooncake (ratio; share of the limit), in GB/s unless said |", " | ".join(options.sizes), "|")
+    for row, columns in samples.items():
+        cells = " | ".join(map(cell, columns.values()))
+        print(f"| {row}{'' if list(columns) == options.sizes else f' {list(columns)}'} | {cells} |")
     if options.chart:
-        panels = {row: columns for row, columns in medians.items() if row.endswith((", get", ", put"))}
+        panels = {
+            row: {column: [statistics.median(each[store]) for store in STORES] for column, each in columns.items()}
+            for row, columns in samples.items()
+            if row.endswith((", get", ", put"))
+        }
         options.chart.write_text(chart.paired_bars(panels, STORES, "GB/s"))
 
 

@@ -1,12 +1,20 @@
-/* Gives the GIL up for a call, unless the call is short and taking the GIL back has lately been slow. */
+/* Gives the GIL up for a call, in the way that costs least beside the process's other threads. */
 #pragma once
 
 #include "arguments.h"
+#include "grace.h"
+
+enum length {
+    SHORT,   /* It may end within a millisecond. */
+    COPYING, /* It ends soon after one `parallel_for` of copies does. */
+    UNKNOWN,
+};
 
 struct gil {
-    PyThreadState *released; /* NULL while the GIL is kept */
+    struct lock lock;
+    PyThreadState *released;
 };
 
 /* No Python object may be touched between the two. */
-void gil_leave(struct gil *gil, bool may_be_short);
+void gil_leave(struct gil *gil, enum length length);
 void gil_return(struct gil *gil);

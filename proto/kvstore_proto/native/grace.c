@@ -2,30 +2,32 @@
 
 #include "connection.h"
 
-static _Thread_local struct grace {
-    double until_s;
-    void (*give_up)(void *lock);
-    void *lock;
-} grace;
+#define GRACE_S 0.001
 
-void grace_begin(double until_s, void (*give_up)(void *lock), void *lock)
-{
-    grace = (struct grace){until_s, give_up, lock};
-}
+static _Thread_local struct lock *watched;
 
-void grace_end(void)
+void grace_watch(struct lock *lock)
 {
-    grace.give_up = NULL;
+    if ((watched = lock))
+        lock->kept_until_s = monotonic_s() + GRACE_S;
 }
 
 double grace_left_s(void)
 {
-    if (!grace.give_up)
+    if (!watched || !watched->is_held)
         return 0;
-    double left_s = grace.until_s - monotonic_s();
+    double left_s = watched->kept_until_s - monotonic_s();
     if (left_s > 0)
         return left_s;
-    grace.give_up(grace.lock);
-    grace_end();
+    watched->give_up(watched);
     return 0;
+}
+
+void grace_take_if_due(double ends_in_s)
+{
+    if (watched && !watched->is_held && ends_in_s < watched->lead_s) {
+        watched->lead_s = 0;
+        watched->take(watched);
+        grace_watch(watched);
+    }
 }

@@ -122,7 +122,7 @@ static PyObject *py_exchange(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     struct frame reply = {0};
     struct gil gil;
-    gil_leave(&gil, request.size > 0); /* With no request, it waits for the peer to speak first. */
+    gil_leave(&gil, request.size ? SHORT : UNKNOWN); /* With no request, it waits for the peer to speak first. */
     int error = exchange_frame(&connection, request, &reply);
     gil_return(&gil);
     PyObject *result = error ? raise_errno(error)
@@ -166,7 +166,8 @@ static PyObject *run_requests(PyObject *args, const char *format, enum direction
     PyObject *results = NULL;
     if (valid) {
         struct gil gil;
-        gil_leave(&gil, round_may_be_short(requests, count, threads));
+        bool is_one_copy = count == 1 && requests->segments.data;
+        gil_leave(&gil, round_may_be_short(requests, count, threads) ? SHORT : is_one_copy ? COPYING : UNKNOWN);
         run_round(requests, count, direction, threads);
         gil_return(&gil);
         results = request_results(requests, count);

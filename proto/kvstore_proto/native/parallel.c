@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "connection.h"
 #include "grace.h"
 
 /* Small enough that the C library keeps the stacks of a call for the next one. */
@@ -35,9 +36,20 @@ struct worker {
 
 static void take_tasks(struct work *work)
 {
+    for (size_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;)
+        work->task(work->context, index);
+}
+
+/* The caller's share. Once the workers could finish in the time that its lock takes to come, it waits for that. */
+static void lead_tasks(struct work *work, size_t workers)
+{
+    double started_s = monotonic_s();
     for (size_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;) {
         grace_left_s();
         work->task(work->context, index);
+        size_t begun = work->next;
+        if (workers && begun < work->count)
+            grace_take_if_due((monotonic_s() - started_s) / begun * (work->count - begun) * (workers + 1) / workers);
     }
 }
 
@@ -127,7 +139,7 @@ void parallel_for(size_t count, size_t threads, void (*task)(void *context, size
         threads = count;
     struct worker *workers = threads > 1 ? calloc(threads - 1, sizeof *workers) : NULL;
     size_t created = workers ? create_workers(workers, threads - 1, &work) : 0;
-    take_tasks(&work);
+    lead_tasks(&work, created);
     if (work.steered)
         recall_unstarted_workers(workers, created, &work);
     for (size_t i = 0; i < created; i++)
