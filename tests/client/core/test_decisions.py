@@ -3,6 +3,7 @@
 import pytest
 
 from kvstore_client.core import effects
+from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import UnavailableError
 from kvstore_proto.limits import MAX_STEP_PAGES
 from kvstore_proto.net.wire import STALL_S, Status
@@ -128,3 +129,52 @@ def test_a_bad_checksum_is_corruption_only_if_the_node_still_has_the_page(world)
     assert world.get(KEYS) == [0, 0]
     counts = {(count.name, count.reason): count.value for count in world.state.telemetry.take().counts}
     assert counts["corrupt_pages", ""] == counts["checksum_failures", ""] == counts["unread_pages", "evicted"] == 1
+
+
+def test_a_long_lookup_goes_in_windows_and_a_clear_between_them_hides_the_earlier(world, monkeypatch):
+    monkeypatch.setattr("kvstore_client.core.lookup.MAX_LOOKUP_STEP_PAGES", 2)
+    keys, asked = list("abcde"), []
+    world.put(keys[:4])
+
+    def note(effect):
+        lookup = effect.requests[0].lookup
+        asked.append((lookup.digests, lookup.ancestor, lookup.has_window_before, lookup.has_window_after))
+        world.epoch += len(asked) == 5
+
+    world.on_effect = note
+    assert world.lookup(keys) == [1, 1, 1, 1, 0]
+    assert asked == [
+        (digest_keys(["a", "b"]), b"", False, True),
+        (digest_keys(["c", "d"]), digest_keys(["b"]), True, True),
+        (digest_keys(["e"]), digest_keys(["d"]), True, False),
+    ]
+    assert world.lookup(keys) == [0, 0, 1, 1, 0]
+
+
+def test_changes_to_the_node_map_keep_the_nodes_that_they_do_not_name(world, monkeypatch):
+    before, changes = world.state.node_map.nodes, pb.Roster(version=3, since_version=1, gone=[2])
+    changes.nodes[7].incarnation = 70
+    monkeypatch.setattr(world, "_serve", lambda _: pb.Reply(roster=changes))
+    world.run(world.maintenance.check_service())
+    version, nodes = world.state.node_map
+    assert (version, set(nodes), nodes[1], nodes[3], nodes[7].incarnation) == (3, {1, 3, 7}, before[1], before[3], 70)
+
+
+def test_in_a_large_cluster_a_client_reports_seldom_unless_it_has_a_version_or_a_complaint(world, monkeypatch):
+    roster = pb.Roster(version=2, nodes={number: pb.NodeInfo(incarnation=number) for number in range(1, 300)})
+    monkeypatch.setattr(world, "_serve", lambda _: pb.Reply(roster=roster))
+
+    def reports_in_a_minute():
+        reports = 0
+        for _ in range(600):
+            world.now += 0.1001
+            world.run(world.maintenance.check_service())
+            reports += "AskService" in world.kinds()
+        return reports
+
+    assert reports_in_a_minute() == 20
+    world.state.telemetry.served_version = b"some weights"
+    assert reports_in_a_minute() == 60
+    world.state.telemetry.served_version = b""
+    world.run(world.state.nodes[5].fail(ConnectionError()))
+    assert reports_in_a_minute() == 60

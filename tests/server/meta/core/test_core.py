@@ -10,7 +10,7 @@ from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta import events
 from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.core.store import LOST_AFTER_S
-from kvstore_server.meta.messages import Close, EpochsSaved, MaintenanceDue, SaveEpochs, Send, Signal, Tick
+from kvstore_server.meta.messages import Close, EpochsSaved, MaintenanceDue, Opened, SaveEpochs, Send, Signal, Tick
 from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, Model, chain
 
 PAGES = chain("a", 4)
@@ -133,3 +133,23 @@ def test_a_full_node_that_reports_first_after_a_restart_loses_nothing():
     model.register(other)
     model.wait(1), model.maintain()
     assert model.lookup(pages) == 300
+
+
+def node_map(model, version, since=0):
+    model.handle("asker", Opened(version))
+    return model.handle("asker", pb.Request(list_nodes={}, roster_version=since))[0].reply.roster
+
+
+def test_a_client_gets_only_the_changes_to_its_node_map_unless_it_is_of_protocol_1_or_far_behind():
+    model = Model("lru", [PAGE_BYTES] * 5)
+    had, gone = node_map(model, 2).version, model.nodes[0]
+    model.kill(gone)
+    new = model.add_node(PAGE_BYTES)
+    changes = node_map(model, 2, had)
+    assert (changes.since_version, dict(changes.nodes), changes.gone) == (had, {new.number: new.info}, [gone.number])
+    whole = node_map(model, 1, had)
+    assert (whole.version, whole.since_version, len(whole.nodes), whole.gone) == (changes.version, 0, 5, [])
+    assert node_map(model, 2, had + 1000) == node_map(model, 2, 0) == whole
+    for _ in range(40):
+        model.kill(model.add_node(PAGE_BYTES))
+    assert node_map(model, 2, had) == node_map(model, 1, had)

@@ -237,3 +237,15 @@ def test_the_space_of_an_abandoned_write_is_promised_again_only_once(policy):
         assert model.place(chain(name, 80), can_wait=True)
         model.wait(0.6)
     assert model.place(chain("third", 80), can_wait=True) == []
+
+
+def test_many_nodes_fill_evenly_then_take_each_write_on_one_node_and_stay_nearly_full(policy):
+    model = Model(policy, [200 * PAGE_BYTES] * 64)
+    fill(model, 640)
+    used_pages = [len(node.held) for node in model.nodes]
+    assert max(used_pages) - min(used_pages) <= 10
+    fill(model, 700, "more")
+    placed = [set(model.put(chain(f"new {number}", 10))[0]) for number in range(200)]
+    assert sum(len(numbers) == 1 for numbers in placed) > 180 and NOBODY not in set.union(*placed)
+    assert len(model.stored()) > 0.98 * 200 * 64
+    model.check()

@@ -236,3 +236,14 @@ async def test_at_the_limit_only_an_unauthenticated_connection_gives_way(served)
     assert f"{MOST_CONNECTIONS} connections" in (await (await served.connect()).receive()).refusal.message
     for session in sessions:
         assert (await session.call(list_nodes={})).HasField("done")
+
+
+async def test_requests_that_come_together_are_answered_in_order_though_the_last_is_cut_short(served):
+    client = await served.session()
+    lookups = [pb.Lookup(namespace=MODEL, digests=bytes(16 * pages), parts=[PAGE]) for pages in range(1, 201)]
+    frames = b"".join(control.framed(pb.Request(lookup=lookup)) for lookup in lookups)
+    client.writer.write(frames[:-5])
+    assert [len((await client.receive()).found.holders[0]) // 2 for _ in lookups[:-1]] == list(range(1, 200))
+    client.writer.write(frames[-5:] + wire.frame(wire.Kind.CONTROL, b"\xff") + frames[:100])
+    assert (await client.receive()).HasField("found") and "malformed" in (await client.receive()).refusal.message
+    assert await client.receive() is None
