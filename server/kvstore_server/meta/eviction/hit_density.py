@@ -96,8 +96,8 @@ class HitDensity:
         if not before.is_young:
             renewed = self._begin(path, before.kind if before.kind < _SHARED else self._kind(0, 0), before.turn)
             self._history.mark_tail(path[-1].digests, renewed)
-            if renewed.pages:  # No lookup told of this, so it says nothing of when pages come back.
-                self._reuse.stop_waiting(before, before.waiting)
+            if renewed.pages:
+                before.waiting = 0  # No lookup told of this, so it says nothing of when pages come back.
 
     def written(self, path: Sequence[Span]) -> None:
         span = path[-1]
