@@ -1,6 +1,6 @@
 """The metadata service under a simulated fleet, beside the last release's. docs/performance.md has the method.
 
-python -m benchmarks.scale [--parts 1000000] [--shards 1] [--measure requests latency heartbeats]
+python -m benchmarks.scale [--parts 1000000] [--shards 1] [--measure requests latency]
 """
 
 import argparse
@@ -39,6 +39,8 @@ async def prepare(fleet):
     """Fills the store, restarts the service, and loads it until it evicts. Yields (row, figure), as all below do."""
     cluster, shape = fleet.cluster, fleet.shape
     await fleet.join(), await fleet.sync(), await fleet.attach(), await fleet.fill()
+    async for row in heartbeats(fleet, 8):
+        yield row
     fleet.stop_beats()
     cluster.meta.restart()
     await fleet.join()
@@ -85,15 +87,14 @@ async def requests(fleet, seconds):
 
 
 async def heartbeats(fleet, seconds):
-    await asyncio.sleep(2)  # Replicas are still being made.
-    yield "Heartbeats, % of a core", 100 * (idle := await idle_share(fleet, seconds))
-    before_s, started, guest = fleet.cpu_s(), time.perf_counter(), Node(random.getrandbits(62), 0)
-    await guest.join(fleet.cluster, fleet.version)
-    await asyncio.sleep(3.2)
+    """It comes before any request, so that no replica is being made."""
+    yield "Heartbeats, % of a core", 100 * await idle_share(fleet, seconds)
+    before_s, started = fleet.cpu_s(), time.perf_counter()
+    await (guest := Node(random.getrandbits(62), 0)).join(fleet.cluster, fleet.version)
+    await asyncio.sleep(seconds / 2)
     guest.close()
-    await asyncio.sleep(3.2)
-    spent_s = fleet.cpu_s() - before_s - idle * (time.perf_counter() - started)
-    yield "CPU to tell every rank of a changed node map, ms", 1e3 * spent_s / 2
+    await asyncio.sleep(seconds / 2)
+    yield "The same as a node comes and goes", 100 * (fleet.cpu_s() - before_s) / (time.perf_counter() - started)
 
 
 async def largest_lookups(fleet, rank):
@@ -137,7 +138,7 @@ async def latency(fleet, seconds):
         yield f"The same beside the largest {name}, ms", numpy.percentile(loading.result(), 99)
 
 
-MEASURES = {"requests": requests, "heartbeats": heartbeats, "latency": latency}
+MEASURES = {"requests": requests, "latency": latency}
 
 
 async def measure(fleets, names, rounds, seconds):

@@ -8,7 +8,7 @@ MAX_CALL_PARTS = 256
 MAX_NODE_REQUEST_PAGES = 16384  # in one request to a node; the client splits a longer batch
 # Clients and nodes cut their work into messages of this size, so that the service goes on answering the others.
 MAX_STEP_PAGES = 4096
-MAX_LOOKUP_STEP_PAGES = 32768
+MAX_LOOKUP_STEP_PAGES = 16384
 MAX_STEP_CHAINS = 64  # runs of pages, each the parent of the next
 MAX_LABEL_CHARS = 512
 MAX_NAME_BYTES = 8192  # a namespace or a part, encoded

@@ -2,12 +2,16 @@
  * leaves no tombstones (Knuth, TAOCP 6.4, algorithm R). A page takes about 35 bytes, and in a dict about 100. */
 #include "digests.h"
 
+#include <sys/mman.h>
+
 /* Each shard grows and shrinks alone, so that the service never stops to move the whole index. */
 #define SHARDS 256
 #define MOST_LOAD 0.8
 #define LEAST_LOAD 0.4
 /* A walk asks for the memory of this many pages ahead, since each is a miss in the CPU's caches. */
 #define AHEAD 8
+/* A shard this large is mapped by itself. In the heap, those that it has outgrown would leave half as much again. */
+#define MIN_MAPPED_BYTES (64 * 1024)
 
 struct entry {
     struct digest digest;
@@ -79,17 +83,36 @@ static struct digest walk_to(struct index *index, struct bytes digests, size_t f
     return digest_at(digests, page);
 }
 
+static struct entry *allocate(size_t count)
+{
+    if (count * sizeof(struct entry) < MIN_MAPPED_BYTES)
+        return calloc(count, sizeof(struct entry));
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
+    void *entries = mmap(NULL, count * sizeof(struct entry), PROT_READ | PROT_WRITE, flags, -1, 0);
+    return entries == MAP_FAILED ? NULL : entries;
+}
+
+static void deallocate(struct shard shard)
+{
+    if (shard.size * sizeof(struct entry) < MIN_MAPPED_BYTES)
+        free(shard.entries);
+    else
+        munmap(shard.entries, shard.size * sizeof(struct entry));
+}
+
 /* Shards fill evenly. Each takes a different share of spare room, or they would all grow in the same step. */
 static bool resize(struct index *index, struct shard *shard)
 {
     double room = 1.5 + 0.4 * (shard - index->shards) / SHARDS;
     struct shard new = {.size = shard->count * room + 2, .count = shard->count};
-    if (!(new.entries = calloc(new.size, sizeof *new.entries)))
+    if (!(new.entries = allocate(new.size)))
         return false;
-    for (struct entry *entry = shard->entries; shard->size--; entry++)
+    for (size_t place = 0; place < shard->size; place++) {
+        struct entry *entry = &shard->entries[place];
         if (entry->span)
             *probe(&new, hash_of(index, entry->digest), entry->digest) = *entry;
-    free(shard->entries);
+    }
+    deallocate(*shard);
     *shard = new;
     return true;
 }
@@ -247,7 +270,7 @@ static int index_clear(PyObject *self)
         *shard = (struct shard){0};
         for (size_t place = 0; place < former.size; place++)
             Py_XDECREF(former.entries[place].span);
-        free(former.entries);
+        deallocate(former);
     }
     return 0;
 }

@@ -16,6 +16,7 @@ from kvstore_server.meta.events import Reason
 
 _MIN_ENTRIES, _ENTRY_BYTES = 1 << 18, 8
 _ENTRIES_A_STORED_PAGE = 2
+_LEAST_SHARE = 0.9  # of those, before the table is doubled
 _FILTER_BYTES_AN_ENTRY = 4
 _FILTER_BITS_A_PAGE = 16  # Then a page that was never here is taken for forgotten at most 3 times in 100.
 _REASONS = list(Reason)
@@ -33,11 +34,16 @@ class Ghosts:
         self.reaches_back_to = now
         self.is_past_unknown = False  # pages left before this service began to remember
         self._started_at = self._filter_began_at = now
-        self._table = bytearray(_MIN_ENTRIES * _ENTRY_BYTES)
-        self._filters = [bytearray(_MIN_ENTRIES * _FILTER_BYTES_AN_ENTRY) for _ in range(2)]  # the newer first
-        self._filter_pages = 0
+        # Nothing is allocated until the first page leaves. A store is mostly full by then, so its size is known.
+        self._table = bytearray()
+        self._filters: list[bytearray] = []  # the newer first
+        self._filter_pages = self._wanted_entries = 0
 
     def add(self, digests: bytes, salt: int, reason: Reason, now: float) -> None:
+        if not self._table:
+            entries = max(self._wanted_entries // 8 * 8, _MIN_ENTRIES)
+            self._table = bytearray(entries * _ENTRY_BYTES)
+            self._filters = [bytearray(entries * _FILTER_BYTES_AN_ENTRY) for _ in range(2)]
         bits, note = self._filters[0], int(now - self._started_at) << _REASON_BITS | _REASONS.index(reason)
         native.add_ghosts(self._table, bits, digests, salt, note)
         self._filter_pages += count_digests(digests)
@@ -48,7 +54,7 @@ class Ghosts:
             self._filter_pages, self.reaches_back_to, self._filter_began_at = 0, self._filter_began_at, now
 
     def find(self, digest: bytes, salt: int) -> Removal | None:
-        if (note := native.find_ghost(self._table, digest, salt)) is not None:
+        if self._table and (note := native.find_ghost(self._table, digest, salt)) is not None:
             seconds, reason = divmod(note, 1 << _REASON_BITS)
             return Removal(_REASONS[reason], self._started_at + seconds)
         for bits in self._filters:
@@ -58,7 +64,8 @@ class Ghosts:
 
     def fit(self, stored_pages: int) -> None:
         """Grows with the store."""
-        if stored_pages * _ENTRIES_A_STORED_PAGE * _ENTRY_BYTES > len(self._table):
+        self._wanted_entries = stored_pages * _ENTRIES_A_STORED_PAGE
+        if 0 < len(self._table) < _LEAST_SHARE * self._wanted_entries * _ENTRY_BYTES:
             for memory in (self._table, *self._filters):
                 memory *= 2
             self._filter_pages *= 2

@@ -67,14 +67,15 @@ class ReuseModel:
 
     def age_cohorts(self, most_cohorts: int) -> None:
         """Counts the cohorts that have reached a new age, and stops watching the oldest beyond `most_cohorts`."""
-        watched = 0
+        watched, entered = 0, self._entered
         for age, cohorts in enumerate(self._by_age[:-1]):
             born_by = self.clock - _AGE_EDGES[age + 1]
+            older, next_age = self._by_age[age + 1], age + 1
             while cohorts and cohorts[0].born_at <= born_by:
                 cohort = cohorts.popleft()
                 if cohort.waiting and watched < most_cohorts:
-                    self._entered[cohort.kind][age + 1] += cohort.waiting
-                    self._by_age[age + 1].append(cohort)
+                    entered[cohort.kind][next_age] += cohort.waiting
+                    older.append(cohort)
                 else:
                     cohort.waiting = 0
             watched += len(cohorts)
