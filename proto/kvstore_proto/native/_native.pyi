@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from mmap import mmap
 from typing import Generic, TypeAlias, TypeVar
 
 _Span = TypeVar("_Span")
@@ -98,16 +99,16 @@ def join_slices(records: Sequence[bytes], start: int, stop: int = ..., /) -> byt
 def interleave(rows: int, columns: tuple[bytes | list[bytes], ...], /) -> list[bytes]:
     """A record for each row, of its field from each of up to 8 columns. A column that is no list has equal fields."""
 
-def add_ghosts(table: bytearray, bloom_filter: bytearray, digests: bytes, salt: int, note: int, /) -> None:
+def add_ghosts(table: mmap, bloom_filter: mmap, digests: bytes, salt: int, note: int, /) -> None:
     """Puts the pages in both. The table has buckets of 64 bytes, each for its 8 latest pages and their u32 notes.
 
     A page's places are remainders, so two copies of a table or a filter end to end hold all that one did.
     """
 
-def find_ghost(table: bytearray, digest: bytes, salt: int, /) -> int | None:
+def find_ghost(table: mmap, digest: bytes, salt: int, /) -> int | None:
     """The page's latest note."""
 
-def is_in_filter(bloom_filter: bytearray, digest: bytes, salt: int, /) -> bool: ...
+def is_in_filter(bloom_filter: mmap, digest: bytes, salt: int, /) -> bool: ...
 
 class Index(Generic[_Span]):
     """Maps pages' digests to spans. A span is any object whose `digests` has all the pages that map to it."""

@@ -6,6 +6,12 @@
 
 #include "node_request.h"
 
+/* Py_buffer joins the limited API only in 3.11. These two are in the stable ABI of every release, though deprecated
+ * and gone from newer headers. Their flaw is that nothing holds the buffer afterwards: a memoryview or the GIL must. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+PyAPI_FUNC(int) PyObject_AsReadBuffer(PyObject *object, const void **buffer, Py_ssize_t *size);
+PyAPI_FUNC(int) PyObject_AsWriteBuffer(PyObject *object, void **buffer, Py_ssize_t *size);
+
 /* Converters for PyArg_ParseTuple's "O&". */
 int as_bytes(PyObject *object, void *bytes);
 int as_digests(PyObject *object, void *bytes);

@@ -12,11 +12,15 @@ struct memory {
 
 static int as_memory(PyObject *object, void *memory)
 {
-    if (!PyByteArray_Check(object) || (size_t)PyByteArray_Size(object) < BUCKET_BYTES) {
-        PyErr_Format(PyExc_TypeError, "a table or a filter must be a bytearray of %zu bytes or more", BUCKET_BYTES);
+    void *data;
+    Py_ssize_t size;
+    if (PyObject_AsWriteBuffer(object, &data, &size) < 0)
+        return false;
+    if ((size_t)size < BUCKET_BYTES) {
+        PyErr_Format(PyExc_ValueError, "a table or a filter must have %zu bytes or more", BUCKET_BYTES);
         return false;
     }
-    *(struct memory *)memory = (struct memory){(uint8_t *)PyByteArray_AsString(object), PyByteArray_Size(object)};
+    *(struct memory *)memory = (struct memory){data, size};
     return true;
 }
 

@@ -6,7 +6,7 @@
 
 enum length {
     SHORT,   /* It may end within a millisecond. */
-    COPYING, /* It ends soon after one `parallel_for` of copies does. */
+    COPYING, /* It ends as one `parallel_for` of copies does. */
     UNKNOWN,
 };
 
@@ -14,6 +14,8 @@ struct gil {
     struct lock lock;
     PyThreadState *released;
 };
+
+void gil_prepare(void);
 
 /* No Python object may be touched between the two. */
 void gil_leave(struct gil *gil, enum length length);

@@ -1,4 +1,5 @@
-/* The module, and its functions that move bytes, described in _native.pyi. Each releases the GIL at most once. */
+/* The module, and its functions that move bytes, described in _native.pyi. Each releases the GIL once at most,
+ * unless a read has taken it back too early (gil.c). */
 #include "arguments.h"
 
 #include "crc32c.h"
@@ -10,12 +11,6 @@
 
 /* Taking the GIL back can cost 5 ms, far more than the checksum of anything shorter. */
 #define MIN_CRC_BYTES_WITHOUT_GIL (64 * 1024)
-
-/* Py_buffer joins the limited API only in 3.11. These two are in the stable ABI of every release, though deprecated
- * and gone from newer headers. Their flaw is that nothing holds the buffer afterwards; here the memoryview does. */
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-PyAPI_FUNC(int) PyObject_AsReadBuffer(PyObject *object, const void **buffer, Py_ssize_t *size);
-PyAPI_FUNC(int) PyObject_AsWriteBuffer(PyObject *object, void **buffer, Py_ssize_t *size);
 
 static PyObject *raise_errno(int error)
 {
@@ -166,7 +161,7 @@ static PyObject *run_requests(PyObject *args, const char *format, enum direction
     PyObject *results = NULL;
     if (valid) {
         struct gil gil;
-        bool is_one_copy = count == 1 && requests->segments.data;
+        bool is_one_copy = direction == RECEIVING && count == 1 && requests->segments.data;
         gil_leave(&gil, round_may_be_short(requests, count, threads) ? SHORT : is_one_copy ? COPYING : UNKNOWN);
         run_round(requests, count, direction, threads);
         gil_return(&gil);
@@ -302,5 +297,6 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_others}, {0}};
     static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", .m_methods = methods, .m_slots = slots};
     crc32c_prepare();
+    gil_prepare();
     return PyModuleDef_Init(&module);
 }

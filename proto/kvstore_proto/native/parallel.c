@@ -14,6 +14,7 @@
 
 #include "connection.h"
 #include "grace.h"
+#include "packed.h"
 
 /* Small enough that the C library keeps the stacks of a call for the next one. */
 #define STACK_BYTES (512 * 1024)
@@ -23,6 +24,8 @@ struct work {
     void *context;
     size_t count;
     atomic_size_t next;
+    struct worker *workers;
+    size_t created;
     bool steered;
     cpu_set_t allowed_cpus;
     pthread_mutex_t starting;
@@ -41,8 +44,9 @@ static void take_tasks(struct work *work)
 }
 
 /* The caller's share. Once the workers could finish in the time that its lock takes to come, it waits for that. */
-static void lead_tasks(struct work *work, size_t workers)
+static void lead_tasks(struct work *work)
 {
+    size_t workers = work->created;
     double started_s = monotonic_s();
     for (size_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;) {
         grace_left_s();
@@ -105,7 +109,7 @@ static size_t create_workers(struct worker *workers, size_t wanted, struct work 
     return created;
 }
 
-static void recall_unstarted_workers(struct worker *workers, size_t count, struct work *work)
+static void recall_unstarted_workers(struct work *work)
 {
     cpu_set_t here;
     CPU_ZERO(&here);
@@ -113,9 +117,9 @@ static void recall_unstarted_workers(struct worker *workers, size_t count, struc
     /* Without the lock a worker could start and exit after the check. Its thread id would then be 0, which names the
      * caller, and the caller would stay pinned. */
     pthread_mutex_lock(&work->starting);
-    for (size_t i = 0; i < count; i++)
-        if (!workers[i].started)
-            pthread_setaffinity_np(workers[i].thread, sizeof here, &here);
+    for (size_t i = 0; i < work->created; i++)
+        if (!work->workers[i].started)
+            pthread_setaffinity_np(work->workers[i].thread, sizeof here, &here);
     pthread_mutex_unlock(&work->starting);
 }
 
@@ -132,17 +136,24 @@ static void join(pthread_t thread)
     pthread_join(thread, NULL);
 }
 
+static void finish(void *argument)
+{
+    struct work *work = argument;
+    if (work->steered)
+        recall_unstarted_workers(work);
+    for (size_t i = 0; i < work->created; i++)
+        join(work->workers[i].thread);
+    free(work->workers);
+}
+
 void parallel_for(size_t count, size_t threads, void (*task)(void *context, size_t index), void *context)
 {
     struct work work = {.task = task, .context = context, .count = count, .starting = PTHREAD_MUTEX_INITIALIZER};
-    if (threads > count)
-        threads = count;
-    struct worker *workers = threads > 1 ? calloc(threads - 1, sizeof *workers) : NULL;
-    size_t created = workers ? create_workers(workers, threads - 1, &work) : 0;
-    lead_tasks(&work, created);
-    if (work.steered)
-        recall_unstarted_workers(workers, created, &work);
-    for (size_t i = 0; i < created; i++)
-        join(workers[i].thread);
-    free(workers);
+    size_t wanted = count && threads ? smaller(threads, count) - 1 : 0;
+    work.workers = wanted ? calloc(wanted, sizeof *work.workers) : NULL;
+    work.created = work.workers ? create_workers(work.workers, wanted, &work) : 0;
+    /* As Python exits, it ends a thread that asks for the GIL. The workers use that thread's stack. */
+    pthread_cleanup_push(finish, &work);
+    lead_tasks(&work);
+    pthread_cleanup_pop(true);
 }
