@@ -22,7 +22,7 @@ from kvstore_proto.settings import Address
 from kvstore_server.node.core.reporter import HEARTBEAT_S
 from tests.support import raw
 
-MODEL, PART_BYTES, LOOKUP_PAGES, WRITE_PAGES = Namespace("scale", page_tokens=64).encoded, 1 << 20, 128, 32
+MODEL, PART_BYTES, LOOKUP_PAGES = Namespace("scale", page_tokens=64).encoded, 1 << 20, 128
 _RELEASED_HEARTBEAT_S, _RELEASED_REPORT_S = 0.4, 1.0
 
 
@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     ranks: int
     shards: int
     chain_pages: int
+    write_pages: int
 
 
 def digests_of(chain, pages):
@@ -121,7 +122,7 @@ class Rank(Line):
         self.number, self.part, self.local_node, self.roster_version = number, part.encoded, local_node, 0
 
     def call(self, **kind):
-        return self.ask(pb.Request(roster_version=self.roster_version, **kind))
+        return self.ask(pb.Request(roster_version=self.roster_version, takes_roster_changes=self.version > 1, **kind))
 
     def heard(self, reply):
         if reply.HasField("roster"):
@@ -138,7 +139,10 @@ class Rank(Line):
             if pages > step_pages:
                 lookup.has_window_before, lookup.has_window_after = start > 0, start + step_pages < pages
                 lookup.ancestor = slice_digests(digests, start - 1, start) if start else b""
-            held += (await self.call(lookup=lookup)).found.holders[0]
+            found = (await self.call(lookup=lookup)).found
+            held += found.holders[0]
+            if found.why_missing:
+                lookup.missed_before = found.why_missing
         return leading(presence(held))
 
     async def write(self, nodes, digests, parent=b"", keep=False, namespace=MODEL, part_bytes=PART_BYTES):
@@ -222,16 +226,16 @@ class Fleet:
         await asyncio.gather(*(write_some() for _ in range(8)))
 
     async def serve(self, lookups_ms):
-        """One request. Each rank looks up an old chain with new pages after it, then writes 32 of those."""
+        """One request. Each rank looks up an old chain with new pages after it, then writes the first of those."""
         number, engine, old_pages = next(self._request_ids), random.choice(self.engines), self.shape.chain_pages
         old = digests_of(random.randrange(self.chains), old_pages)
-        new = random.randbytes(16 * max(WRITE_PAGES, LOOKUP_PAGES - old_pages))
+        new = random.randbytes(16 * max(self.shape.write_pages, LOOKUP_PAGES - old_pages))
 
         async def on_rank(rank):
             started = time.perf_counter()
             await rank.lookup(old + new, str(number))
             lookups_ms.append((time.perf_counter() - started) * 1e3)
-            await rank.write(self.by_number, new[: 16 * WRITE_PAGES], old[-16:])
+            await rank.write(self.by_number, new[: 16 * self.shape.write_pages], old[-16:])
 
         await (asyncio.gather(*map(on_rank, engine)) if len(engine) > 1 else on_rank(engine[0]))
 

@@ -26,7 +26,17 @@ class Machine:
         self._source[:] = self._target[:] = 1
 
     def copy_speed(self, page_bytes):
-        """kvstore's loop of copy and checksum by itself. It is faster than `memcpy` on as many cores."""
+        return max(self._memcpy_speed(), self._loop_speed(page_bytes))
+
+    def _memcpy_speed(self):
+        with ThreadPoolExecutor(CORES) as threads:
+            shares = (numpy.array_split(memory[:BUFFER_BYTES], CORES) for memory in (self._target, self._source))
+            started = time.perf_counter()
+            list(threads.map(numpy.copyto, *shares))
+            return BUFFER_BYTES / (time.perf_counter() - started) / 1e9
+
+    def _loop_speed(self, page_bytes):
+        """That of kvstore's loop of copy and checksum by itself, which writes past the CPU's caches."""
         offsets = numpy.random.default_rng(0).permutation(numpy.arange(0, self._size_bytes, page_bytes))
         segment, spent_s = wire.SEGMENT.pack(self._source.ctypes.data, self._size_bytes), 0
         pieces = array("Q", [page_bytes] * BATCH_PAGES).tobytes(), array("I", [1] * BATCH_PAGES).tobytes()

@@ -77,13 +77,16 @@ async def idle_share(fleet, seconds):
 
 
 async def requests(fleet, seconds):
-    idle = await idle_share(fleet, 1)
+    idle, before = await idle_share(fleet, 3), await stats(fleet)
     before_s, started = fleet.cpu_s(), time.perf_counter()
     count = len(await fleet.load(seconds)) / fleet.shape.shards
     cpu_s, elapsed_s = fleet.cpu_s() - before_s, time.perf_counter() - started
     yield "Engine requests a second, at most", count / elapsed_s
     yield "The service's share of a core meanwhile, %", 100 * cpu_s / elapsed_s
     yield "CPU for a request, without heartbeats, µs", 1e6 * (cpu_s - idle * elapsed_s) / count
+    after = await stats(fleet)
+    hit_pages, pages = (after[name] - before[name] for name in ("hit_pages", "lookup_pages"))
+    yield "Pages hit, %", 100 * hit_pages / pages
 
 
 async def heartbeats(fleet, seconds):
@@ -136,6 +139,7 @@ async def latency(fleet, seconds):
         while not loading.done():
             await asyncio.gather(anext(steps), asyncio.sleep(1))
         yield f"The same beside the largest {name}, ms", numpy.percentile(loading.result(), 99)
+        yield f"The longest lookup beside the largest {name}, ms", max(loading.result())
 
 
 MEASURES = {"requests": requests, "latency": latency}
@@ -157,7 +161,7 @@ async def measure(fleets, names, rounds, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name, default in {**Shape(1_000_000, 256, 1024, 1, 96)._asdict(), "rounds": 3, "seconds": 5}.items():
+    for name, default in {**Shape(1_000_000, 256, 1024, 1, 96, 32)._asdict(), "rounds": 3, "seconds": 5}.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=default)
     parser.add_argument("--services", nargs="+", choices=SERVICES, default=["last", "today"])
     parser.add_argument("--measure", nargs="*", choices=MEASURES, default=["requests"])
