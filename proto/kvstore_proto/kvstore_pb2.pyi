@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "drain", "roster_version", "mac")
+    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "drain", "roster_version", "takes_roster_changes", "mac")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,7 @@ class Request(_message.Message):
     LIST_NODES_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
     ROSTER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TAKES_ROSTER_CHANGES_FIELD_NUMBER: _ClassVar[int]
     MAC_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     proof: Proof
@@ -35,8 +36,9 @@ class Request(_message.Message):
     list_nodes: ListNodes
     drain: Drain
     roster_version: int
+    takes_roster_changes: bool
     mac: bytes
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., roster_version: _Optional[int] = ..., mac: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., roster_version: _Optional[int] = ..., takes_roster_changes: bool = ..., mac: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "draining", "roster")
@@ -145,7 +147,7 @@ class SegmentInfo(_message.Message):
     def __init__(self, size_bytes: _Optional[int] = ..., numa_node: _Optional[int] = ..., huge_pages: bool = ..., is_staging: bool = ...) -> None: ...
 
 class Roster(_message.Message):
-    __slots__ = ("version", "nodes", "since_version", "gone")
+    __slots__ = ("version", "nodes", "since_version", "gone", "window_pages")
     class NodesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -157,18 +159,20 @@ class Roster(_message.Message):
     NODES_FIELD_NUMBER: _ClassVar[int]
     SINCE_VERSION_FIELD_NUMBER: _ClassVar[int]
     GONE_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_PAGES_FIELD_NUMBER: _ClassVar[int]
     version: int
     nodes: _containers.MessageMap[int, NodeInfo]
     since_version: int
     gone: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, version: _Optional[int] = ..., nodes: _Optional[_Mapping[int, NodeInfo]] = ..., since_version: _Optional[int] = ..., gone: _Optional[_Iterable[int]] = ...) -> None: ...
+    window_pages: int
+    def __init__(self, version: _Optional[int] = ..., nodes: _Optional[_Mapping[int, NodeInfo]] = ..., since_version: _Optional[int] = ..., gone: _Optional[_Iterable[int]] = ..., window_pages: _Optional[int] = ...) -> None: ...
 
 class ListNodes(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class Lookup(_message.Message):
-    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor", "local_nodes", "avoided_nodes", "slow_nodes", "has_window_before", "has_window_after")
+    __slots__ = ("namespace", "digests", "parts", "sparse_parts", "request_id", "locate_only", "ancestor", "local_nodes", "avoided_nodes", "slow_nodes", "has_window_before", "has_window_after", "missed_before")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +185,7 @@ class Lookup(_message.Message):
     SLOW_NODES_FIELD_NUMBER: _ClassVar[int]
     HAS_WINDOW_BEFORE_FIELD_NUMBER: _ClassVar[int]
     HAS_WINDOW_AFTER_FIELD_NUMBER: _ClassVar[int]
+    MISSED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     namespace: bytes
     digests: bytes
     parts: _containers.RepeatedScalarFieldContainer[bytes]
@@ -193,7 +198,8 @@ class Lookup(_message.Message):
     slow_nodes: _containers.RepeatedScalarFieldContainer[int]
     has_window_before: bool
     has_window_after: bool
-    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ..., has_window_before: bool = ..., has_window_after: bool = ...) -> None: ...
+    missed_before: str
+    def __init__(self, namespace: _Optional[bytes] = ..., digests: _Optional[bytes] = ..., parts: _Optional[_Iterable[bytes]] = ..., sparse_parts: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[str] = ..., locate_only: bool = ..., ancestor: _Optional[bytes] = ..., local_nodes: _Optional[_Iterable[int]] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ..., has_window_before: bool = ..., has_window_after: bool = ..., missed_before: _Optional[str] = ...) -> None: ...
 
 class Found(_message.Message):
     __slots__ = ("epoch", "holders", "why_missing")

@@ -1,5 +1,6 @@
 """A full store takes writes, and stays full."""
 
+import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
@@ -8,6 +9,7 @@ import pytest
 
 from kvstore_client import Client
 from kvstore_proto.limits import MAX_CALL_PAGES
+from tests.support import wait_until
 from tests.support.pages import KIB, MIB, chain, get, mixed_size, put
 
 
@@ -121,3 +123,15 @@ def test_a_quota_keeps_one_model_from_flushing_another(cluster):
         assert all(put(greedy, chain(batch, 8), 64 * KIB))
     assert quiet.lookup(chain("a", 64)) == 64
     assert [entry["used_bytes"] for entry in cluster.stats()["namespaces"]] == [4 * MIB, 2 * MIB]
+
+
+def test_a_lookup_in_windows_is_counted_and_recorded_as_one(cluster):
+    cluster.start("16MB", trace_file=(trace := cluster.folder / "trace.jsonl"))
+    client, keys = cluster.client(), chain("long", 50_000)
+    assert all(client.put(keys[:20_000], [b"x"] * 20_000))
+    assert all(client.put(keys[40_000:], [b"x"] * 10_000))
+    assert client.lookup(keys) == 20_000
+    stats = cluster.stats()
+    assert (stats["lookup_pages"], stats["hit_pages"], stats["misses"]["never_written"]) == (50_000, 20_000, 30_000)
+    wait_until(lambda: trace.read_text().endswith("\n"))
+    assert [len(json.loads(line)["hash_ids"]) for line in trace.read_text().splitlines()] == [50_000]

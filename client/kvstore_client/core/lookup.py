@@ -9,7 +9,7 @@ from kvstore_client.core.nodes import NodeMap
 from kvstore_client.core.state import ClientState, Location, RecentLookup
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.limits import MAX_CALL_PAGES, MAX_LOOKUP_STEP_PAGES
+from kvstore_proto.limits import MAX_CALL_PAGES
 from kvstore_proto.pages.digests import DIGEST_BYTES, count_digests, find_digests, slice_digests
 from kvstore_proto.pages.holders import HOLDER_BYTES, leading, presence, slice_holders, without
 
@@ -65,7 +65,7 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
     deadline = min(deadline, started_at + state.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts))
     state.node_map.add_view(request, started_at)
     # Where sparse parts are needed, the last page that has them decides the hit, so the service must see all at once.
-    step_pages = pages if request.sparse_parts else MAX_LOOKUP_STEP_PAGES
+    step_pages = pages if request.sparse_parts else state.window_pages or pages
     windows: list[tuple[pb.Found, NodeMap]] = []
     for start in range(0, pages, step_pages):
         request.digests = window = slice_digests(digests, start, start + step_pages)
@@ -75,6 +75,7 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
             raise RefusedError("the metadata service's reply does not match the lookup")
         windows.append((reply.found, node_map))
         request.ancestor = window[-DIGEST_BYTES:]
+        request.missed_before = request.missed_before or reply.found.why_missing
     located = [_joined(windows, part) for part in range(len(parts))]
     if not request.locate_only:
         recent = RecentLookup(started_at + _REMEMBERED_S, request.namespace, digests, dict(zip(parts, located)))

@@ -11,7 +11,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 
 _REPORT_EVERY_S = 1.0
-# In a large cluster, a client with no news reports less often. The service takes a client for gone after 5 s.
+# In a large cluster, a client reports less often. The service takes a client for gone after 5 s.
 _NODES_A_SECOND, _MOST_QUIET_S = 64, 3.0
 _TIMEOUT_S = 1.0
 # A restarted service lists no node for a moment, and mapping a large one again is slow.

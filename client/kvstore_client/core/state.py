@@ -40,6 +40,7 @@ class ClientState:
         self.telemetry = Telemetry(engine, rank, settings.world_size, clock)
         self.meta = MetaClient(settings.meta_addresses, clock)
         self.node_map = NodeMap(0, {})
+        self.window_pages = 0  # of a long lookup. It is 0 if the service takes only whole ones.
         self.nodes: dict[int, Node] = {}  # by incarnation, with those that left the node map a short while ago
         self.recent_lookups: deque[RecentLookup] = deque(maxlen=_RECENT_LOOKUPS)  # newest first
         self.boot_id = boot_id
@@ -48,10 +49,10 @@ class ClientState:
     def ask(self, *requests: pb.Request, deadline: float) -> Steps[tuple[pb.Reply, NodeMap]]:
         """Returns the service's reply to the last request, and the node map for its numbers. Raises KVStoreError."""
         node_map = self.node_map
-        requests[-1].roster_version = node_map.version
+        requests[-1].roster_version, requests[-1].takes_roster_changes = node_map.version, True
         reply = yield from self.meta.call(requests, deadline)
         if reply.HasField("roster"):
-            roster = reply.roster
+            roster, self.window_pages = reply.roster, reply.roster.window_pages
             kept = node_map.nodes if roster.since_version else {}
             infos = {number: node.info for number, node in kept.items() if number not in roster.gone} | {**roster.nodes}
             nodes = {number: self._node_for(info) for number, info in infos.items()}

@@ -14,7 +14,6 @@ from kvstore_proto.errors import RefusedError
 VERSION = 2
 OLDEST_VERSION = 1
 PULLS_SINCE = VIEWS_SINCE = 2  # Nodes take orders to pull, and clients say in each lookup how they find the nodes.
-MAP_CHANGES_SINCE = 2  # Clients take a node map as its changes.
 ASKS_AGAIN_SINCE = 2  # A reader asks again for a page whose status is FULL: it is on its way from disk.
 FRAME_VERSION = 1  # That of the frames' layout. Released clients refuse any other, whatever version was agreed.
 MAGIC = b"KV"

@@ -59,6 +59,9 @@ class LookedUp(NamedTuple):
     path: list[tuple[bytes, Cohort]]  # the digests of each stored span that it used, head first
     has_ancestor: bool  # The engine has the prompt's head, and did not ask for it.
     disk_pages: int = 0  # of the hits, those with a part that was only on disk
+    # A long lookup gives an event for each of its windows.
+    window_before: bytes = b""  # the last page of the one before this
+    has_window_after: bool = False
 
 
 class FoundLater(NamedTuple):

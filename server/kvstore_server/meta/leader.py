@@ -27,8 +27,6 @@ TICK_S = 0.25
 _MAINTENANCE_SLICE_S = 0.0005
 # Nearly every request asks for maintenance, which mostly finds nothing to do. It then rests for this long.
 _MAINTENANCE_REST_S = 0.005
-_RARE_MESSAGES = messages.Close, messages.SendStats, messages.SaveEpochs, messages.SaveDrains
-_UNLOGGED = {events.LookedUp, events.FirstHit, events.Written, events.Removed, events.UsageReported}
 _DRAIN_NEWS = {
     "drain_started": "is draining",
     "drain_undone": "takes writes again",
@@ -79,12 +77,11 @@ class Leader:
                 output.peer.send(output.reply)
             elif isinstance(output, messages.MaintenanceDue):
                 self._is_maintenance_due = True
-            elif isinstance(output, _RARE_MESSAGES):
+            elif isinstance(output, messages.Message):
                 self._carry_out(output, now)
             else:
                 self.collector.record(output, now)
-                if self._recorder or type(output) not in _UNLOGGED:
-                    self._observe(output)
+                self._observe(output)
         if self._is_maintenance_due and not self._is_maintenance_scheduled:
             self._is_maintenance_scheduled = True
             self._loop.call_later(max(self._rests_until - now, 0), self._maintain)
@@ -115,8 +112,11 @@ class Leader:
 
     def _observe(self, event: events.Event) -> None:
         match event:
-            case events.LookedUp() if self._recorder:
-                self._recorder.record(event)
+            case events.LookedUp():
+                if self._recorder:
+                    self._recorder.record(event)
+            case events.Written() | events.FirstHit() | events.Removed() | events.UsageReported():
+                pass  # These come with most requests, so they are spared the cases below.
             case events.NodeChanged("node_joined", info):
                 log.info("node %r joined with %s", info.name, format_size(info.capacity_bytes))
             case events.NodeChanged("node_lost", info, used_bytes):

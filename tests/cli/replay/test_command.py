@@ -7,6 +7,7 @@ import pytest
 from kvstore_cli.replay.trace_file import read_trace
 from kvstore_proto.errors import SettingsError
 from kvstore_server.meta.admin.trace_recorder import TraceRecorder
+from kvstore_server.meta.events import LookedUp
 from tests.support import wait_until, workloads
 from tests.support.cluster import kvstore
 from tests.support.pages import chain
@@ -57,7 +58,8 @@ def test_a_last_line_that_was_cut_at_any_byte_is_left_out_and_named(tmp_path, ca
 )
 def test_a_recording_goes_on_from_a_line_of_its_own(tmp_path, before, kept_lines):
     (trace := tmp_path / "trace").write_text(before)
-    TraceRecorder(trace, 1 << 20).record(SimpleNamespace(digests=bytes(16), namespace=SimpleNamespace(salt=5)))
+    lookup = SimpleNamespace(**LookedUp._field_defaults, digests=bytes(16), namespace=SimpleNamespace(salt=5))
+    TraceRecorder(trace, 1 << 20).record(lookup)
     wait_until(lambda: trace.read_text().endswith("[5]}\n"))
     assert len([json.loads(line) for line in trace.read_text().splitlines()]) == kept_lines + 1
 

@@ -131,10 +131,12 @@ def test_a_bad_checksum_is_corruption_only_if_the_node_still_has_the_page(world)
     assert counts["corrupt_pages", ""] == counts["checksum_failures", ""] == counts["unread_pages", "evicted"] == 1
 
 
-def test_a_long_lookup_goes_in_windows_and_a_clear_between_them_hides_the_earlier(world, monkeypatch):
-    monkeypatch.setattr("kvstore_client.core.lookup.MAX_LOOKUP_STEP_PAGES", 2)
+def test_a_long_lookup_goes_in_windows_and_a_clear_between_them_hides_the_earlier(world):
     keys, asked = list("abcde"), []
     world.put(keys[:4])
+    assert (world.lookup(keys), world.kinds()) == ([1, 1, 1, 1, 0], ["AskService"])
+    world.window_pages = 2
+    world.lookup(keys)
 
     def note(effect):
         lookup = effect.requests[0].lookup

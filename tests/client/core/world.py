@@ -39,6 +39,7 @@ class World:
         self.refusal = ""  # what the services say to a new connection
         self.passes_only_small_packets = set()
         self.frozen, self.is_making_room = set(), False
+        self.window_pages = 0
         self.transfer_s = {}  # by node, for which its bytes keep moving
         self.holders = {}  # by digest
         self.read_status, self.node_answer = Status.OK, {}
@@ -128,7 +129,7 @@ class World:
         return connection
 
     def _serve(self, request):
-        reply = pb.Reply(roster=pb.Roster(version=1))
+        reply = pb.Reply(roster=pb.Roster(version=1, window_pages=self.window_pages))
         for number in (1, 2, 3):
             reply.roster.nodes[number].MergeFrom(
                 pb.NodeInfo(incarnation=number, host=self._host, capacity_bytes=1 << 30)

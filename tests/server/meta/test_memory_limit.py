@@ -41,7 +41,7 @@ def test_a_prompt_too_long_for_the_limit_keeps_its_head_and_the_rest_is_refused(
     model, pages, placed = limited(200_000), chain("long", 2000), []
     for start in range(0, len(pages), 100):
         placed += model.put(pages[start : start + 100], pages[start - 1] if start else b"")[0]
-    assert model.lookup(pages) == placed.index(NOBODY) == len(placed) - placed.count(NOBODY) == 700
+    assert model.lookup(pages) == placed.index(NOBODY) == len(placed) - placed.count(NOBODY) == 1000
     assert model.stats()["directory"]["is_at_limit"]
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy
 
 from kvstore_proto.errors import KVStoreError, cause
+from kvstore_proto.pages.digests import DIGEST_BYTES
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.meta.events import LookedUp
 
@@ -20,7 +21,7 @@ log = logging.getLogger("kvstore")
 
 BLOCK_TOKENS = 512  # The format's. Each of our pages is written as one full block, whatever it holds.
 _ID_MASK = numpy.uint64(2**53 - 1)  # what every JSON reader takes exactly
-_MAX_QUEUED = 4096
+_MAX_QUEUED, _MAX_WINDOWS = 4096, 64
 _LINE_START = b'{"timestamp": '
 
 
@@ -30,7 +31,8 @@ class TraceRecorder:
     def __init__(self, path: Path, most_bytes: int) -> None:
         self._path = path
         self._most_bytes = most_bytes
-        self._queue: queue.Queue[tuple[float, bytes, int]] = queue.Queue(_MAX_QUEUED)
+        self._queue: queue.Queue[tuple[float, tuple[bytes, ...], int]] = queue.Queue(_MAX_QUEUED)
+        self._windows: dict[bytes, tuple[bytes, ...]] = {}  # of long lookups so far, by their last page
         self._is_recording = False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,8 +46,17 @@ class TraceRecorder:
             threading.Thread(target=self._write, name="trace", daemon=True).start()
 
     def record(self, lookup: LookedUp) -> None:
-        if self._is_recording and not self._queue.full():
-            self._queue.put((time.time(), lookup.digests, lookup.namespace.salt))
+        """A long lookup is written once its last window has come."""
+        if not self._is_recording or (lookup.window_before and lookup.window_before not in self._windows):
+            return
+        windows = (*self._windows.get(lookup.window_before, ()), lookup.digests)
+        if lookup.has_window_after and lookup.digests:
+            self._windows.pop(last_page := lookup.digests[-DIGEST_BYTES:], None)
+            self._windows[last_page] = windows
+            if len(self._windows) > _MAX_WINDOWS:
+                del self._windows[next(iter(self._windows))]
+        elif not self._queue.full():
+            self._queue.put((time.time(), windows, lookup.namespace.salt))
 
     def _write(self) -> None:
         try:
@@ -82,7 +93,7 @@ class TraceRecorder:
             self._append(b"\n")
 
 
-def _line(unix_time_s: float, digests: bytes, salt: int) -> bytes:
-    ids = ((numpy.frombuffer(digests, "<u8")[::2] ^ numpy.uint64(salt)) & _ID_MASK).tolist()
+def _line(unix_time_s: float, windows: tuple[bytes, ...], salt: int) -> bytes:
+    ids = ((numpy.frombuffer(b"".join(windows), "<u8")[::2] ^ numpy.uint64(salt)) & _ID_MASK).tolist()
     fields = {"timestamp": int(unix_time_s * 1000), "input_length": len(ids) * BLOCK_TOKENS, "output_length": 0}
     return json.dumps({**fields, "hash_ids": ids}).encode() + b"\n"

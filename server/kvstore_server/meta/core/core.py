@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
-from kvstore_proto.net.wire import MAP_CHANGES_SINCE, OLDEST_VERSION, VIEWS_SINCE
+from kvstore_proto.limits import MAX_LOOKUP_STEP_PAGES
+from kvstore_proto.net.wire import OLDEST_VERSION, VIEWS_SINCE
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta.core import queries, validation
 from kvstore_server.meta.core.clears import Clears
@@ -203,8 +204,8 @@ class Core:
     def _reply(self, peer: Peer, request: pb.Request, reply: pb.Reply) -> Send:
         nodes = self._store.nodes
         if (its_version := request.roster_version) != nodes.map_version:
-            takes_changes = self._versions.get(peer, OLDEST_VERSION) >= MAP_CHANGES_SINCE
-            reply.roster.CopyFrom(nodes.node_map(its_version if takes_changes else 0))
+            reply.roster.CopyFrom(nodes.node_map(its_version if request.takes_roster_changes else 0))
+            reply.roster.window_pages = MAX_LOOKUP_STEP_PAGES
         return Send(peer, reply)
 
     def _commands(self, node: Node) -> Send:

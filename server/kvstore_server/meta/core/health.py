@@ -14,7 +14,7 @@ from kvstore_server.meta.directory.nodes import Node, Nodes
 from kvstore_server.meta.directory.tree import Choice
 from kvstore_server.meta.events import Complaints
 
-_HEARD_FOR_S = 5.0  # Clients report every second.
+_HEARD_FOR_S = 5.0  # Clients report every 1 to 3 s.
 AVOIDED_FOR_S = 60.0  # A client of protocol 1 names the nodes that it avoids only when it writes.
 _LEAST_HOSTS, _LEAST_SHARE_OF_HOSTS = 2, 1 / 3
 

@@ -20,7 +20,7 @@ from kvstore_server.meta.events import FirstHit, FoundLater, LookedUp, Reason
 _MAX_REQUESTS = 16384
 _REQUEST_LASTS_S = 120.0  # Callers may choose their own ids, and use them again.
 _RANKS_ASK_WITHIN_S = 0.1
-_MAX_CUT_WINDOWS = 1024
+_REASONS = {reason.value: reason for reason in Reason}
 _DIGESTS_AND_COHORT = attrgetter("digests", "cohort")
 
 _Key = tuple[int, str, bytes]  # the namespace's salt, the request id, and the page before a later window
@@ -45,8 +45,6 @@ class Lookups:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._outcomes: OrderedDict[_Key, _Outcome] = OrderedDict()
-        # The last pages of long lookups' windows that missed, and why. The next window then misses for the same reason.
-        self._cut_windows: OrderedDict[tuple[int, bytes], Reason] = OrderedDict()
 
     def find(self, request: pb.Lookup, make_choice: Callable[[], Choice], now: float) -> Answer:
         store, digests, request_id = self._store, request.digests, request.request_id
@@ -58,7 +56,12 @@ class Lookups:
         found, reply = list(map(holders.__getitem__, wanted := parts + sparse_parts)), pb.Reply()
         reply.found.epoch = tree.epoch
         reply.found.holders.extend(found)
-        if request.locate_only and (page := min(leading(presence(held)) for held in found)) < holders.pages:
+        page = holders.pages
+        if request.locate_only:
+            page = min(leading(presence(held)) for held in found)
+        elif request.has_window_after and not request.missed_before:
+            page = usable_pages(holders, parts, sparse_parts)
+        if page < holders.pages:
             reply.found.why_missing = store.reasons.why_missing(tree, digests, page, wanted).reason.value
         return Answer(reply, holders, parts, sparse_parts, request_id)
 
@@ -75,44 +78,50 @@ class Lookups:
         before = self._outcomes.get(key := (salt, request_id, ancestor if is_later else b""))
         if before and _adds_nothing(answer, before, now):
             return
-        cut_for = self._cut_windows.get((salt, ancestor)) if is_later else None
+        cut_for = _REASONS.get(request.missed_before) if is_later else None
         hit_pages = 0 if cut_for else usable_pages(holders, parts, sparse_parts)
-        if is_first := before is None or now > before.at + _REQUEST_LASTS_S:
+        reason = None  # unless this is the request's first lookup
+        if before and now <= before.at + _REQUEST_LASTS_S:
+            self._count_gain(key, before, holders, hit_pages, now)
+        else:
             reason = cut_for or store.reasons.why_missing(tree, digests, hit_pages, parts + sparse_parts).reason
             self._remember(key, _Outcome(now, digests[-DIGEST_BYTES:], holders.pages - hit_pages, reason))
-        elif before:
-            reason = before.reason
-            self._count_gain(key, before, holders, hit_pages, now)
-        if has_more := request.has_window_after:
-            self._note_window((salt, digests[-DIGEST_BYTES:]), reason if hit_pages < holders.pages else None)
 
         path = store.directory.path(holders.matches, hit_pages)
+        if is_later and (first := tree.span_of(digests[:DIGEST_BYTES])) and first in path:
+            del path[: path.index(first)]  # The windows before have just used the rest.
         first_hits = _mark_asked(path)
         if holders.disk is not None:  # Most pages of one tier are in the other too.
             first_hits = max(first_hits, _mark_asked(self._use_on_disk(holders, hit_pages, ancestor, path, now)))
         if first_hits:
             store.events.append(FirstHit(tree.namespace, first_hits))
-        # The policy hears of one window: the one in which the hit ends. It renews the nearest ancestors by itself.
-        is_for_policy = not cut_for and not (has_more and hit_pages == holders.pages)
-        if not (is_first and digests):
-            (store.use if is_for_policy else store.directory.touch)(path, now)
+        if reason is None or not digests:
+            store.use(path, now)
             return
-        cohort = path[-1].cohort if path else store.policy.latest_cohort
-        if is_for_policy:
+        if not cut_for:
             if not path and ancestor:
                 path = store.directory.path(tree.matches(ancestor), 1)
             store.heads.note_use(path)
             store.policy.asked(Access(digests, hit_pages), path)
-            cohort = store.policy.latest_cohort
         hits_by_node = [
             (store.nodes.by_number[number].incarnation, stop - start)
             for number, start, stop in ranges(slice_holders(holders[(parts or sparse_parts)[0]], 0, hit_pages))
             if number != NOBODY
         ]
-        spans, has_ancestor = list(map(_DIGESTS_AND_COHORT, path)), bool(ancestor) and not is_later
-        disk_pages = holders.disk_pages(hit_pages)
         store.events.append(
-            LookedUp(tree.namespace, digests, hit_pages, reason, hits_by_node, cohort, spans, has_ancestor, disk_pages)
+            LookedUp(
+                tree.namespace,
+                digests,
+                hit_pages,
+                reason,
+                hits_by_node,
+                store.policy.latest_cohort,
+                list(map(_DIGESTS_AND_COHORT, path)),
+                bool(ancestor) and not is_later,
+                holders.disk_pages(hit_pages),
+                ancestor if is_later else b"",
+                request.has_window_after,
+            )
         )
         store.directory.touch(path, now)
 
@@ -137,13 +146,6 @@ class Lookups:
         if gained_pages > 0 and holders.digests[-DIGEST_BYTES:] == before.last_page:
             self._store.events.append(FoundLater(holders.tree.namespace, gained_pages, before.reason))
             self._outcomes[key] = before._replace(at=now, missed_pages=before.missed_pages - gained_pages)
-
-    def _note_window(self, last_page: tuple[int, bytes], why_cut: Reason | None) -> None:
-        self._cut_windows.pop(last_page, None)
-        if why_cut:
-            self._cut_windows[last_page] = why_cut
-            if len(self._cut_windows) > _MAX_CUT_WINDOWS:
-                self._cut_windows.popitem(last=False)
 
 
 def _adds_nothing(answer: Answer, before: _Outcome, now: float) -> bool:

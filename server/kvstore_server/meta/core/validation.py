@@ -87,17 +87,16 @@ def _pages(digests: bytes) -> int:
     pages, rest = divmod(len(digests), DIGEST_BYTES)
     if rest:
         raise RefusedError(f"digests have {DIGEST_BYTES} bytes each, and {len(digests)} bytes came")
-    return pages if pages <= MAX_CALL_PAGES else _within("pages in a call", pages, 0, MAX_CALL_PAGES)
+    _within("pages in a call", pages, 0, MAX_CALL_PAGES)
+    return pages
 
 
 def _check_sizes(packed: bytes, pages: int) -> None:
     _within("bytes of sizes", len(packed), 4 * pages, 4 * pages)
-    _, least, most = native.measure_sizes(packed)
-    if pages:
-        _within("bytes in a page", least and most, 1, MAX_PART_BYTES)
+    for size_bytes in native.measure_sizes(packed)[1:] if pages else ():
+        _within("bytes in a page", size_bytes, 1, MAX_PART_BYTES)
 
 
-def _within(what: str, count: int, least: int, most: int) -> int:
+def _within(what: str, count: int, least: int, most: int) -> None:
     if not least <= count <= most:
         raise RefusedError(f"{count} {what}: it must be from {least} to {most}")
-    return count

@@ -25,6 +25,7 @@ OnLoss = Callable[[Span, int, int, Reason, float], None]
 
 # A use renews this many spans before the pages named. Those further up cannot be evicted before these in any case.
 MAX_ANCESTORS = 64
+_MOST_CUTS = 16  # A chain needs one.
 _ONES = re.compile(b"\1+")
 
 
@@ -91,9 +92,8 @@ class Directory:
                 if is_dated and used_at > span.touched_at:  # Another holder knew only of an earlier use.
                     span = self._ending_at(span, offset + pages)
                     span.touched_at = used_at
-                parent = slice_digests(parents, start, start + 1)
-                if offset == 0 and span.parent_digest == NO_DIGEST != parent:
-                    self._link(span, parent)
+                if offset == 0 and span.parent_digest == NO_DIGEST:
+                    self._link(span, slice_digests(parents, start, start + 1))
                 self._list(node, span, part, offset, sizes[start : start + pages], is_replica_wanted, now)
                 if is_new:
                     self._admit(span, is_recovered or is_dated, now)
@@ -177,19 +177,19 @@ class Directory:
         self.nodes.forget(node)
 
     def path(self, matches: Sequence[Match], pages: int) -> list[Span]:
-        """The spans of the first pages asked, with their ancestors, head first. The last is cut to end with them.
+        """The spans of the first pages asked, with their ancestors, head first. Each is cut to end with them.
 
-        Only pages that are no chain can end inside other spans too. Those are renewed whole rather than shattered,
-        unless that would keep pages past their time.
+        Pages that are scattered over many spans renew those whole rather than shatter them, unless pages expire.
         """
         ends: dict[Span, int] = {}
         for span, offset, start, count in matches:
             if span and start < pages:
                 ends[span] = max(ends.get(span, 0), offset + min(count, pages - start))
-        spans = list(ends)
-        for at in range(0 if self.expiry.is_on else max(len(spans) - 1, 0), len(spans)):
-            spans[at] = self._ending_at(spans[at], ends[spans[at]])
-        return with_ancestors(spans)
+        if len(ends) > _MOST_CUTS and not self.expiry.is_on:
+            cuts = sum([end < span.pages for span, end in ends.items()])
+            if cuts > _MOST_CUTS:
+                return with_ancestors(list(ends))
+        return with_ancestors([self._ending_at(span, end) for span, end in ends.items()])
 
     def touch(self, path: Sequence[Span], now: float) -> None:
         """Notes the use, and joins spans that no longer differ, so that splits do not pile up."""
@@ -331,7 +331,7 @@ class Directory:
 
         The leaf that remains ends with a stored page, or a later split could leave an empty one.
         """
-        while span.pages and not span.children and not span.holds:
+        while span.is_leaf and not span.holds:
             parent, pages = span.parent, span.pages_through_last_stored()
             if not pages:
                 self._dissociate(span)
@@ -345,7 +345,7 @@ class Directory:
 
     def _offer(self, span: Span) -> None:
         """Tells the policy if the span has become one that can be evicted, or has stopped being one."""
-        can_go = span.pages and not span.children and not span.holds
+        can_go = span.is_leaf and not span.holds
         if can_go and span.queued is None:
             self._policy.exposed(span)
             self.expiry.enter(span)
@@ -415,7 +415,7 @@ def subtree(span: Span) -> Iterator[Span]:
 
 
 def with_ancestors(spans: Sequence[Span]) -> list[Span]:
-    """Each once, and every span after its ancestors, of which it adds the nearest MAX_ANCESTORS in all."""
+    """Each once, after its nearest ancestors. It adds fewer than MAX_ANCESTORS of those in all."""
     path: dict[Span, None] = {}
     unseen: list[Span] = []
     most = MAX_ANCESTORS - 1

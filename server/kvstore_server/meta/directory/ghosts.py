@@ -6,9 +6,8 @@ many times more, but only that they were here: those are `forgotten`. With two b
 a filter errs at the rate (1 - exp(-2n / m))^2. A page in neither was never written, as far back as the filters reach.
 """
 
+import mmap
 from typing import NamedTuple
-
-import numpy
 
 from kvstore_proto import native
 from kvstore_proto.pages.digests import count_digests
@@ -35,21 +34,20 @@ class Ghosts:
         self.is_past_unknown = False  # pages left before this service began to remember
         self._started_at = self._filter_began_at = now
         # Nothing is allocated until the first page leaves. A store is mostly full by then, so its size is known.
-        self._table = bytearray()
-        self._filters: list[bytearray] = []  # the newer first
+        self._table: mmap.mmap | None = None
+        self._filters: list[mmap.mmap] = []  # the newer first
         self._filter_pages = self._wanted_entries = 0
 
     def add(self, digests: bytes, salt: int, reason: Reason, now: float) -> None:
-        if not self._table:
+        if self._table is None:
             entries = max(self._wanted_entries // 8 * 8, _MIN_ENTRIES)
-            self._table = bytearray(entries * _ENTRY_BYTES)
-            self._filters = [bytearray(entries * _FILTER_BYTES_AN_ENTRY) for _ in range(2)]
+            self._table = _zeros(entries * _ENTRY_BYTES)
+            self._filters = [_zeros(entries * _FILTER_BYTES_AN_ENTRY) for _ in range(2)]
         bits, note = self._filters[0], int(now - self._started_at) << _REASON_BITS | _REASONS.index(reason)
         native.add_ghosts(self._table, bits, digests, salt, note)
         self._filter_pages += count_digests(digests)
         if self._filter_pages * _FILTER_BITS_A_PAGE > 8 * len(bits):
-            self._filters.reverse()
-            numpy.frombuffer(self._filters[0], numpy.uint8).fill(0)
+            self._filters = [_zeros(len(bits)), bits]
             self.is_past_unknown &= self._filter_began_at == self._started_at
             self._filter_pages, self.reaches_back_to, self._filter_began_at = 0, self._filter_began_at, now
 
@@ -65,7 +63,18 @@ class Ghosts:
     def fit(self, stored_pages: int) -> None:
         """Grows with the store."""
         self._wanted_entries = stored_pages * _ENTRIES_A_STORED_PAGE
-        if 0 < len(self._table) < _LEAST_SHARE * self._wanted_entries * _ENTRY_BYTES:
-            for memory in (self._table, *self._filters):
-                memory *= 2
+        if self._table and len(self._table) < _LEAST_SHARE * self._wanted_entries * _ENTRY_BYTES:
+            self._table, *self._filters = map(_doubled, (self._table, *self._filters))
             self._filter_pages *= 2
+
+
+def _zeros(size_bytes: int) -> mmap.mmap:
+    """The system fills it as it is used, so making a large one does not stop the service."""
+    return mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+
+
+def _doubled(memory: mmap.mmap) -> mmap.mmap:
+    """A page's place is a remainder of the size, so two copies end to end hold all that one did."""
+    both = _zeros(2 * len(memory))
+    both[: len(memory)] = both[len(memory) :] = memory
+    return both

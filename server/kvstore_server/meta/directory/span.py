@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Bounds the cost of finding a page in a span, and of a split or a merge.
 MAX_SPAN_PAGES = 256
 # The most that each takes of the service's memory, with its share of the indexes, the policy's order and the ghosts.
-SPAN_MEMORY_BYTES, COLUMN_MEMORY_BYTES, PAGE_MEMORY_BYTES, PART_MEMORY_BYTES = 1400, 300, 250, 8
+SPAN_MEMORY_BYTES, COLUMN_MEMORY_BYTES, PAGE_MEMORY_BYTES, PART_MEMORY_BYTES = 1400, 300, 170, 8
 _REPLICAS = attrgetter("replicas")
 
 

@@ -88,14 +88,14 @@ class Evictor:
 
     def step_ahead(self, size_bytes: int, now: float) -> bool:
         """Evicts from a few leaves before any writer needs the space. False if nothing should go."""
-        directory, until_work = self._directory, self._work + _AHEAD_WORK
+        directory, work_before = self._directory, self._work
         most_used_bytes = directory.used_bytes - size_bytes
-        while self._work < until_work and (size_bytes := directory.used_bytes - most_used_bytes) > 0:
+        while self._work < work_before + _AHEAD_WORK and (size_bytes := directory.used_bytes - most_used_bytes) > 0:
             victim = self._victim()
             if victim is None or victim.leaf is directory.newest:
                 break
             self._evict(victim.at_most(victim.leaf.pages_to_keep(size_bytes)), now)
-        return self._work > until_work - _AHEAD_WORK
+        return self._work > work_before
 
     def _free(self, shortfall: Shortfall, choose: Callable[[], Victim | None], now: float) -> Room:
         while (size_bytes := shortfall()) > 0:

@@ -9,7 +9,7 @@ from kvstore_server.meta.stats.counters import Histogram
 
 _MAX_ENGINES = 1024
 _MAX_RANKS = 4096  # of one engine
-_GONE_AFTER_S = 5.0  # Clients report every second.
+_GONE_AFTER_S = 5.0  # Clients report every 1 to 3 s.
 
 
 class Engine:

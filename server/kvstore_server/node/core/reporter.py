@@ -142,7 +142,7 @@ class Reporter:
             self._parts_a_report = min(max(parts, _FEWEST_PARTS_A_REPORT), _MOST_PARTS_A_REPORT)
         self.is_synced = True
 
-    def keep_alive(self, now: float, adjust: Callable[[float], float] = float) -> Steps[None]:
+    def keep_alive(self, now: float, adjust: Callable[[float], float] = lambda pause_s: pause_s) -> Steps[None]:
         """Sends heartbeats until the session is closed. `adjust` may change each pause a little."""
         while self.is_open:
             self._heartbeat(now)

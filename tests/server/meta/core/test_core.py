@@ -10,7 +10,7 @@ from kvstore_proto.pages.epochs import Epochs
 from kvstore_server.meta import events
 from kvstore_server.meta.core import Config, Core
 from kvstore_server.meta.core.store import LOST_AFTER_S
-from kvstore_server.meta.messages import Close, EpochsSaved, MaintenanceDue, Opened, SaveEpochs, Send, Signal, Tick
+from kvstore_server.meta.messages import Close, EpochsSaved, MaintenanceDue, SaveEpochs, Send, Signal, Tick
 from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, Model, chain
 
 PAGES = chain("a", 4)
@@ -135,21 +135,20 @@ def test_a_full_node_that_reports_first_after_a_restart_loses_nothing():
     assert model.lookup(pages) == 300
 
 
-def node_map(model, version, since=0):
-    model.handle("asker", Opened(version))
-    return model.handle("asker", pb.Request(list_nodes={}, roster_version=since))[0].reply.roster
+def node_map(model, takes_changes, since=0):
+    return model.call(list_nodes={}, roster_version=since, takes_roster_changes=takes_changes).roster
 
 
-def test_a_client_gets_only_the_changes_to_its_node_map_unless_it_is_of_protocol_1_or_far_behind():
+def test_a_client_gets_only_the_changes_to_its_node_map_if_it_takes_them_and_is_not_far_behind():
     model = Model("lru", [PAGE_BYTES] * 5)
-    had, gone = node_map(model, 2).version, model.nodes[0]
+    had, gone = node_map(model, True).version, model.nodes[0]
     model.kill(gone)
     new = model.add_node(PAGE_BYTES)
-    changes = node_map(model, 2, had)
+    changes = node_map(model, True, had)
     assert (changes.since_version, dict(changes.nodes), changes.gone) == (had, {new.number: new.info}, [gone.number])
-    whole = node_map(model, 1, had)
+    whole = node_map(model, False, had)
     assert (whole.version, whole.since_version, len(whole.nodes), whole.gone) == (changes.version, 0, 5, [])
-    assert node_map(model, 2, had + 1000) == node_map(model, 2, 0) == whole
+    assert node_map(model, True, had + 1000) == node_map(model, True, 0) == whole
     for _ in range(40):
         model.kill(model.add_node(PAGE_BYTES))
-    assert node_map(model, 2, had) == node_map(model, 1, had)
+    assert node_map(model, True, had) == node_map(model, False, had)

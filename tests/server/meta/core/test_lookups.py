@@ -6,7 +6,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.names import Part
 from kvstore_server.meta import events
 from kvstore_server.meta.directory.directory import MAX_ANCESTORS, with_ancestors
-from tests.server.meta.model import MODEL, PAGE_BYTES, Model, chain
+from tests.server.meta.model import MODEL, PAGE, PAGE_BYTES, Model, chain
 
 RANKS = [Part("kv", shard, 4).encoded for shard in range(4)]
 PAGES = chain("prompt", 30)
@@ -23,10 +23,12 @@ def spy(monkeypatch, target, name):
     return calls
 
 
-def look_up_in_windows(model, pages, size=10, **fields):
+def look_up_in_windows(model, pages, size=10, part=PAGE, request_id=""):
+    lookup = pb.Lookup(namespace=MODEL, parts=[part], request_id=request_id)
     for start in range(0, len(pages), size):
-        window = {"has_window_before": start > 0, "has_window_after": start + size < len(pages)}
-        model.lookup(pages[start : start + size], ancestor=pages[start - 1] if start else b"", **window, **fields)
+        lookup.digests, lookup.ancestor = b"".join(pages[start : start + size]), pages[start - 1] if start else b""
+        lookup.has_window_before, lookup.has_window_after = start > 0, start + size < len(pages)
+        lookup.missed_before = model.call(lookup=lookup).found.why_missing or lookup.missed_before
 
 
 def counts(model):
@@ -53,14 +55,16 @@ def test_a_later_rank_that_finds_more_still_counts_and_so_does_a_later_use(model
 
 
 @pytest.mark.parametrize("stored", [0, 5, 10, 25, 30])
-def test_a_lookup_in_windows_counts_as_the_whole_would_and_is_one_access(model, monkeypatch, stored):
+def test_a_lookup_in_windows_counts_as_the_whole_would_and_the_policy_hears_of_each_hit_once(
+    model, monkeypatch, stored
+):
     if stored:
         model.put(PAGES[:stored], parts=RANKS)
     accesses = spy(monkeypatch, model.store.policy, "asked")
     for part in RANKS:
         look_up_in_windows(model, PAGES, part=part, request_id="long")
     assert counts(model) == (30, stored, {"never_written": 30 - stored} if stored < 30 else {})
-    assert len(accesses) == 1
+    assert sum(access.hit_pages for access, _ in accesses) == stored
 
 
 def test_the_windows_after_a_miss_miss_for_its_reason_until_a_retry_finds_them(model):
@@ -79,7 +83,7 @@ def test_scattered_pages_do_not_shatter_their_spans(model):
         model.put(pages)
     for at in range(10, 15):
         assert model.lookup([pages[at] for pages in chains], locate_only=True) == 20
-    assert len(model.store.trees[MODEL].spans) <= 20 + 5
+    assert len(model.store.trees[MODEL].spans) == 20
     model.check()
 
 
