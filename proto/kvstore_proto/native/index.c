@@ -252,6 +252,14 @@ static Py_ssize_t index_length(PyObject *self)
     return count;
 }
 
+static PyObject *py_sizeof(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    size_t size_bytes = sizeof(struct index);
+    for (size_t number = 0; number < SHARDS; number++)
+        size_bytes += ((struct index *)self)->shards[number].size * sizeof(struct entry);
+    return PyLong_FromSize_t(size_bytes);
+}
+
 static int index_traverse(PyObject *self, visitproc visit, void *arg)
 {
     Py_VISIT(Py_TYPE(self));
@@ -299,6 +307,7 @@ static PyMethodDef methods[] = {
     {"move", py_move, METH_VARARGS, NULL},
     {"remove", py_remove, METH_O, NULL},
     {"matches", py_matches, METH_VARARGS, NULL},
+    {"__sizeof__", py_sizeof, METH_NOARGS, NULL},
     {0},
 };
 

@@ -2,7 +2,7 @@
 
 import gc
 import json
-import tracemalloc
+import sys
 
 import psutil
 import pytest
@@ -62,22 +62,17 @@ def test_cleared_pages_that_make_way_are_not_counted_as_evicted():
     assert (directory["evicted_pages"], directory["is_at_limit"]) == (0, False)
 
 
-@pytest.mark.slow
 def test_a_namespace_that_is_evicted_gives_its_memory_back():
-    model = limited(4 * MIB)
+    model = limited(3 * MIB)
 
-    def traced_bytes_after(label):
+    def index_bytes_after(label):
         for number in range(16):
             model.put(chain(number, 1000), namespace=Namespace(label).encoded)
             model.wait(0.25)
         model.maintain()
-        return sum(stat.size for stat in tracemalloc.take_snapshot().statistics("filename") if "tree.py" in str(stat))
+        return sum(sys.getsizeof(tree._index) + sys.getsizeof(tree.spans) for tree in model.store.trees.values())
 
-    tracemalloc.start()
-    try:
-        first, *_, last = map(traced_bytes_after, "abcd")
-    finally:
-        tracemalloc.stop()
+    first, *_, last = map(index_bytes_after, "abcd")
     assert last < 1.5 * first
 
 
