@@ -1,5 +1,7 @@
 """The default policy under concurrency. benchmarks/hit_rate.py has the real traces."""
 
+from statistics import mean
+
 import pytest
 
 from tests.simulator.hit_rate import hit_percent, with_disk
@@ -21,8 +23,10 @@ def test_it_stands_up_to_lru_with_more_pages_in_flight_than_the_store_holds(make
 
 @pytest.mark.slow
 def test_eight_requests_in_flight_cost_it_less_than_a_point_of_its_lead():
-    requests = workloads.documents(3000)
-    assert lead_over_lru(requests, 8) >= lead_over_lru(requests, 1) - 1 >= 3
+    # Any change of timing moves one workload's lead by up to a point, so this takes the mean of several.
+    samples = [workloads.documents(3000, seed) for seed in range(4)]
+    alone, at_once = (mean(lead_over_lru(requests, in_flight) for requests in samples) for in_flight in (1, 8))
+    assert at_once >= alone - 1 >= 3
 
 
 @pytest.mark.slow
