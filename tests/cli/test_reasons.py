@@ -56,7 +56,8 @@ def test_asking_why_changes_no_counter_and_no_order(cluster):
     cluster.command("why", *chain("first", 100))
     assert (cluster.stats()["lookup_pages"], cluster.stats()["never_asked_pages"]) == (0, 200)
     put(client, chain("third", 100))
-    assert client.lookup(chain("first", 100)) < client.lookup(chain("second", 100)) == 100
+    # A lookup is a use, and eviction may still be going on. So the pages that should stay are asked for first.
+    assert client.lookup(chain("second", 100)) == 100 > client.lookup(chain("first", 100))
 
 
 @pytest.mark.slow
