@@ -146,19 +146,23 @@ class Rank(Line):
         return leading(presence(held))
 
     async def write(self, nodes, digests, parent=b"", keep=False, namespace=MODEL, part_bytes=PART_BYTES):
+        """Returns the parts stored."""
         size, parents = array("I", [part_bytes]).tobytes(), (parent or NO_DIGEST) + digests
         write = pb.Write(part=self.part, digests=digests, sizes=size * count_digests(digests))
         place = pb.Place(namespace=namespace, writes=[write], parent=parent, local_nodes=[self.local_node])
         place.can_wait = True
         while (placed := (await self.call(place=place)).placed).ask_again_ms:
             await asyncio.sleep(placed.ask_again_ms / 1e3)
+        stored = 0
         for number, start, stop in ranges(placed.holders[0]):
             if number not in (NOBODY, ALREADY_STORED):
+                stored += stop - start
                 pages = {"digests": slice_digests(digests, start, stop), "parents": slice_digests(parents, start, stop)}
                 parts = pb.Parts(namespace=namespace, part=self.part, sizes=size * (stop - start), **pages)
                 if keep:
                     nodes[number].written.append(parts.SerializeToString())
                 await nodes[number].report(stored=[parts], ticket=placed.ticket)
+        return stored
 
     def beat(self, nodes):
         host = f"node{self.local_node}" if self.version > 1 else ""
@@ -174,7 +178,7 @@ class Fleet:
         self.chains = shape.parts // shape.shards // shape.chain_pages
         capacity_bytes = int(shape.parts / 0.98 / shape.nodes) * PART_BYTES
         self.nodes = [Node(number + 1, capacity_bytes) for number in range(shape.nodes)]
-        self.ranks, self._beats, self._request_ids = [], {}, itertools.count()
+        self.ranks, self._beats, self._request_ids, self.stored_parts = [], {}, itertools.count(), 0
 
     async def join(self):
         for node in self.nodes:
@@ -235,7 +239,8 @@ class Fleet:
             started = time.perf_counter()
             await rank.lookup(old + new, str(number))
             lookups_ms.append((time.perf_counter() - started) * 1e3)
-            await rank.write(self.by_number, new[: 16 * self.shape.write_pages], old[-16:])
+            stored = await rank.write(self.by_number, new[: 16 * self.shape.write_pages], old[-16:])
+            self.stored_parts += stored
 
         await (asyncio.gather(*map(on_rank, engine)) if len(engine) > 1 else on_rank(engine[0]))
 

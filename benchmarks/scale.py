@@ -78,8 +78,8 @@ async def idle_share(fleet, seconds):
 
 async def requests(fleet, seconds):
     idle, before = await idle_share(fleet, 3), await stats(fleet)
-    before_s, started = fleet.cpu_s(), time.perf_counter()
-    count = len(await fleet.load(seconds)) / fleet.shape.shards
+    shape, stored_before, before_s, started = fleet.shape, fleet.stored_parts, fleet.cpu_s(), time.perf_counter()
+    count = len(await fleet.load(seconds)) / shape.shards
     cpu_s, elapsed_s = fleet.cpu_s() - before_s, time.perf_counter() - started
     yield "Engine requests a second, at most", count / elapsed_s
     yield "The service's share of a core meanwhile, %", 100 * cpu_s / elapsed_s
@@ -87,6 +87,7 @@ async def requests(fleet, seconds):
     after = await stats(fleet)
     hit_pages, pages = (after[name] - before[name] for name in ("hit_pages", "lookup_pages"))
     yield "Pages hit, %", 100 * hit_pages / pages
+    yield "Parts stored, %", 100 * (fleet.stored_parts - stored_before) / (count * shape.shards * shape.write_pages)
 
 
 async def heartbeats(fleet, seconds):
