@@ -24,6 +24,8 @@ from kvstore_proto.settings.tokens import REFRESH_EVERY_S, Tokens
 
 log = logging.getLogger("kvstore")
 
+_MOST_TURNS_GIVEN, _TURN_S = 3, 0.0001
+
 
 class Cluster:
     def __init__(self, settings: ClientSettings, tokens: Tokens, engine: str, rank: int) -> None:
@@ -35,6 +37,7 @@ class Cluster:
         self._transports = Transports(settings, tokens, self._count_fallback)
         self._own_host = ""  # our address on the way to the service
         self._lock = threading.RLock()  # Reentrant, because a signal handler may call `close` under it.
+        self._latest_in_line: object = None  # the operation that last asked for the lock, until it lets go
         self._is_abandoned = False
         self._closed = threading.Event()
 
@@ -60,8 +63,15 @@ class Cluster:
         result = None
         try:
             while True:
-                with self._lock:
-                    effect = resume(result)
+                if self._latest_in_line:
+                    self._give_way()
+                self._latest_in_line = steps
+                try:
+                    with self._lock:
+                        effect = resume(result)
+                finally:
+                    if self._latest_in_line is steps:
+                        self._latest_in_line = None
                 try:
                     resume, result = steps.send, self._perform(effect)
                 except FAILURES as error:
@@ -112,6 +122,17 @@ class Cluster:
             if isinstance(effect, effects.AskService | effects.AskNode):
                 effect.connection.close()
             raise
+
+    def _give_way(self) -> None:
+        """Lets another thread finish with the lock, rather than wait on it.
+
+        A thread that waits on a lock gets it before it gets the GIL. Beside a busy thread, two that had met there once
+        would form a convoy, and each wait for the other and then for the GIL at every step.
+        """
+        for _ in range(_MOST_TURNS_GIVEN):
+            time.sleep(_TURN_S)
+            if not self._latest_in_line:
+                return
 
     def _count_fallback(self, node: int) -> None:
         with self._lock:

@@ -1,11 +1,13 @@
 """Beside a busy Python thread. Each check has a process of its own, since the module remembers that it was busy."""
 
-import contextlib
 import ctypes
+import os
 import socket
 import sys
 import threading
 import time
+
+import pytest
 
 from kvstore_proto import native
 from kvstore_proto.net import wire
@@ -21,23 +23,7 @@ from tests.proto.native.support import (
     receive_exactly,
     run_in_new_process,
 )
-
-
-@contextlib.contextmanager
-def busy_thread():
-    """Gives a list whose first item grows while that thread has the GIL."""
-    spins, is_over = [0], threading.Event()
-
-    def spin():
-        while not is_over.is_set():
-            spins[0] += 1
-
-    (thread := threading.Thread(target=spin)).start()
-    try:
-        yield spins
-    finally:
-        is_over.set()
-        thread.join()
+from tests.support.threads import busy_thread
 
 
 def copying(bodies):
@@ -120,6 +106,9 @@ def exit_during_a_long_copy():
     has_begun.wait()
 
 
+@pytest.mark.skipif(
+    "libasan" in os.environ.get("LD_PRELOAD", ""), reason="Python ends the thread in mid-call, which leaks"
+)
 def test_a_process_ends_cleanly_while_a_long_copy_waits_for_the_gil():
     for _ in range(3):
         run_in_new_process(exit_during_a_long_copy)
