@@ -2,6 +2,7 @@
 
 import logging
 import os
+import uuid
 import weakref
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from kvstore_client.core.put import put
 from kvstore_client.core.transfer import Transfer
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.limits import MAX_LOOKUP_STEP_PAGES
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.settings import ClientSettings, Tokens
 
@@ -43,6 +45,8 @@ class Session:
     ) -> list[bytes]:
         """Which pages have each part, then each sparse part, on a node that this client can reach."""
         cluster = self._current()
+        if not request_id and len(keys) > MAX_LOOKUP_STEP_PAGES:
+            request_id = uuid.uuid4().hex  # It tells the service which windows belong together.
         request = pb.Lookup(
             namespace=namespace.encoded,
             parts=[part.encoded for part in parts],

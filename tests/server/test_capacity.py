@@ -135,3 +135,13 @@ def test_a_lookup_in_windows_is_counted_and_recorded_as_one(cluster):
     assert (stats["lookup_pages"], stats["hit_pages"], stats["misses"]["never_written"]) == (50_000, 20_000, 30_000)
     wait_until(lambda: trace.read_text().endswith("\n"))
     assert [len(json.loads(line)["hash_ids"]) for line in trace.read_text().splitlines()] == [50_000]
+
+
+def test_the_windows_of_lookups_at_once_are_not_mixed_up_in_the_trace(cluster):
+    cluster.start("16MB", trace_file=(trace := cluster.folder / "trace.jsonl"))
+    client, keys = cluster.client(), chain("long", 50_000)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(client.lookup, [keys, keys[16_384:-1]] * 10))
+    wait_until(lambda: trace.read_text().count("\n") == 20)
+    lengths = [len(json.loads(line)["hash_ids"]) for line in trace.read_text().splitlines()]
+    assert sorted(lengths) == [33_615] * 10 + [50_000] * 10

@@ -60,7 +60,8 @@ class LookedUp(NamedTuple):
     has_ancestor: bool  # The engine has the prompt's head, and did not ask for it.
     disk_pages: int = 0  # of the hits, those with a part that was only on disk
     # A long lookup gives an event for each of its windows.
-    window_before: bytes = b""  # the last page of the one before this
+    request_id: str = ""
+    has_window_before: bool = False
     has_window_after: bool = False
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy
 
 from kvstore_proto.errors import KVStoreError, cause
-from kvstore_proto.pages.digests import DIGEST_BYTES
+from kvstore_proto.limits import MAX_CALL_PAGES, MAX_LOOKUP_STEP_PAGES
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.meta.events import LookedUp
 
@@ -21,7 +21,8 @@ log = logging.getLogger("kvstore")
 
 BLOCK_TOKENS = 512  # The format's. Each of our pages is written as one full block, whatever it holds.
 _ID_MASK = numpy.uint64(2**53 - 1)  # what every JSON reader takes exactly
-_MAX_QUEUED, _MAX_WINDOWS = 4096, 64
+_MAX_QUEUED, _MAX_LONG_LOOKUPS = 4096, 64
+_MOST_WINDOWS = MAX_CALL_PAGES // MAX_LOOKUP_STEP_PAGES
 _LINE_START = b'{"timestamp": '
 
 
@@ -32,7 +33,7 @@ class TraceRecorder:
         self._path = path
         self._most_bytes = most_bytes
         self._queue: queue.Queue[tuple[float, tuple[bytes, ...], int]] = queue.Queue(_MAX_QUEUED)
-        self._windows: dict[bytes, tuple[bytes, ...]] = {}  # of long lookups so far, by their last page
+        self._windows: dict[str, tuple[bytes, ...]] = {}  # of long lookups so far, by request id
         self._is_recording = False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,13 +48,13 @@ class TraceRecorder:
 
     def record(self, lookup: LookedUp) -> None:
         """A long lookup is written once its last window has come."""
-        if not self._is_recording or (lookup.window_before and lookup.window_before not in self._windows):
+        before = self._windows.pop(lookup.request_id, ()) if lookup.has_window_before else ()
+        if not self._is_recording or (lookup.has_window_before and not 0 < len(before) < _MOST_WINDOWS):
             return
-        windows = (*self._windows.get(lookup.window_before, ()), lookup.digests)
-        if lookup.has_window_after and lookup.digests:
-            self._windows.pop(last_page := lookup.digests[-DIGEST_BYTES:], None)
-            self._windows[last_page] = windows
-            if len(self._windows) > _MAX_WINDOWS:
+        windows = (*before, lookup.digests)
+        if lookup.has_window_after:
+            self._windows[lookup.request_id] = windows
+            if len(self._windows) > _MAX_LONG_LOOKUPS:
                 del self._windows[next(iter(self._windows))]
         elif not self._queue.full():
             self._queue.put((time.time(), windows, lookup.namespace.salt))

@@ -119,7 +119,8 @@ class Lookups:
                 list(map(_DIGESTS_AND_COHORT, path)),
                 bool(ancestor) and not is_later,
                 holders.disk_pages(hit_pages),
-                ancestor if is_later else b"",
+                request_id,
+                is_later,
                 request.has_window_after,
             )
         )
