@@ -1,4 +1,4 @@
-"""Builds the C extension. Everything else is in pyproject.toml."""
+"""Builds the C extensions. Everything else is in pyproject.toml."""
 
 from glob import glob
 
@@ -17,7 +17,15 @@ setup(
             # No -march: each fast path names its own instructions, and is chosen at run time.
             extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"],
             extra_link_args=["-pthread"],
-        )
+        ),
+        # It is no Python module. The RDMA agent loads it with ctypes.
+        Extension(
+            "kvstore_proto.rdma._read_only",
+            sources=["proto/kvstore_proto/rdma/read_only.c"],
+            py_limited_api=True,
+            extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra"],
+            libraries=["dl"],
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

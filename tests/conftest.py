@@ -21,7 +21,8 @@ def pytest_generate_tests(metafunc):
         # Each test of a fault starts a cluster of its own, so the default run takes it over one path only.
         is_fault = metafunc.definition.path.parent.name == "faults"
         tcp = pytest.param("tcp", marks=pytest.mark.slow if is_fault else ())
-        metafunc.parametrize("protocol", ["mooncake_tcp"] if metafunc.config.option.transfer_engine else ["shm", tcp])
+        engine = transfer_engine_of(metafunc.definition)
+        metafunc.parametrize("protocol", [engine] if engine else ["shm", tcp])
 
 
 def pytest_collection_modifyitems(config, items):
@@ -29,8 +30,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if "protocol" in item.fixturenames]
 
 
-def new_cluster(config):
-    return Cluster(transfer_engine=config.option.transfer_engine)
+def transfer_engine_of(test):
+    if test.get_closest_marker("rdma"):
+        return "rdma"
+    return "mooncake_tcp" if test.config.option.transfer_engine else None
 
 
 @pytest.fixture(autouse=True)
@@ -43,16 +46,16 @@ def clean_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def cluster(pytestconfig):
+def cluster(request):
     """Not yet started. A traceback in any daemon's log fails the test."""
-    with new_cluster(pytestconfig) as cluster:
+    with Cluster(transfer_engine_of(request.node)) as cluster:
         yield cluster
         assert not cluster.tracebacks()
 
 
 @pytest.fixture(scope="module")
-def shared_cluster(pytestconfig):
+def shared_cluster(request):
     """Two nodes, for tests that harm nothing and keep to their own namespace."""
-    with new_cluster(pytestconfig) as cluster:
+    with Cluster(transfer_engine_of(request.node)) as cluster:
         yield cluster.start("64MB", "64MB")
         assert not cluster.tracebacks()

@@ -13,14 +13,26 @@ import typer
 
 from kvstore_cli.common import admin
 from kvstore_cli.common.daemons import private_cluster
-from kvstore_cli.common.options import Config, Json, TokenFile, cluster_settings, confirm, parse_size_flag
-from kvstore_cli.common.text import table
+from kvstore_cli.common.options import (
+    Config,
+    DeviceName,
+    Json,
+    OpenPort,
+    TokenFile,
+    cluster_settings,
+    confirm,
+    parse_size_flag,
+)
+from kvstore_cli.common.rdma import probe_nodes
+from kvstore_cli.common.text import plain, table
 from kvstore_client import Client
+from kvstore_client.transports.rdma import MIN_PAGE_BYTES
 from kvstore_client.transports.shm import is_on_this_host
-from kvstore_proto.errors import KVStoreError, SettingsError
+from kvstore_proto.errors import KVStoreError, SettingsError, cause
 from kvstore_proto.limits import MAX_PART_BYTES
 from kvstore_proto.net.wire import footprint
-from kvstore_proto.settings import ClientSettings
+from kvstore_proto.rdma.agent import why_barred
+from kvstore_proto.settings import ClientSettings, load
 from kvstore_proto.settings.sizes import MIB, format_size
 
 _BATCH_PAGES = 128
@@ -44,8 +56,13 @@ def bench(
     page_sizes: Annotated[str, typer.Option(help="Separated by commas.")] = "64KB,1MB,4MB",
     size: Annotated[str, typer.Option(help="How much to write for each page size and path.")] = "512MB",
     protocols: Annotated[
-        str | None, typer.Option(help="Separated by commas. Default: shm if a node is on this host, and tcp.")
+        str | None,
+        typer.Option(
+            help="Of shm, tcp and rdma, separated by commas. Default: those that the cluster and the settings allow."
+        ),
     ] = None,
+    device_name: DeviceName = None,
+    rdma_open_port: OpenPort = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Go on even if live pages would be evicted.")] = False,
     config: Config = None,
     token_file: TokenFile = None,
@@ -55,15 +72,29 @@ def bench(
     total_bytes = _size("--size", size, 1, 1 << 50)
     largest_bytes = min(total_bytes, MAX_PART_BYTES)
     sizes = [_size("--page-sizes", word, _STAMP_BYTES, largest_bytes) for word in page_sizes.split(",")]
-    settings = cluster_settings(meta_service_url, config, token_file)
+    rdma_flags = {"device_name": device_name, "rdma_open_port": rdma_open_port or None}
+    settings = cluster_settings(meta_service_url, config, token_file, **rdma_flags)
+    paths = [_with(settings, protocol=word) for word in protocols.split(",")] if protocols else []
+    by_rdma = next(filter(lambda path: path.rdma_transport, paths or [settings]), None)
+    if by_rdma and (why := why_barred(by_rdma)):
+        raise SettingsError(f"cannot measure {by_rdma.protocol}: {why}")
     with contextlib.ExitStack() as stack:
         if "meta_service_url" not in settings.model_fields_set:
-            own_url = stack.enter_context(private_cluster(f"{total_bytes * 5 // 4 // MIB + 16}MB"))
-            settings = ClientSettings(meta_service_url=own_url)
+            own = (
+                {"protocol": by_rdma.protocol, "device_name": by_rdma.device_name, "rdma_open_port": True}
+                if by_rdma
+                else {}
+            )
+            own_url = stack.enter_context(private_cluster(f"{total_bytes * 5 // 4 // MIB + 16}MB", **own))
+            settings = ClientSettings.model_validate({"meta_service_url": own_url, **own})
         _check_free_space(settings, max(_page_count(total_bytes, each) * footprint(each) for each in sizes), yes)
-        usual = "shm,tcp" if any(map(is_on_this_host, admin.nodes(settings))) else "tcp"
-        paths = map(str.strip, (protocols or usual).split(","))
-        results = [result for path in paths for result in _measure_path(settings, path, sizes, total_bytes)]
+        usual = (
+            ["shm"] * any(map(is_on_this_host, admin.nodes(settings))) + ["tcp"] + [settings.protocol] * bool(by_rdma)
+        )
+        names = [path.protocol for path in paths] or usual
+        results = [
+            result for name in names for result in _measure_path(_with(settings, protocol=name), sizes, total_bytes)
+        ]
     if as_json:
         print(json.dumps({"results": [result._asdict() for result in results]}))
         return
@@ -91,15 +122,50 @@ def _check_free_space(settings: ClientSettings, wanted_bytes: int, yes: bool) ->
         confirm(f"Writing {format_size(wanted_bytes)} may evict up to {format_size(excess_bytes)} of live pages.")
 
 
-def _measure_path(settings: ClientSettings, protocol: str, sizes: list[int], total_bytes: int) -> Iterator[_Result]:
-    given: dict[str, Any] = {key: getattr(settings, key) for key in settings.model_fields_set}
-    given |= {"protocol": protocol, "engine_name": "kvstore bench", "attach": "wait"}
-    with Client(namespace=f"kvstore bench {os.urandom(4).hex()}", **given) as client:
+def _given(settings: ClientSettings) -> dict[str, Any]:
+    return {key: getattr(settings, key) for key in settings.model_fields_set}
+
+
+def _with(settings: ClientSettings, **changes: object) -> ClientSettings:
+    return load(ClientSettings, overrides=_given(settings) | changes)
+
+
+def _measure_path(settings: ClientSettings, sizes: list[int], total_bytes: int) -> Iterator[_Result]:
+    name = f"kvstore bench {os.urandom(4).hex()}"
+    given = _given(settings) | {"engine_name": "kvstore bench", "attach": "wait"}
+    if settings.rdma_transport:
+        _check_rdma(settings, sizes)
+        # With no socket to open, a node on this host is reached by RDMA too.
+        given |= {"engine_name": name, "socket_dir": os.devnull, "log_level": "error", "attach_timeout_s": 60}
+    with Client(namespace=name, **given) as client:
         for page_bytes in sizes:
             try:
-                yield _Result(protocol, page_bytes, *_measure(client, page_bytes, _page_count(total_bytes, page_bytes)))
+                yield _Result(
+                    settings.protocol, page_bytes, *_measure(client, page_bytes, _page_count(total_bytes, page_bytes))
+                )
             finally:
                 client.clear()
+    if settings.rdma_transport:
+        _check_that_tcp_carried_nothing(settings, name)
+
+
+def _check_rdma(settings: ClientSettings, sizes: list[int]) -> None:
+    if min(sizes) < MIN_PAGE_BYTES:
+        raise SettingsError(f"--page-sizes: pages under {format_size(MIN_PAGE_BYTES)} go over TCP, and never RDMA")
+    nodes = admin.nodes(settings)
+    try:
+        causes = [f"node {plain(node.name)}: {why}" for node, why in zip(nodes, probe_nodes(settings, nodes)) if why]
+    except (OSError, KVStoreError) as error:
+        causes = [cause(error)]
+    if causes:
+        raise KVStoreError(f"cannot measure {settings.protocol}: {causes[0]}")
+
+
+def _check_that_tcp_carried_nothing(settings: ClientSettings, engine_name: str) -> None:
+    for engine in admin.inspect(settings, "stats")["engines"]:
+        if engine["name"] == engine_name and (tcp := engine.get("transports", {}).get("tcp")) and any(tcp.values()):
+            size = format_size(tcp["get_bytes"] + tcp["put_bytes"])
+            raise KVStoreError(f"RDMA failed on the way, and {size} went over TCP. kvstore doctor tries each node.")
 
 
 def _measure(client: Client, page_bytes: int, count: int) -> tuple[float, float, float]:

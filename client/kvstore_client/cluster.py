@@ -34,7 +34,7 @@ class Cluster:
         self._tokens = tokens
         self.state = ClientState(settings, engine, rank, identity.boot_id(), time.monotonic)
         self._maintenance = Maintenance(self.state)
-        self._transports = Transports(settings, tokens, self._count_fallback)
+        self._transports = Transports(settings, tokens)
         self._own_host = ""  # our address on the way to the service
         self._lock = threading.RLock()  # Reentrant, because a signal handler may call `close` under it.
         self._latest_in_line: object = None  # the operation that last asked for the lock, until it lets go
@@ -46,7 +46,7 @@ class Cluster:
         if wait:
             try:
                 self.run(self._maintenance.attach())
-                self._transports.start(self._own_host)
+                self._transports.start(self._own_host, self.state.settings.attach_timeout_s)
             except BaseException:
                 self.close()
                 raise
@@ -133,10 +133,6 @@ class Cluster:
             time.sleep(_TURN_S)
             if not self._latest_in_line:
                 return
-
-    def _count_fallback(self, node: int) -> None:
-        with self._lock:
-            self.state.telemetry.count("fallbacks", node=node)
 
     def _run_together(self, operations: Sequence[Steps[Result]]) -> list[Result]:
         results: list[Future[Result]] = [Future() for _ in operations]

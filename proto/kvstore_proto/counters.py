@@ -14,10 +14,13 @@ PageCounter = Literal[
     "hidden_pages",
     "unanswered_pages",
 ]
-ClientCounter = ErrorCounter | ByteCounter | PageCounter
+TransportCounter = Literal["get_bytes", "put_bytes", "fallbacks"]
+ClientCounter = ErrorCounter | ByteCounter | PageCounter | TransportCounter
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
 ERROR_COUNTERS: tuple[ErrorCounter, ...] = get_args(ErrorCounter)
 BYTE_COUNTERS: tuple[ByteCounter, ...] = get_args(ByteCounter)
 PAGE_COUNTERS: tuple[PageCounter, ...] = get_args(PageCounter)
+TRANSPORT_COUNTERS: tuple[TransportCounter, ...] = get_args(TransportCounter)
+TRANSPORTS = "shm", "rdma", "mooncake_tcp", "tcp"
 LATENCY_BUCKETS = 32  # A call goes into the bucket of the bit length of its microseconds.

@@ -286,18 +286,20 @@ class Usage(_message.Message):
     def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ..., boot_id: _Optional[str] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., unreachable_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Count(_message.Message):
-    __slots__ = ("name", "namespace", "node", "value", "reason")
+    __slots__ = ("name", "namespace", "node", "value", "reason", "transport")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
     name: str
     namespace: bytes
     node: int
     value: int
     reason: str
-    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[bytes] = ..., node: _Optional[int] = ..., value: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    transport: str
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[bytes] = ..., node: _Optional[int] = ..., value: _Optional[int] = ..., reason: _Optional[str] = ..., transport: _Optional[str] = ...) -> None: ...
 
 class Latency(_message.Message):
     __slots__ = ("stage", "buckets", "total_s")

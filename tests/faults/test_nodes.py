@@ -183,7 +183,7 @@ def test_shared_memory_follows_the_socket_not_the_host_name(cluster, caplog):
     hidden = cluster.folder / "hidden"
     client = cluster.client(socket_dir=hidden)
     assert all(all(get(client, KEYS)) for _ in range(5))
-    assert caplog.text.count("kvstore uses TCP for node") == 1
+    assert caplog.text.count("kvstore cannot share memory with node") == 1
     stats = cluster.await_stats(lambda stats: stats["remote_read_bytes"] == 5 * 16 * 4 * KIB)
     assert stats["engines"][0]["fallbacks"] == 1
     with pytest.raises(KVStoreError, match=f"Mount the node's {cluster.folder}/sockets here at {hidden}"):

@@ -110,13 +110,18 @@ def http_get(url):
 
 
 class Cluster(contextlib.ExitStack):
-    """Starts nothing until asked, and stops all that it started. `common` settings go to every role."""
+    """Starts nothing until asked, and stops all that it started. `common` settings go to every role.
 
-    def __init__(self, transfer_engine=False, **common):
+    With a `transfer_engine`, which is mooncake_tcp or rdma, nodes offer that. The NICs are those of tests/vm.
+    """
+
+    def __init__(self, transfer_engine=None, **common):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="kvstore-test-")))
-        self.common = common | ({"auth": "off"} if transfer_engine else {})
-        self._node_protocol = "mooncake_tcp" if transfer_engine else "auto"
+        self.common = common
+        self._of_nodes = (
+            {"protocol": transfer_engine, "device_name": "rxe0", "rdma_open_port": True} if transfer_engine else {}
+        )
         self.url = f"tcp://127.0.0.1:{self.reserve_port()}"
         self.processes, self.nodes = [], []
 
@@ -159,7 +164,7 @@ class Cluster(contextlib.ExitStack):
                 "socket_dir": self.folder / "sockets",
                 "node_name": name,
                 "pin": "off",
-                "protocol": self._node_protocol,
+                **self._of_nodes,
             },
         }[role]
         settings = {"meta_service_url": self.url, **defaults, **self.common, **settings}
@@ -211,8 +216,9 @@ class Cluster(contextlib.ExitStack):
         return self.enter_context(Client(self.url, namespace, **self.client_settings(**settings)))
 
     def client_settings(self, **settings):
-        if settings.get("protocol") == "mooncake_tcp":  # Mooncake is used only where a node's memory cannot be mapped.
-            settings["socket_dir"] = self.folder / "hidden"
+        if settings.get("protocol") in ("mooncake_tcp", "rdma") and self._of_nodes:
+            # Mooncake is used only where a node's memory cannot be mapped.
+            settings = {"socket_dir": self.folder / "hidden", "device_name": "rxe1", "rdma_open_port": True} | settings
         # A busy test machine must not turn a lookup into a miss, unless a test asks for the default.
         return {"lookup_timeout_s": 10, "attach_timeout_s": 30, **self.common, **settings}
 

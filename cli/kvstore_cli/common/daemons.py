@@ -26,7 +26,7 @@ def running(role: str, **settings: object) -> Iterator[Daemon]:
 
 
 @contextlib.contextmanager
-def private_cluster(dram_size: str) -> Iterator[str]:
+def private_cluster(dram_size: str, **of_node: object) -> Iterator[str]:
     """Yields the URL of a cluster on loopback that nothing else knows of. The user's KVSTORE_ variables are dropped."""
     for name in [name for name in os.environ if name.startswith(VARIABLE_PREFIX)]:
         del os.environ[name]
@@ -34,6 +34,8 @@ def private_cluster(dram_size: str) -> Iterator[str]:
     with (
         tempfile.TemporaryDirectory(prefix="kvstore-") as folder,
         running("meta", log_level="error", meta_service_url=any_port, metrics_url="off", state_dir=folder) as meta,
-        running("node", log_level="error", meta_service_url=meta.url, dram_size=dram_size, socket_dir=folder),
+        running(
+            "node", log_level="error", meta_service_url=meta.url, dram_size=dram_size, socket_dir=folder, **of_node
+        ),
     ):
         yield meta.url

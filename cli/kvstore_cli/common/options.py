@@ -15,11 +15,15 @@ MetaUrl = Annotated[
 ]
 Config = Annotated[Path | None, typer.Option(help="Any kvstore settings file, for its address and token.")]
 TokenFile = Annotated[Path | None, typer.Option(help="A file that holds the token, in place of KVSTORE_TOKEN.")]
+DeviceName = Annotated[str | None, typer.Option(help="The NICs for rdma, such as mlx5_0,mlx5_1. Default: the nearest.")]
+OpenPort = Annotated[bool, typer.Option("--rdma-open-port", help="Accept that Mooncake's own port lets in anyone.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def cluster_settings(meta_service_url: str | None, config: Path | None, token_file: Path | None) -> ClientSettings:
-    overrides = {"meta_service_url": meta_service_url, "token_file": token_file}
+def cluster_settings(
+    meta_service_url: str | None, config: Path | None, token_file: Path | None, **more: object
+) -> ClientSettings:
+    overrides = {"meta_service_url": meta_service_url, "token_file": token_file, **more}
     return load(ClientSettings, config, overrides, note_other_roles=False)
 
 

@@ -6,18 +6,20 @@ from functools import partial
 
 from kvstore_cli.common import admin
 from kvstore_cli.common.complaints import complaints, failed_drives
+from kvstore_cli.common.rdma import probe_nodes
 from kvstore_cli.common.text import counted, plain, table
 from kvstore_cli.doctor.report import Problem, Report
 from kvstore_client.core.nodes import PROBE
 from kvstore_client.transports.registry import Transports
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, cause
+from kvstore_proto.rdma.agent import has_agent
 from kvstore_proto.settings import Address, ClientSettings, Tokens
 from kvstore_proto.settings.sizes import format_size
 
 _CONNECT_TIMEOUT_S = 2.0
 _MAX_THREADS = 64
-_PATHS = {"shm": "shared memory", "tcp": "TCP", None: "NOT REACHED"}
+_PATHS = {"shm": "shared memory", "rdma": "RDMA", "mooncake_tcp": "Mooncake's TCP", "tcp": "TCP", None: "NOT REACHED"}
 
 
 def examine_cluster(settings: ClientSettings) -> Report:
@@ -34,14 +36,42 @@ def examine_cluster(settings: ClientSettings) -> Report:
     problems += [Problem("warning", f"{said}. Mend it, then restart that node.") for said in failed_drives(stats)]
     if not nodes:
         problems.append(Problem("warning", "the cluster has no node. Start one with kvstore-node."))
+    by_rdma, rdma_problems = _try_rdma(settings, [node for node, (path, _) in zip(nodes, tried) if path])
     listed, rows = [], []
     for node, (path, _) in zip(nodes, tried):
+        rdma = by_rdma.get(node.incarnation)
         address = str(Address(node.host, node.port))
-        listed.append({"name": node.name, "address": address, "capacity_bytes": node.capacity_bytes, "path": path})
-        rows.append([node.name, address, format_size(node.capacity_bytes), _PATHS[path]])
+        about = {"name": node.name, "address": address, "capacity_bytes": node.capacity_bytes}
+        listed.append(about | {"path": path, "rdma_works": rdma})
+        words = _PATHS[settings.rdma_transport if rdma and path == "tcp" else path]
+        rows.append(
+            [
+                node.name,
+                address,
+                format_size(node.capacity_bytes),
+                words + (", and RDMA works" if rdma and path == "shm" else ""),
+            ]
+        )
     lines = [f"Cluster: {url} answers, and has {counted(len(nodes), 'node')}."]
     lines += table(["Node", "Address", "Capacity", "Path from here"], rows)
-    return Report({"meta_service_url": url, "nodes": listed}, lines, problems)
+    return Report({"meta_service_url": url, "nodes": listed}, lines, problems + rdma_problems)
+
+
+def _try_rdma(settings: ClientSettings, nodes: list[pb.NodeInfo]) -> tuple[dict[int, bool], list[Problem]]:
+    """Whether it works with each node, by incarnation, and what is wrong."""
+    if not nodes or not has_agent(settings):
+        return {}, []
+    try:
+        causes = probe_nodes(settings, nodes)
+    except (OSError, KVStoreError) as error:
+        problem = Problem("warning", f"protocol {settings.protocol}: {plain(cause(error))}.")
+        return {node.incarnation: False for node in nodes}, [problem]
+    problems = [
+        Problem("warning", f"RDMA does not work with node {plain(node.name)!r}, so TCP stands in: {why}.")
+        for node, why in zip(nodes, causes)
+        if why
+    ]
+    return {node.incarnation: not why for node, why in zip(nodes, causes)}, problems
 
 
 def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, Problem | None]:
@@ -65,5 +95,7 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
         return None, Problem("error", plain(message))
     finally:
         connection.close()
-    message = f"node {node.name!r} is on this host and is reached over TCP, which is slower: {connection.why_not_shm}"
+    message = (
+        f"node {node.name!r} is on this host and is reached over the network, which is slower: {connection.why_not_shm}"
+    )
     return connection.path, Problem("warning", plain(message)) if connection.why_not_shm else None

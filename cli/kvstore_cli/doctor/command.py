@@ -8,15 +8,17 @@ from typing import Annotated
 
 import typer
 
-from kvstore_cli.common.options import Json, parse_size_flag
+from kvstore_cli.common.options import DeviceName, Json, OpenPort, parse_size_flag
 from kvstore_cli.doctor.cluster import examine_cluster
 from kvstore_cli.doctor.disk import examine_disk
 from kvstore_cli.doctor.host import Engines, Keeping, examine_host
+from kvstore_cli.doctor.nics import examine_nics
 from kvstore_cli.doctor.report import Report
 from kvstore_proto.errors import SettingsError, cause
 from kvstore_proto.host.procfs import read_text
 from kvstore_proto.limits import MIN_DRIVE_BYTES
 from kvstore_proto.net.sockets import dial_unix
+from kvstore_proto.rdma.nics import read_nics
 from kvstore_proto.settings import ClientSettings, NodeSettings, load
 from kvstore_proto.settings.sizes import MIB
 from kvstore_proto.settings.values import split_paths
@@ -47,6 +49,9 @@ def doctor(
         str, typer.Option(help="KV that this host's engines compute in a second: tokens a second times bytes a token.")
     ] = "1GB",
     meta_service_url: Annotated[str | None, typer.Option(help="Check this cluster too.")] = None,
+    protocol: Annotated[str | None, typer.Option(help="With rdma, move a page by RDMA to each node and back.")] = None,
+    device_name: DeviceName = None,
+    rdma_open_port: OpenPort = False,
     config: Annotated[Path | None, typer.Option(help="A kvstore-node's settings file to check.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -63,7 +68,8 @@ def doctor(
     flags = {"dram_size": dram_size, "engine_reserve": engine_reserve, "meta_service_url": meta_service_url}
     if disk_dir and not disk_size and not config:  # Measuring needs no size.
         disk_size = str(MIN_DRIVE_BYTES * len(split_paths(disk_dir)))
-    settings = load(NodeSettings, config, flags | {"disk_dir": disk_dir, "disk_size": disk_size})
+    rdma_flags = {"protocol": protocol, "device_name": device_name, "rdma_open_port": rdma_open_port or None}
+    settings = load(NodeSettings, config, flags | rdma_flags | {"disk_dir": disk_dir, "disk_size": disk_size})
     prefill_bytes_per_s = parse_size_flag("--prefill-rate", prefill_rate.removesuffix("/s"))
 
     # The flag --dram-size asks about memory that has yet to be taken.
@@ -77,14 +83,16 @@ def doctor(
     disk = Report(None, [], [])
     if settings.disk_dir and settings.disk_size:
         disk = examine_disk(settings.disk_dir, settings.disk_size, prefill_bytes_per_s)
-    problems = host.problems + disk.problems + cluster.problems
+    reports = {"host": host, "disk": disk, "rdma": examine_nics(read_nics(), settings), "cluster": cluster}
+    problems = list(dict.fromkeys(problem for report in reports.values() for problem in report.problems))
 
     if as_json:
         listed = [problem._asdict() for problem in problems]
-        print(json.dumps({"host": host.json, "disk": disk.json, "cluster": cluster.json, "problems": listed}))
+        print(json.dumps({name: report.json for name, report in reports.items()} | {"problems": listed}))
     else:
         verdict = [f"{severity}: {message}" for severity, message in problems] or ["No problems found."]
-        print("\n\n".join("\n".join(lines) for lines in (host.lines, disk.lines, cluster.lines, verdict) if lines))
+        sections = [*(report.lines for report in reports.values()), verdict]
+        print("\n\n".join("\n".join(lines) for lines in sections if lines))
     if any(problem.severity == "error" for problem in problems):
         raise typer.Exit(1)
 

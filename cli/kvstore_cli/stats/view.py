@@ -25,6 +25,7 @@ def describe(stats: Stats, with_changes: bool) -> list[str]:
         _nodes(stats),
         _disks(stats),
         [f"Trouble: {sentence}." for sentence in [*failed_drives(stats), *complaints(stats)][:_MAX_ROWS]],
+        _transports(stats),
         _engines(stats),
         _latency(stats),
         _changes(stats) if with_changes else [],
@@ -158,6 +159,15 @@ def _disks(stats: Stats) -> list[str]:
         if (disk := node.get("disk"))
     ]
     return _first_rows(["Disk of", "Used", "Capacity", "Read", "Written", "Skipped", "Errors"], rows)
+
+
+def _transports(stats: Stats) -> list[str]:
+    rows = [
+        [name, format_size(counts["get_bytes"]), format_size(counts["put_bytes"]), f"{counts['fallbacks']:,}"]
+        for name, counts in stats.get("transports", {}).items()
+        if any(counts.values())
+    ]
+    return table(["Transport", "Read", "Written", "Fallbacks"], rows)
 
 
 def _engines(stats: Stats) -> list[str]:

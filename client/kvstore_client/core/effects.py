@@ -58,6 +58,9 @@ class Outcome(NamedTuple):
     statuses: bytes  # one for each page, or empty
     error: Exception | None
     elapsed_s: float = 0.0
+    transport: str = ""  # the one that carried the bytes
+    stands_in_for: str = ""  # the one that should have
+    needs_tcp: bool = False  # Nothing is known of the pages or the node. Run the request again, with that set on it.
 
 
 class Together(NamedTuple):  # Runs these at once. The result is a list of theirs. None of them may raise.

@@ -212,8 +212,10 @@ class Node:
             self.watch = connection
             return (yield from self._connect(deadline))
         if is_new_path and connection.why_not_shm:
-            self._telemetry.count("fallbacks", node=self.info.incarnation)
-            yield Log(f"kvstore uses TCP for node {self.info.name!r}, which is on this host: {connection.why_not_shm}")
+            self._telemetry.count("fallbacks", node=self.info.incarnation, transport="shm")
+            yield Log(
+                f"kvstore cannot share memory with node {self.info.name!r} on this host: {connection.why_not_shm}"
+            )
         return connection
 
 

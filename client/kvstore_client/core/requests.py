@@ -25,6 +25,7 @@ class NodeRequest:
         self.ranges = ranges
         self.part = ranges[0].job.part
         self.statuses = b""  # one for each page, once the request has run
+        self.needs_tcp = False  # It has failed over RDMA.
         self.digests = b"".join([slice_digests(job.digests, start, stop) for job, start, stop in ranges])
         self.page_sizes = array("I", b"".join([job.page_sizes[start:stop] for job, start, stop in ranges]))
 

@@ -12,14 +12,20 @@ class Telemetry:
         self.served_version = b""
         self._engine = engine.encode(errors="replace").decode()
         self._rank, self._world_size, self._clock = rank, world_size, clock
-        self._counts: Counter[tuple[str, bytes, int, str]] = Counter()
+        self._counts: Counter[tuple[str, bytes, int, str, str]] = Counter()
         self._latencies: dict[str, tuple[list[int], float]] = {}
 
     def count(
-        self, name: ClientCounter, value: int = 1, namespace: bytes = b"", node: int = 0, reason: str = ""
+        self,
+        name: ClientCounter,
+        value: int = 1,
+        namespace: bytes = b"",
+        node: int = 0,
+        reason: str = "",
+        transport: str = "",
     ) -> None:
         if value:
-            self._counts[name, namespace, node, reason] += value
+            self._counts[name, namespace, node, reason, transport] += value
 
     def time(self, stage: Stage, started_at: float) -> None:
         elapsed_s = self._clock() - started_at
@@ -30,8 +36,8 @@ class Telemetry:
     def take(self) -> pb.Usage:
         usage = pb.Usage(engine=self._engine, rank=self._rank, world_size=self._world_size)
         usage.served_version = self.served_version
-        for (name, namespace, node, reason), value in self._counts.items():
-            usage.counts.add(name=name, namespace=namespace, node=node, value=value, reason=reason)
+        for (name, namespace, node, reason, transport), value in self._counts.items():
+            usage.counts.add(name=name, namespace=namespace, node=node, value=value, reason=reason, transport=transport)
         for stage, (buckets, total_s) in self._latencies.items():
             usage.latencies.add(stage=stage, buckets=buckets, total_s=total_s)
         self._counts, self._latencies = Counter(), {}

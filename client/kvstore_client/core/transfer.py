@@ -10,6 +10,7 @@ from kvstore_client.core.nodes import Node
 from kvstore_client.core.requests import MAX_ROUND_REQUESTS, NodeRequest, rounds
 from kvstore_client.core.state import ClientState
 from kvstore_client.parts import Batch, Namespace
+from kvstore_proto.counters import TransportCounter
 from kvstore_proto.net import wire
 
 Route = tuple[Node, int, PageRange]  # The number is the epoch.
@@ -17,6 +18,7 @@ Route = tuple[Node, int, PageRange]  # The number is the epoch.
 _SPARE_S = 28.0  # for a link that is slow or shared
 _PING = wire.message({"op": "ping"})
 _ENDED = bytes([wire.Status.OK, wire.Status.MISSING, wire.Status.FAILED])  # Any other page is asked about again.
+_MOVED: dict[str, TransportCounter] = {"read": "get_bytes", "write": "put_bytes"}
 _RESETS = ConnectionResetError, BrokenPipeError
 
 
@@ -78,16 +80,27 @@ class Transfer:
         return [(request, connection) for request in requests if (connection := connections[request])]
 
     def _run_round(self, this: RunRound, pooled: set[Node]) -> Steps[list[NodeRequest]]:
-        """Returns the requests to run again: those to `pooled` nodes that were reset before any page was done."""
+        """Returns the requests to run again: those that RDMA failed, and those to `pooled` nodes that were reset."""
         again = []
         if is_waiting := bool(this.fields.get("await_copies")):
             # No byte moves while another rank fetches the pages, so this round has a time for its size instead.
             sizes = [size_bytes for request, _ in this.requests for size_bytes in request.page_sizes]
             deadline = self.state.clock() + wire.transfer_timeout_s(sum(sizes), len(sizes))
             this = this._replace(deadline=min(this.deadline, deadline), stall_s=0)
-        for (request, connection), (statuses, error, elapsed_s) in zip(this.requests, (yield this)):
+        count = self.state.telemetry.count
+        for (request, connection), outcome in zip(this.requests, (yield this)):
+            statuses, error, elapsed_s, transport, stands_in_for, needs_tcp = outcome
+            if needs_tcp:
+                request.needs_tcp = True
+                again.append(request)
+                if not error:
+                    yield from request.node.release(connection)
+                continue
             if statuses:
                 request.record(statuses)
+                count(_MOVED[this.op], request.done_bytes, transport=transport)
+            if stands_in_for:
+                count("fallbacks", node=request.node.incarnation, transport=stands_in_for)
             # One that failed by itself is no measure of speed. One that crawled until the time ran out has failed.
             is_timed = not is_waiting and not (error and self.has_time)
             has_crawled = is_timed and request.node.note_time(elapsed_s, request.page_sizes)

@@ -52,7 +52,10 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
     def __init__(self, storage_config: Any, _unused: object = None) -> None:
         self._config = storage_config
         extra_config = storage_config.extra_config
-        self._settings = load(BackendSettings, overrides=extra_config)
+        settings = load(BackendSettings, overrides=extra_config)
+        # SGLang's Mooncake backend reads a map of NICs by this rank too.
+        own_nics = ",".join(settings.device_names(storage_config.tp_rank))
+        self._settings = settings.model_copy(update={"device_name": own_nics or None})
         # SGLang reads this once we are built. Without it every page would take a second copy.
         extra_config["interface_v1"] = 1
         self._rank = compat.rank_of(storage_config)

@@ -2,17 +2,16 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 from kvstore_client.core.effects import FAILURES, Outcome, RunRound
 from kvstore_client.core.requests import NodeRequest
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net import data, wire
+from kvstore_proto.rdma.lanes import Lane
 from kvstore_proto.settings import ClientSettings, Tokens
 
-NativeRequest = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]  # as `native.read` takes it
-Finish = Callable[[], Outcome]
+NativeRequest = tuple[Any, ...]  # as `native.read` takes it
 
 
 class NoRouteError(Exception):
@@ -26,19 +25,19 @@ class Transport(ABC):
     - A page that is missing or corrupt does not affect the others, or the connection.
     - A round ends by its deadline, and soon after a stall. A node that fails costs only its own requests.
     - A failure is reported in the request's Outcome, and closes its connection. It is never raised.
+      If TCP might succeed where this transport failed, the Outcome says so, and the core tries again.
     - Only the request's own pieces of the caller's memory are touched, and none once the round has ended.
     """
 
-    def __init__(self, settings: ClientSettings, tokens: Tokens | None, count_fallback: Callable[[int], None]) -> None:
-        """`count_fallback` takes a node's incarnation, or 0, whenever a slower way has to stand in for this one."""
-        self._settings, self._tokens, self._count_fallback = settings, tokens, count_fallback
+    def __init__(self, settings: ClientSettings, tokens: Tokens | None) -> None:
+        self._settings, self._tokens = settings, tokens
 
     @staticmethod
     @abstractmethod
     def is_allowed(settings: ClientSettings) -> bool: ...
 
-    def start(self, own_host: str) -> None:  # noqa: B027
-        """Does any slow setup. It is called once, when this host's address is known, and requests may come before."""
+    def start(self, own_host: str, timeout_s: float) -> None:  # noqa: B027
+        """Begins any slow setup, and waits up to that long for it. It is called once. Requests may come before."""
 
     def close(self) -> None:  # noqa: B027
         """Undoes `start`. Requests may still be under way."""
@@ -48,8 +47,13 @@ class Transport(ABC):
         """`watch` is an open connection to the same node, to share with. Raises NoRouteError or one of FAILURES."""
 
     @abstractmethod
-    def begin(self, connection: "Connection", request: NodeRequest, of: RunRound) -> NativeRequest | Finish:
-        """Must not block. Returns its share of the round's native call, or a function that waits for its outcome."""
+    def begin(
+        self, connection: "Connection", request: NodeRequest, of: RunRound, is_first: bool
+    ) -> NativeRequest | None:
+        """Its share of a native call, or None to wait for the next. A call's first may block briefly, and must go."""
+
+    def finish(self, connection: "Connection", request: NodeRequest, of: RunRound, outcome: Outcome) -> Outcome:
+        return outcome
 
 
 class Connection:
@@ -63,6 +67,7 @@ class Connection:
         self.path = "shm" if dialled.family == socket.AF_UNIX else "tcp"
         self.why_not_shm = ""
         self.mapping: Any = None
+        self.lane: Lane | None = None  # while a request goes by RDMA
         self._tokens = tokens
         try:
             self._admission = data.shake_hands(

@@ -1,34 +1,31 @@
 """The list of transports, and the choice of one for each connection."""
 
-from collections.abc import Callable
-
 from kvstore_client.transports.interface import Connection, NoRouteError, Transport
-from kvstore_client.transports.mooncake import MooncakeTransport
+from kvstore_client.transports.rdma import RdmaTransport
 from kvstore_client.transports.shm import ShmTransport
 from kvstore_client.transports.tcp import TcpTransport
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.net import mooncake
+from kvstore_proto.rdma.agent import warn_of_fallback, why_barred
 from kvstore_proto.settings import ClientSettings, Tokens
 
 # The best comes first. A connection uses the first that the settings allow and that has a route to the node.
-TRANSPORTS: tuple[type[Transport], ...] = (ShmTransport, MooncakeTransport, TcpTransport)
+TRANSPORTS: tuple[type[Transport], ...] = (ShmTransport, RdmaTransport, TcpTransport)
 
 
 class Transports:
-    def __init__(
-        self, settings: ClientSettings, tokens: Tokens | None, count_fallback: Callable[[int], None] = lambda _: None
-    ) -> None:
+    def __init__(self, settings: ClientSettings, tokens: Tokens | None) -> None:
         self._settings = settings
-        self._allowed = [kind(settings, tokens, count_fallback) for kind in TRANSPORTS if kind.is_allowed(settings)]
+        self._allowed = [kind(settings, tokens) for kind in TRANSPORTS if kind.is_allowed(settings)]
         self._has_started = False
 
-    def start(self, own_host: str) -> None:
+    def start(self, own_host: str, timeout_s: float = 0) -> None:
         if not self._has_started:
             self._has_started = True
-            mooncake.warn_if_unusable(self._settings)
+            if why := why_barred(self._settings):
+                warn_of_fallback(self._settings.protocol, why)
             for transport in self._allowed:
-                transport.start(own_host)
+                transport.start(own_host, timeout_s)
 
     def close(self) -> None:
         self._has_started = True

@@ -44,7 +44,7 @@ class ShmTransport(Transport):
             raise NoRouteError(_explain(node, path, error) if is_on_this_host(node) else "") from None
         return connection
 
-    def begin(self, connection: Connection, request: NodeRequest, of: RunRound) -> NativeRequest:
+    def begin(self, connection: Connection, request: NodeRequest, of: RunRound, is_first: bool) -> NativeRequest:
         hint = {"segment": _nearest_segment(request.node.info)} if of.op == "write" else {}
         message = request.message(of.op, **hint, **of.fields)
         return connection.socket.fileno(), message, *request.packed(), connection.mapping.packed

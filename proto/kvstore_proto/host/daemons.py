@@ -26,9 +26,14 @@ if os.getppid() == int(sys.argv[1]):
 """
 
 
+def child_command(module: str) -> list[str]:
+    """Runs a module as a program. The kernel kills it when the *thread* that started it ends."""
+    return [sys.executable, "-c", _END_WITH_PARENT, str(os.getpid()), module]
+
+
 def daemon_command(role: str) -> list[str]:
-    """The command for a `meta`, a `node` or a `keeper`. The kernel kills it when the *thread* that started it ends."""
-    return [sys.executable, "-c", _END_WITH_PARENT, str(os.getpid()), f"kvstore_server.{role}.main"]
+    """The same for a `meta`, a `node` or a `keeper`."""
+    return child_command(f"kvstore_server.{role}.main")
 
 
 def as_flags(settings: Mapping[str, object]) -> list[str]:

@@ -8,20 +8,20 @@ _Span = TypeVar("_Span")
 _Request: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None]
 # The same, followed by the node's entries if the caller has them already. The socket is then not used.
 _Answered: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes, bytes]
+# (the socket to this process's RDMA agent, the peer agent's name, the buffer's address, the longest wait for a chunk)
+_Lane: TypeAlias = tuple[int, bytes, int, float]
+# A request followed by its lane, as in staging.h. A read has the segments of the node's agent, and a write has none.
+_Staged: TypeAlias = tuple[int, bytes, int, bytes, bytes, bytes, bytes, bytes | None, _Lane]
 # (errno or 0, a status byte for each part, the payload of a message that came in place of the entries, seconds taken)
 _Result: TypeAlias = tuple[int, bytes, bytes, float]
+
+STAGED_CHUNK_BYTES: int
 
 def crc32c(data: bytes, seed: int = 0) -> int:
     """CRC32C of `data`, continuing from `seed` as `zlib.crc32` does."""
 
 def checksums(seed: int, digests: bytes, addresses: bytes, sizes: bytes, counts: bytes, /) -> bytes:
     """The checksum of each part, as packed u32."""
-
-def parse_entries(request: _Answered, /) -> tuple[bytes, bytes, bytes]:
-    """Parse the node's entries as `read` does, but touch no memory. Raises OSError(EPROTO) if they are bad.
-
-    Returns a status byte and a checksum (u32) for each part, and the address and length (`<QQ`) of each OK extent.
-    """
 
 def addresses_of(views: list[memoryview], writable: bool) -> bytes:
     """The address of each C-contiguous view, as packed u64. It is valid for as long as the caller keeps the view."""
@@ -34,7 +34,7 @@ def exchange(fd: int, request: bytes, deadline: float, stall_s: float = 0, /) ->
     """
 
 def read(
-    requests: Sequence[_Request | _Answered], deadline: float, threads: int, stall_s: float = 0, /
+    requests: Sequence[_Request | _Answered | _Staged], deadline: float, threads: int, stall_s: float = 0, /
 ) -> list[_Result]:
     """Fill the parts of all node requests at once, with `threads` copy threads in all but at least one a request.
 
@@ -42,7 +42,9 @@ def read(
     closed.
     """
 
-def write(requests: Sequence[_Request], deadline: float, threads: int, stall_s: float = 0, /) -> list[_Result]:
+def write(
+    requests: Sequence[_Request | _Staged], deadline: float, threads: int, stall_s: float = 0, /
+) -> list[_Result]:
     """Store the parts of all node requests at once, as `read` fills them. After an error no part is OK or PRESENT."""
 
 def send(
@@ -64,9 +66,14 @@ def receive(
     trailer_size: int,
     deadline: float,
     stall_s: float = 0,
+    lane: _Lane = ...,
+    sources: bytes = ...,
     /,
 ) -> tuple[bytes, bytes]:
-    """Receive parts into their extents, then a trailer. Returns their checksums and it. Raises as `exchange` does."""
+    """Receive parts into their extents, then a trailer. Returns their checksums and it. Raises as `exchange` does.
+
+    With a lane, the parts are pulled from `sources` (`<QQ`) as in staging.h. The socket is the writer's, or -1.
+    """
 
 def erase(extents: bytes, segments: bytes, /) -> None:
     """Overwrite the extents with zeros."""

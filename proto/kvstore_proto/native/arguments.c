@@ -51,6 +51,16 @@ int as_segments(PyObject *object, void *bytes)
     return true;
 }
 
+int as_lane(PyObject *object, void *result)
+{
+    struct lane *lane = result;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(object, "iO&Kd:lane", &lane->agent.fd, as_bytes, &lane->peer, &address, &lane->agent.stall_s))
+        return false;
+    lane->buffer = (uint8_t *)(uintptr_t)address;
+    return require_memory("lane", 0, address, 2 * STAGED_CHUNK_BYTES);
+}
+
 static bool integer_between(const char *name, PyObject *object, long least, long most, size_t *result)
 {
     int overflow;
@@ -153,12 +163,12 @@ bool node_request_from_tuple(struct node_request *request, PyObject *tuple, doub
         return false;
     }
     struct packed_pieces pieces;
-    PyObject *segments;
-    request->connection.deadline_s = deadline_s;
-    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O|O&:node request", &request->connection.fd, as_bytes, &request->message,
+    PyObject *segments, *last = NULL;
+    request->connection.deadline_s = request->lane.agent.deadline_s = deadline_s;
+    if (!PyArg_ParseTuple(tuple, "iO&O&O&O&O&O&O|O:node request", &request->connection.fd, as_bytes, &request->message,
                           as_seed, &request->identities.seed, as_bytes, &request->identities.digests, as_bytes,
-                          &pieces.addresses, as_bytes, &pieces.sizes, as_bytes, &pieces.counts, &segments,
-                          as_bytes, &request->reply) ||
+                          &pieces.addresses, as_bytes, &pieces.sizes, as_bytes, &pieces.counts, &segments, &last) ||
+        (last && !(PyTuple_Check(last) ? as_lane(last, &request->lane) : as_bytes(last, &request->reply))) ||
         (segments != Py_None && !as_segments(segments, &request->segments)) ||
         !parts_from_pieces(&request->parts, pieces, &request->identities))
         return false;

@@ -16,6 +16,7 @@ PyAPI_FUNC(int) PyObject_AsWriteBuffer(PyObject *object, void **buffer, Py_ssize
 int as_bytes(PyObject *object, void *bytes);
 int as_digests(PyObject *object, void *bytes);
 int as_segments(PyObject *object, void *bytes);
+int as_lane(PyObject *object, void *lane);
 int as_seed(PyObject *object, void *uint32);
 int as_deadline(PyObject *object, void *seconds);
 int as_threads(PyObject *object, void *size);

@@ -7,7 +7,6 @@
 #include "extents.h"
 #include "gil.h"
 #include "send_extents.h"
-#include "stream.h"
 
 /* Taking the GIL back can cost 5 ms, far more than the checksum of anything shorter. */
 #define MIN_CRC_BYTES_WITHOUT_GIL (64 * 1024)
@@ -56,23 +55,6 @@ static PyObject *py_checksums(PyObject *Py_UNUSED(module), PyObject *args)
         Py_END_ALLOW_THREADS
     }
     parts_free(&parts);
-    return result;
-}
-
-static PyObject *py_parse_entries(PyObject *Py_UNUSED(module), PyObject *tuple)
-{
-    struct node_request request = {0};
-    struct entries entries = {0};
-    PyObject *result = NULL;
-    if (node_request_from_tuple(&request, tuple, 0)) {
-        size_t count = request.parts.count;
-        int error = entries_parse(&entries, request.reply, &request.parts, &request.segments);
-        result = error ? raise_errno(error)
-                       : Py_BuildValue("y#y#y#", entries.statuses, count, entries.checksums, count * sizeof(uint32_t),
-                                       entries.extents.pieces, entries.extents.first[count] * sizeof(struct iovec));
-    }
-    entries_free(&entries);
-    node_request_free(&request);
     return result;
 }
 
@@ -161,7 +143,7 @@ static PyObject *run_requests(PyObject *args, const char *format, enum direction
     PyObject *results = NULL;
     if (valid) {
         struct gil gil;
-        bool is_one_copy = direction == RECEIVING && count == 1 && requests->segments.data;
+        bool is_one_copy = direction == RECEIVING && count == 1 && shares_memory(requests);
         gil_leave(&gil, round_may_be_short(requests, count, threads) ? SHORT : is_one_copy ? COPYING : UNKNOWN);
         run_round(requests, count, direction, threads);
         gil_return(&gil);
@@ -205,20 +187,24 @@ static PyObject *py_receive(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct connection connection = {0};
     struct identities identities;
-    struct bytes extents, counts, segments;
+    struct bytes extents, counts, segments, sources = {0};
+    struct lane lane = {0};
     size_t trailer_size;
     struct parts parts = {0};
     PyObject *checksums = NULL, *trailer = NULL, *result = NULL;
     void *checksums_data, *trailer_data;
-    if (PyArg_ParseTuple(args, "iO&O&O&O&O&O&O&|d:receive", &connection.fd, as_seed, &identities.seed, as_bytes,
+    if (PyArg_ParseTuple(args, "iO&O&O&O&O&O&O&|dO&O&:receive", &connection.fd, as_seed, &identities.seed, as_bytes,
                          &identities.digests, as_bytes, &extents, as_bytes, &counts, as_segments, &segments,
-                         as_trailer_size, &trailer_size, as_deadline, &connection.deadline_s, &connection.stall_s) &&
+                         as_trailer_size, &trailer_size, as_deadline, &connection.deadline_s, &connection.stall_s,
+                         as_lane, &lane, as_bytes, &sources) &&
         parts_from_extents(&parts, extents, counts, segments, &identities) &&
         (checksums = new_bytes(counts.size, &checksums_data)) && (trailer = new_bytes(trailer_size, &trailer_data))) {
         struct stream stream = {RECEIVING, &parts, &identities, .checksums = checksums_data};
+        const struct connection *writer = connection.fd < 0 ? NULL : &connection;
+        lane.agent.deadline_s = connection.deadline_s;
         int error;
         Py_BEGIN_ALLOW_THREADS
-        error = stream_parts(&connection, &stream);
+        error = lane.buffer ? pull_parts(&lane, sources, writer, &stream) : stream_parts(&connection, &stream);
         if (!error)
             error = receive_bytes(&connection, trailer_data, trailer_size);
         Py_END_ALLOW_THREADS
@@ -270,7 +256,6 @@ static PyObject *py_use_path(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef methods[] = {
     {"crc32c", (PyCFunction)(void (*)(void))py_crc32c, METH_VARARGS | METH_KEYWORDS, NULL},
     {"checksums", py_checksums, METH_VARARGS, NULL},
-    {"parse_entries", py_parse_entries, METH_O, NULL},
     {"addresses_of", (PyCFunction)(void (*)(void))py_addresses_of, METH_VARARGS | METH_KEYWORDS, NULL},
     {"exchange", py_exchange, METH_VARARGS, NULL},
     {"read", py_read, METH_VARARGS, NULL},
@@ -287,7 +272,8 @@ static int add_others(PyObject *module)
 {
     PyObject *index = PyType_FromSpec(&index_spec);
     bool failed = PyModule_AddObjectRef(module, "Index", index) || PyModule_AddFunctions(module, digest_methods) ||
-                  PyModule_AddFunctions(module, ghost_methods) || PyModule_AddFunctions(module, record_methods);
+                  PyModule_AddFunctions(module, ghost_methods) || PyModule_AddFunctions(module, record_methods) ||
+                  PyModule_AddIntMacro(module, STAGED_CHUNK_BYTES);
     Py_XDECREF(index);
     return failed ? -1 : 0;
 }

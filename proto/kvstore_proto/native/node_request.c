@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "parallel.h"
-#include "stream.h"
 
 /* What one thread copies in about a millisecond. A byte on a socket costs several that are copied. */
 #define SHORT_BYTES_A_THREAD (8 << 20)
@@ -78,19 +77,27 @@ static int move_by_memory(struct transfer *transfer)
     return transfer->timed_out ? ETIMEDOUT : 0;
 }
 
-static int move_by_socket(struct transfer *transfer)
+static int move_as_stream(struct transfer *transfer)
 {
     struct node_request *request = transfer->request;
     struct stream stream = {transfer->round->direction, &request->parts, &request->identities,
                             transfer->entries.statuses, transfer->checksums, 0};
-    int error = stream_parts(&request->connection, &stream);
+    const struct parts *theirs = &transfer->entries.extents;
+    struct bytes sources = {(const uint8_t *)theirs->pieces, theirs->first[theirs->count] * sizeof *theirs->pieces};
+    int error;
+    if (!request->lane.buffer)
+        error = stream_parts(&request->connection, &stream);
+    else if (stream.direction == SENDING)
+        error = stage_parts(request->lane.buffer, &request->connection, &stream, &request->refusal);
+    else
+        error = pull_parts(&request->lane, sources, NULL, &stream);
     memcpy(request->statuses, transfer->entries.statuses, stream.finished);
     return error;
 }
 
 static int move_parts(struct transfer *transfer)
 {
-    return transfer->request->segments.data ? move_by_memory(transfer) : move_by_socket(transfer);
+    return shares_memory(transfer->request) ? move_by_memory(transfer) : move_as_stream(transfer);
 }
 
 static int read_parts(struct transfer *transfer)
@@ -164,7 +171,7 @@ bool round_may_be_short(const struct node_request *requests, size_t count, size_
         for (size_t part = 0; part < request->parts.count; part++) {
             size_t size = part_size(&request->parts, part);
             /* A thread does not look at the time within a part. */
-            if (size > SHORT_BYTES_A_THREAD / 4 || (cost += request->segments.data ? size : SOCKET_COST * size) > most)
+            if (size > SHORT_BYTES_A_THREAD / 4 || (cost += shares_memory(request) ? size : SOCKET_COST * size) > most)
                 return false;
         }
     return true;
@@ -174,7 +181,7 @@ void run_round(struct node_request *requests, size_t count, enum direction direc
 {
     /* A shared-memory request copies on its own thread, which counts against the budget. */
     for (size_t index = 0; index < count; index++)
-        if (requests[index].segments.data && copy_threads)
+        if (shares_memory(&requests[index]) && copy_threads)
             copy_threads--;
     struct round round = {requests, direction, copy_threads};
     parallel_for(count, count, run_request, &round);

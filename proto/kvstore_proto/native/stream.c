@@ -6,10 +6,6 @@
 /* The most that one system call moves, so that the system's copy and the checksum share one trip to memory. */
 #define CHUNK_BYTES (256 * 1024)
 
-struct position {
-    size_t part, piece, offset;
-};
-
 struct chunk {
     struct iovec slices[MAX_PIECES_PER_SYSCALL];
     size_t count, size;
@@ -20,8 +16,18 @@ static bool moves(const struct stream *stream, size_t part)
     return !stream->statuses || stream->statuses[part] == STATUS_OK;
 }
 
-/* Steps over the next slice of at most `limit` bytes. Empty only if `limit` is 0 or no byte is left. */
-static struct iovec next_slice(const struct stream *stream, struct position *at, size_t limit)
+size_t begin_stream(struct stream *stream)
+{
+    size_t size = 0;
+    for (size_t part = 0; part < stream->parts->count; part++)
+        if (moves(stream, part)) {
+            stream->checksums[part] = identity_checksum(stream->identities, part);
+            size += part_size(stream->parts, part);
+        }
+    return size;
+}
+
+struct iovec next_slice(const struct stream *stream, struct position *at, size_t limit)
 {
     const struct parts *parts = stream->parts;
     while (at->part < parts->count) {
@@ -58,10 +64,7 @@ static void checksum_next(struct stream *stream, struct position *at, size_t siz
 
 int stream_parts(const struct connection *connection, struct stream *stream)
 {
-    for (size_t part = 0; part < stream->parts->count; part++)
-        if (moves(stream, part))
-            stream->checksums[part] = identity_checksum(stream->identities, part);
-
+    begin_stream(stream);
     struct position at = {0};
     struct chunk chunk;
     int error;

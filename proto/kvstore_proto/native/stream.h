@@ -13,4 +13,14 @@ struct stream {
     size_t finished;         /* Set to the count of the leading parts that are whole or were skipped. */
 };
 
+struct position {
+    size_t part, piece, offset;
+};
+
+/* Starts the checksums of the parts that move, and returns their size. */
+size_t begin_stream(struct stream *stream);
+
+/* Steps over the next slice of at most `limit` bytes. Empty only if `limit` is 0 or no byte is left. */
+struct iovec next_slice(const struct stream *stream, struct position *at, size_t limit);
+
 int stream_parts(const struct connection *connection, struct stream *stream);

@@ -1,9 +1,10 @@
 """The settings of each role. Descriptions here become `--help` and docs/settings.md."""
 
+import json
 import os
 import ssl
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -221,14 +222,35 @@ class MetaSettings(Settings):
             self.etcd_tls()
 
 
-class _TransportSettings(Settings):
+class TransportSettings(Settings):
+    """The settings of whatever moves pages."""
+
     protocol: values.Protocol = Field(
         default="auto",
         description="auto (shared memory on this host, TCP beyond), tcp, shm, rdma, mooncake_tcp, or a MemCache name.",
     )
-    device_name: values.Names | None = Field(
-        default=None, description="The NICs for rdma, such as mlx5_0,mlx5_1. Default: those found."
+    device_name: values.DeviceNames | None = Field(
+        default=None,
+        description='The NICs for rdma, such as mlx5_0,mlx5_1, or a map by rank: {"0": "mlx5_0", "1": "mlx5_1"}.'
+        " Default: the nearest.",
     )
+    rdma_open_port: values.Switch = Field(
+        default=False, description="Use rdma although Mooncake's own port lets in anyone, with no token."
+    )
+
+    @property
+    def rdma_transport(self) -> Literal["rdma", "mooncake_tcp"] | None:
+        """What the protocol asks of Mooncake Transfer Engine, if anything."""
+        if self.protocol == "mooncake_tcp":
+            return "mooncake_tcp"
+        return "rdma" if self.protocol in ("rdma", "host_rdma", "device_rdma") else None
+
+    def device_names(self, rank: int | None) -> list[str]:
+        """Those of a rank, or with None those of all ranks. None are named for a rank that a map leaves out."""
+        names = self.device_name or ""
+        if names.startswith("{"):
+            names = ",".join(each for key, each in json.loads(names).items() if rank in (None, int(key)))
+        return list(dict.fromkeys(filter(None, names.split(","))))
 
 
 class _MemorySettings(Settings):
@@ -275,7 +297,7 @@ class KeeperSettings(DonationSettings):
         """It talks to no network, so it never reads the token."""
 
 
-class DonorSettings(_MemorySettings, _TransportSettings):
+class DonorSettings(_MemorySettings, TransportSettings):
     """The settings of a node, whether it was started by hand or by a rank."""
 
     data_url: values.UrlOfAnyPort | None = Field(
@@ -342,7 +364,7 @@ class NodeSettings(DonationSettings, DonorSettings):
             self.require_auth(self.data_address)
 
 
-class ClientSettings(_TransportSettings):
+class ClientSettings(TransportSettings):
     """The settings of `Client`."""
 
     socket_dir: values.FilePath | None = Field(

@@ -173,6 +173,18 @@ def _items(value: object) -> list[str]:
     return list(dict.fromkeys(words))
 
 
+def _device_names(value: object) -> str:
+    """A map by rank is kept as JSON, which is how SGLang takes one."""
+    if isinstance(value, str) and plain(value).startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(plain(value))
+    elif not isinstance(value, Mapping):
+        return ",".join(_items(value))
+    if not isinstance(value, Mapping) or not value or not all(plain(rank).isdecimal() for rank in value):
+        raise ValueError(f'{value!r} does not give NICs by rank: write {{"0": "mlx5_0", "1": "mlx5_1,mlx5_2"}}')
+    return json.dumps({int(plain(rank)): ",".join(_items(names)) for rank, names in value.items()})
+
+
 def _urls(value: object, allows_tls: bool = False) -> str:
     urls = _items(str(value) if isinstance(value, Address) else value)
     for url in urls:
@@ -212,7 +224,7 @@ def _choice(**synonyms: str) -> GetPydanticSchema:
 _AS_SIZE = PlainSerializer(_write_amount, when_used="json-unless-none")
 
 Text = Annotated[str, BeforeValidator(_text)]
-Names = Annotated[str, BeforeValidator(lambda value: ",".join(_items(value)))]
+DeviceNames = Annotated[str, BeforeValidator(_device_names)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Switch = Annotated[bool, BeforeValidator(_plain_if_text)]
 Count = Annotated[int, Field(ge=1, le=2**20), BeforeValidator(_number)]

@@ -70,6 +70,11 @@ def is_short(settings: DonationSettings) -> bool:
     return min(budget.shared_bytes, sum(budget.numa_bytes.values())) <= 0
 
 
+def has_room(size_bytes: int) -> bool:
+    """Whether that much more fits, be it in the reserve."""
+    return make_budget(read_host(), Request(0, memory_reserve=0, huge_pages=False)).usable_bytes >= size_bytes
+
+
 def _raise_lock_limit() -> int:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))

@@ -14,7 +14,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.host import identity
 from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.limits import MAX_NODE_CONNECTIONS
-from kvstore_proto.net import mooncake, wire
+from kvstore_proto.net import wire
 from kvstore_proto.settings import Address, NodeSettings, Tokens
 from kvstore_proto.settings.sizes import format_size
 from kvstore_server.daemon import health, output, reloading
@@ -29,6 +29,7 @@ from kvstore_server.node.meta_session import MetaSessions
 from kvstore_server.node.node import Node
 from kvstore_server.node.probes import Probes
 from kvstore_server.node.puller import Puller
+from kvstore_server.node.rdma import Rdma
 from kvstore_server.node.rpc.connection import Identity
 from kvstore_server.node.rpc.listener import Listener
 
@@ -72,14 +73,14 @@ def _serve(settings: NodeSettings) -> None:
         if disk:
             jobs += [partial(node.run, task) for task in start_tier(node, disk, settings).tasks]
         probes.node = node
-        regions = [(made.address, made.size_bytes) for made in node.segments]
-        offers = mooncake.offer(settings, advertised.host, regions)
-        listener = Listener(node, Identity(incarnation, tokens, offers), affordable_connections(MAX_NODE_CONNECTIONS))
+        rdma = Rdma(node, settings, advertised.host)
+        listener = Listener(node, Identity(incarnation, tokens, rdma), affordable_connections(MAX_NODE_CONNECTIONS))
         info = _describe(settings, incarnation, name, advertised, donation, node)
         gc.freeze()
 
         def announce() -> None:
             sessions.has_tried.wait()
+            rdma.agent.has_tried.wait()  # Until then the node serves over TCP.
             output.print_line(f"ready on tcp://{advertised} with {format_size(node.core.capacity_bytes)}")
             sessions.is_synced.wait()
             if not has_warned:

@@ -6,7 +6,7 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from kvstore_proto import native
 from kvstore_proto.net import sockets, wire
@@ -77,9 +77,12 @@ class Node:
         digests: bytes,
         space: list[bytes],
         trailer_bytes: int,
+        staged: tuple[Any, ...] = (),
     ) -> tuple[bytes, bytes]:
         """Fills reserved extents from a socket. Returns the checksums of what came, and the bytes that followed."""
         counts = array("I", [len(extents) // wire.EXTENT.size for extents in space]).tobytes()
         parts = wire.checksum_seed(*partition), digests, b"".join(space), counts
         deadline = time.monotonic() + wire.MOST_TRANSFER_S
-        return native.receive(source.fileno(), *parts, self.memory.packed, trailer_bytes, deadline, wire.STALL_S)
+        return native.receive(
+            source.fileno(), *parts, self.memory.packed, trailer_bytes, deadline, wire.STALL_S, *staged
+        )

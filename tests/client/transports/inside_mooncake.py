@@ -1,57 +1,151 @@
-"""What only this transport needs. test_mooncake.py runs it, inside a network namespace."""
+"""What only the RDMA transport needs, on any wire. test_mooncake.py runs it, and tests/vm some of it over Soft-RoCE."""
 
-import socket
-import time
+import ctypes
+import json
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 
-import pytest
+import psutil
 
-from kvstore_client.transports import mooncake
+from kvstore_proto.native import STAGED_CHUNK_BYTES
+from kvstore_proto.rdma.staging import LANES, PROBE_PAGE
 from tests.support import wait_until
-from tests.support.pages import MIB, chain, get, put
+from tests.support.cluster import kvstore
+from tests.support.pages import KIB, MIB, chain, get, put
+from tests.support.rdma import agents_of, await_return, carriers, counted, transport_of
 
-KEYS = chain("a", 16)
+KEYS, PAGE_BYTES = chain("a", 4), 64 * KIB
 
 
-def test_reads_go_through_the_transfer_engine_and_no_byte_of_a_failed_one_arrives_late(cluster, protocol, monkeypatch):
+def put_new(client):
+    return put(client, [uuid.uuid4().hex], 4 * KIB)
+
+
+def test_pages_of_any_size_pass_through_chunks_of_one_size(cluster, protocol):
+    sizes = {"a": STAGED_CHUNK_BYTES - 1, "b": 1, "c": 2 * STAGED_CHUNK_BYTES + 7, "d": 5000, "e": STAGED_CHUNK_BYTES}
+    client = cluster.start("64MB").client(protocol=protocol)
+    assert carriers(client, lambda: put(client, list(sizes), sizes.get)) == {protocol}
+    assert all(get(cluster.client(protocol="shm"), list(sizes), sizes.get))
+    for keys in ("abcde", "edcba", "e", "ab"):
+        assert carriers(client, lambda keys=keys: get(client, list(keys), sizes.get)) == {protocol}
+    assert get(client, list("axc"), lambda key: sizes.get(key, MIB)) == [True, False, True]
+
+
+def test_small_pages_go_over_tcp_and_are_no_fallback(cluster, protocol):
+    client = cluster.start("8MB").client(protocol=protocol)
+    assert counted(client, lambda: put(client, KEYS, 100)) == ([True] * 4, {("tcp", "put_bytes"): 400})
+
+
+def test_a_round_with_more_nodes_than_lanes_waits_for_lanes(cluster, protocol):
+    client = cluster.start("1MB", "1MB", "1MB").client(protocol=protocol)
+    lanes, keys = transport_of(client).agent.lanes, chain("a", 40)
+    held = [lanes.take(30) for _ in range(LANES - 1)]
+    assert carriers(client, lambda: put(client, keys, PAGE_BYTES)) == {protocol}
+    assert all(node["parts"] for node in cluster.stats()["nodes"])
+    assert carriers(client, lambda: get(client, keys, PAGE_BYTES)) == {protocol}
+    held.append(lanes.take(30))
+    assert carriers(client, lambda: get(client, keys, PAGE_BYTES)) == {"tcp"}
+    held.clear()  # A lane that is dropped comes back by itself.
+    await_return(client, protocol, lambda: get(client, keys, PAGE_BYTES))
+
+
+def test_more_threads_than_lanes_get_the_right_bytes(cluster, protocol):
+    client = cluster.start("128MB").client(protocol=protocol)
+
+    def work(thread):
+        keys = chain(f"thread{thread}", 5)
+        return all(put(client, keys, MIB)) and all(all(get(client, keys, MIB)) for _ in range(3))
+
+    with ThreadPoolExecutor(2 * LANES) as threads:
+        assert all(threads.map(work, range(2 * LANES)))
+
+
+def test_an_agent_that_is_killed_costs_no_page_and_is_replaced(cluster, protocol):
     client = cluster.start("32MB").client(protocol=protocol)
-    put(client, KEYS, MIB)
-    _, transport, _ = client._session._cluster._transports._allowed
-    transfer_engine, reads = transport._transfer_engine, []
-
-    class Freezing:
-        """The node answers our own request, then freezes before the transfer engine's."""
-
-        register_memory = transfer_engine.register_memory
-
-        def batch_transfer_sync_read(self, *arguments):
-            reads.append(arguments)
-            if len(reads) == 2:
-                cluster.nodes[0].freeze()
-            return transfer_engine.batch_transfer_sync_read(*arguments)
-
-    monkeypatch.setattr(transport, "_transfer_engine", Freezing())
-    assert all(get(client, KEYS, MIB)) and len(reads) == 1
-    buffers = [bytearray(MIB) for _ in KEYS]
-    assert not any(client.get(KEYS, buffers))
-    cluster.nodes[0].thaw()
-    wait_until(lambda: all(get(client, KEYS, MIB)))
-    time.sleep(0.5)
-    assert not any(buffer.strip(b"\0") for buffer in buffers)
-    assert reads[-1][1][0] != reads[1][1][0]  # The staging buffer of the failed read was set aside.
+    assert all(put(client, KEYS, PAGE_BYTES))
+    for owner in (None, cluster.nodes[0].pid):
+        (agent,) = agents_of(owner)
+        agent.kill()
+        wait_until(lambda agent=agent: not agent.is_running())
+        await_return(client, protocol, lambda: get(client, KEYS, PAGE_BYTES))
+        await_return(client, protocol, lambda: put_new(client))
 
 
-def test_past_the_cap_on_staging_tcp_takes_over(cluster, protocol, monkeypatch):
-    monkeypatch.setattr(mooncake, "MAX_STAGING_BYTES", MIB)
+def test_a_frozen_agent_costs_no_page_and_none_of_its_bytes_reach_the_caller(cluster, protocol, caplog):
     client = cluster.start("32MB").client(protocol=protocol)
-    assert all(put(client, KEYS, MIB)) and all(get(client, KEYS, MIB))
-    cluster.await_stats(lambda stats: stats["engines"][0]["fallbacks"])
+    buffers = [bytearray(PAGE_BYTES) for _ in KEYS]
+    assert all(put(client, KEYS, PAGE_BYTES))
+    (ours,), (theirs,) = agents_of(), agents_of(cluster.nodes[0].pid)
+    for agent, call in [(ours, lambda: client.get(KEYS, buffers)), (theirs, lambda: put_new(client))]:
+        agent.suspend()
+        assert carriers(client, call) == {"tcp"}
+        for buffer in buffers:
+            buffer[:] = bytes(PAGE_BYTES)
+        agent.resume()
+        await_return(client, protocol, lambda: put_new(client))
+        assert not any(map(any, buffers))
+    assert "the node could not pull from this client's agent" in caplog.text
 
 
-def test_closing_a_client_stops_its_transfer_engine_rather_than_leave_that_to_the_collector(cluster, protocol):
-    client = cluster.start("32MB").client(protocol=protocol)
-    assert all(put(client, KEYS, MIB)) and all(get(client, KEYS, MIB))
-    address = "127.0.0.1", client._session._cluster._transports._allowed[1]._transfer_engine.get_rpc_port()
-    socket.create_connection(address).close()
+def test_bytes_that_change_in_staging_are_read_again_over_tcp(cluster, protocol, monkeypatch):
+    client = cluster.start("8MB").client(protocol=protocol)
+    assert all(put(client, KEYS, PAGE_BYTES))
+    layout = transport_of(client).agent.lanes.layout
+    # The client then looks for the bytes where they did not land.
+    monkeypatch.setattr(type(layout), "receiving_at", lambda _, lane: layout.sending_at(lane) + 1)
+    assert carriers(client, lambda: get(client, KEYS, PAGE_BYTES)) == {"tcp"}
+
+
+def test_idle_staging_keeps_no_page(cluster, protocol):
+    client = cluster.start("8MB").client(protocol=protocol)
+    lanes = transport_of(client).agent.lanes
+
+    def staged():
+        return ctypes.string_at(lanes.address, lanes.layout.size_bytes)[len(PROBE_PAGE) :].strip(b"\0")
+
+    wait_until(lambda: all(put(client, KEYS, PAGE_BYTES)) and all(get(client, KEYS, PAGE_BYTES)) and staged())
+    wait_until(lambda: not staged())
+
+
+def test_agents_end_with_their_owners_and_no_variable_of_ours_changes(cluster, protocol):
+    before = dict(os.environ)
+    client = cluster.start("8MB").client(protocol=protocol)
+    agents = [*agents_of(), *agents_of(cluster.nodes[0].pid)]
+    assert len(agents) == 2 and os.environ == before
+    assert not any("mooncake" in each.path for each in psutil.Process().memory_maps())
     client.close()
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(address)
+    cluster.nodes[0].kill()
+    wait_until(lambda: not any(agent.is_running() and agent.status() != "zombie" for agent in agents))
+
+
+def test_a_node_that_offers_none_is_named_once_and_reached_over_tcp(cluster, protocol, caplog):
+    cluster.start().add_node(rdma_open_port=False)
+    client = cluster.client(protocol=protocol)
+    assert carriers(client, lambda: put(client, KEYS) + get(client, KEYS)) == {"tcp"}
+    assert caplog.text.count("set rdma_open_port") == 1
+    stats = cluster.await_stats(lambda stats: stats["transports"]["tcp"]["get_bytes"])
+    assert stats["transports"][protocol] == {"get_bytes": 0, "put_bytes": 0, "fallbacks": 2}
+
+
+def test_doctor_and_bench_try_each_node_and_name_the_cause(cluster, protocol):
+    flags = "--device-name", "rxe1", "--rdma-open-port", "--json"
+    sizes = "--size", "2MB", "--page-sizes", "64KB"
+    run = cluster.start("16MB").command("bench", "--protocols", protocol, *sizes, *flags)
+    assert [result["path"] for result in json.loads(run.stdout)["results"]] == [protocol], run.stderr
+    assert cluster.stats()["transports"][protocol] == {"get_bytes": 2 * MIB, "put_bytes": 2 * MIB, "fallbacks": 0}
+
+    cluster.add_node(protocol="auto")
+    report = json.loads(cluster.command("doctor", "--protocol", protocol, *flags).stdout)
+    assert {node["name"]: node["rdma_works"] for node in report["cluster"]["nodes"]} == {"node0": True, "node1": False}
+    assert (
+        sum("'node1'" in each["message"] and "its protocol is auto" in each["message"] for each in report["problems"])
+        == 1
+    )
+    run = cluster.command("bench", "--protocols", protocol, *sizes, *flags)
+    assert run.returncode == 1 and "node node1: the node offers none" in run.stderr
+
+
+def test_bench_measures_the_path_on_a_cluster_of_its_own(protocol):
+    run = kvstore("bench", "--protocols", protocol, "--rdma-open-port", "--size", "2MB", "--page-sizes", "64KB")
+    assert run.returncode == 0 and f"\n{protocol} " in run.stdout, run.stderr

@@ -1,6 +1,7 @@
 """The contract in transports/interface.py, for every transport, against real nodes.
 
-The `protocol` fixture gives shm and tcp. test_mooncake.py runs these again over Mooncake, in a network namespace.
+The `protocol` fixture gives shm and tcp. These run again over Mooncake's TCP, from test_mooncake.py, and over Soft-RoCE
+in scripts/check-vm.
 """
 
 import ctypes
@@ -15,7 +16,7 @@ from kvstore_client.core.effects import RunRound
 from kvstore_client.core.nodes import Node
 from kvstore_client.core.requests import NodeRequest
 from kvstore_client.parts import Batch, Part
-from kvstore_client.transports.mooncake import MooncakeTransport
+from kvstore_client.transports.rdma import RdmaTransport
 from kvstore_client.transports.registry import TRANSPORTS, Transports
 from kvstore_client.transports.rounds import run_round
 from kvstore_client.transports.shm import ShmTransport
@@ -26,7 +27,7 @@ from kvstore_proto.settings import ClientSettings
 from tests.support import raw, wait_until
 from tests.support.pages import KIB, chain, page_of
 
-BY_PROTOCOL = {"shm": ShmTransport, "tcp": TcpTransport, "mooncake_tcp": MooncakeTransport}
+BY_PROTOCOL = {"shm": ShmTransport, "tcp": TcpTransport, "mooncake_tcp": RdmaTransport, "rdma": RdmaTransport}
 KEYS, PAGE_BYTES, GUARD = chain("a", 4), 64 * KIB, b"\xa5"
 ALL_OK = (bytes([Status.OK] * 4), None)
 
@@ -50,11 +51,9 @@ class Caller:
     """Has one connection to each of the cluster's two nodes."""
 
     def __init__(self, cluster, protocol):
-        self.fallbacks = []
-        transports = Transports(
-            ClientSettings(**cluster.client_settings(protocol=protocol)), None, self.fallbacks.append
-        )
-        transports.start("127.0.0.1")
+        self.transports = set()
+        transports = Transports(ClientSettings(**cluster.client_settings(protocol=protocol)), None)
+        transports.start("127.0.0.1", timeout_s=60)
         cluster.callback(transports.close)
         listed = admin.nodes(cluster.settings)
         self.daemons = [next(node for node in cluster.nodes if node.settings["node_name"] == at.name) for at in listed]
@@ -67,7 +66,13 @@ class Caller:
         for pages, part, node, connection in zip(by_node, [Part(), Part("other")], self.nodes, self.connections):
             (job,) = jobs_for([pages.batch._replace(part=part)])
             requests.append((NodeRequest(node, raw.NAMESPACE, 0, [PageRange(job, 0, len(pages.keys))]), connection))
-        return [outcome[:2] for outcome in run_round(RunRound(op, {}, requests, 2, time.monotonic() + timeout_s))]
+        outcomes = run_round(RunRound(op, {}, requests, 2, time.monotonic() + timeout_s))
+        self.transports |= {outcome.transport for outcome in outcomes if outcome.statuses}
+        for at, outcome in enumerate(outcomes):
+            if outcome.needs_tcp and not outcome.error:  # The core does the same.
+                requests[at][0].needs_tcp = True
+                (outcomes[at],) = run_round(RunRound(op, {}, [requests[at]], 2, time.monotonic() + timeout_s))
+        return [outcome[:2] for outcome in outcomes]
 
 
 @pytest.fixture
@@ -77,7 +82,7 @@ def caller(cluster, protocol):
     assert {type(connection.transport) for connection in caller.connections} == {BY_PROTOCOL[protocol]}
     assert caller.run("write", Pages(filled=True), Pages(filled=True)) == [ALL_OK] * 2
     yield caller
-    assert not caller.fallbacks
+    assert caller.transports == {protocol}
 
 
 def test_every_registered_transport_is_tested_here():
@@ -124,8 +129,8 @@ def test_a_dead_node_is_an_outcome_and_not_an_exception(caller, op):
     wait_until(lambda: caller.connections[0].socket.fileno() < 0)
 
 
-def test_a_round_costs_one_native_call_or_one_for_each_staged_request(caller, protocol, monkeypatch):
+def test_a_round_costs_one_native_call(caller, monkeypatch):
     calls, read = [], native.read
     monkeypatch.setattr(native, "read", lambda requests, *rest: calls.append(len(requests)) or read(requests, *rest))
     assert caller.run("read", Pages(), Pages()) == [ALL_OK] * 2
-    assert calls == ([1, 1] if protocol == "mooncake_tcp" else [2])
+    assert calls == [2]

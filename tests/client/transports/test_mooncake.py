@@ -21,7 +21,7 @@ def test_it_passes_the_contract_and_every_other_test_that_takes_a_protocol():
     assert run.returncode == 0, run.stdout[-8000:]
 
 
-@pytest.mark.parametrize(("name", "why"), [("rdma", 'needs "auth": "off"'), ("device_sdma", "Ascend fabric")])
+@pytest.mark.parametrize(("name", "why"), [("rdma", "set rdma_open_port"), ("device_sdma", "Ascend fabric")])
 def test_a_protocol_that_cannot_be_used_gives_one_warning_then_auto(shared_cluster, caplog, name, why):
     for _ in range(2):
         client = shared_cluster.client(name, protocol=name)

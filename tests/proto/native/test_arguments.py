@@ -36,7 +36,7 @@ def u64(*numbers):
 def test_bad_pieces_are_refused_by_every_call(arguments, complaint):
     for call in (
         lambda: native.checksums(*arguments),
-        lambda: native.parse_entries((-1, b"", *arguments, b"", b"")),
+        lambda: native.read([(-1, b"", *arguments, b"", b"")], later(), 1),
         lambda: native.read([(-1, b"", *arguments, None)], later(), 1),
         lambda: native.write([(-1, b"", *arguments, None)], later(), 1),
     ):

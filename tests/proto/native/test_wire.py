@@ -1,7 +1,7 @@
 """Whatever a node sends, the parsers agree with a model in Python and touch only what the caller named."""
 
-import ctypes
 import errno
+import math
 import socket
 
 import pytest
@@ -16,7 +16,6 @@ from tests.proto.native.support import (
     connected,
     entry,
     later,
-    pack,
     random_bodies,
     read,
     reply_of,
@@ -158,15 +157,14 @@ def test_fuzzed_replies(payload):
 def test_fuzzed_entries_that_the_caller_already_has(payload):
     pages, parts = Memory(BODIES, filled=False), model_reply(payload)
     request = -1, b"", 0, pages.digests, *pages.pieces, SEGMENT.segments, payload
+    ((error, outcomes, _, _),) = native.read([request], math.inf, 1)
     if parts is None:
-        with pytest.raises(OSError, match="Protocol error"):
-            native.parse_entries(request)
+        assert error == errno.EPROTO and pages.holds([])
         return
     statuses, claimed, named = zip(*parts)
-    *parsed, pieces = native.parse_entries(request)
-    assert parsed == [bytes(statuses), pack("I", claimed)]
-    assert b"".join(ctypes.string_at(*piece) for piece in wire.SEGMENT.iter_unpack(pieces)) == b"".join(named)
-    assert pages.holds([])
+    checks = zip(statuses, claimed, checksums_of(named))
+    assert (error, outcomes) == (0, bytes(CORRUPT if status == OK and a != b else status for status, a, b in checks))
+    assert pages.holds(named)
 
 
 @fuzz

@@ -11,7 +11,7 @@ from typing import Any, cast, get_args
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS
+from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS, TRANSPORTS
 from kvstore_server.meta.events import NodeChange, NodeState, Reason, Snapshot
 from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import Histogram
@@ -25,6 +25,11 @@ _DISK_COUNTERS = {
     "admitted_bytes": "Pages that went from memory to disk.",
     "skipped_bytes": "Pages that the disk did not take.",
     "errors": "Requests that a drive failed, and pages found damaged there.",
+}
+_TRANSPORT_COUNTERS = {
+    "get_bytes": "Bytes that clients read, by the transport that carried them.",
+    "put_bytes": "Bytes that clients wrote, by the transport that carried them.",
+    "fallbacks": "Times that a slower transport stood in for this one.",
 }
 _PAGE_COUNTERS = {
     "lookup_pages": "Pages asked for, counting a request once.",
@@ -127,6 +132,9 @@ def _traffic(collector: Collector) -> Iterator[Metric]:
     yield _family(CounterMetricFamily, "missed_pages", "Pages that a request's first lookup missed.", "reason", misses)
     moved = {name.removesuffix("_bytes"): collector.moved_bytes[name] for name in BYTE_COUNTERS}
     yield _family(CounterMetricFamily, "moved_bytes", "Bytes that clients moved.", "way", moved)
+    for name, meaning in _TRANSPORT_COUNTERS.items():
+        values = {transport: collector.engines.by_transport[transport, name] for transport in TRANSPORTS}
+        yield _family(CounterMetricFamily, f"transport_{name}", meaning, "transport", values)
     errors = {name: collector.engines.errors[name] for name in ERROR_COUNTERS}
     yield _family(CounterMetricFamily, "client_troubles", "What went wrong for clients.", "kind", errors)
     events = {kind: collector.log_counts[kind] for kind in _EVENTS}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS
+from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS, TRANSPORT_COUNTERS, TRANSPORTS
 from kvstore_proto.net.wire import VERSION
 from kvstore_proto.pages.names import namespace_id
 from kvstore_proto.settings import Address
@@ -44,6 +44,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         **_outcomes(collector.counters.total),
         **_tokens(collector, collector.counters.by_namespace),
         **{name: collector.moved_bytes[name] for name in BYTE_COUNTERS},
+        "transports": _transports(collector.engines.by_transport),
         "lately": {"window_s": now - lately_from, **_outcomes(_summed(lately)), **_tokens(collector, lately)},
         "earlier": _outcomes(_summed(earlier)),
         "nodes": [_node(collector, node) for node in live],
@@ -68,6 +69,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
                 "ranks": ranks,
                 "protocol_version": engine.version,
                 **{error: engine.errors[error] for error in ERROR_COUNTERS},
+                "transports": _transports(engine.by_transport),
             }
             for name, (engine, ranks) in engines.items()
         ],
@@ -138,6 +140,10 @@ def _tokens(collector: Collector, by_namespace: ByNamespace) -> dict[str, int]:
         f"{what}_tokens": sum(tokens * outcomes[f"{what}_pages"] for tokens, outcomes in sized)
         for what in ("lookup", "hit", "fetched")
     }
+
+
+def _transports(counts: Counter[tuple[str, str]]) -> dict[str, dict[str, int]]:
+    return {transport: {name: counts[transport, name] for name in TRANSPORT_COUNTERS} for transport in TRANSPORTS}
 
 
 def _summed(by_namespace: ByNamespace) -> Counter[str]:

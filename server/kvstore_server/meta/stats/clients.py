@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.counters import ERROR_COUNTERS, LATENCY_BUCKETS, STAGES
+from kvstore_proto.counters import ERROR_COUNTERS, LATENCY_BUCKETS, STAGES, TRANSPORT_COUNTERS, TRANSPORTS
 from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_server.meta.stats.counters import Histogram
 
@@ -15,6 +15,7 @@ _GONE_AFTER_S = 5.0  # Clients report every 1 to 3 s.
 class Engine:
     def __init__(self) -> None:
         self.errors: Counter[str] = Counter()
+        self.by_transport: Counter[tuple[str, str]] = Counter()  # by transport and name
         self.world_size = self.version = 0
         self.heard_at: dict[int, float] = {}  # by rank
 
@@ -26,6 +27,7 @@ class Engines:
     def __init__(self) -> None:
         self.by_name: OrderedDict[str, Engine] = OrderedDict()  # least recently heard first
         self.errors: Counter[str] = Counter()
+        self.by_transport: Counter[tuple[str, str]] = Counter()
         self.latency_us: dict[str, Histogram] = {stage: Histogram() for stage in STAGES}
 
     def hear(self, usage: pb.Usage, version: int, now: float) -> bool:
@@ -42,6 +44,9 @@ class Engines:
             if count.name in ERROR_COUNTERS:
                 engine.errors[count.name] += count.value
                 self.errors[count.name] += count.value
+            if count.transport in TRANSPORTS and count.name in TRANSPORT_COUNTERS:
+                engine.by_transport[count.transport, count.name] += count.value
+                self.by_transport[count.transport, count.name] += count.value
         for latency in usage.latencies:
             if (histogram := self.latency_us.get(latency.stage)) and 0 <= latency.total_s < 1e9:
                 histogram.total += latency.total_s * 1e6

@@ -4,7 +4,6 @@ import math
 import socket
 import time
 from array import array
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,12 +19,13 @@ from kvstore_server.node.core.disk.reads import Asking
 from kvstore_server.node.core.disk.staging import Lease
 from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, last_use_of, pages_of, parents_of
 from kvstore_server.node.node import Node
+from kvstore_server.node.rdma import Rdma
 
 
 class Identity(NamedTuple):
     incarnation: int
     tokens: Tokens
-    offers: Mapping[str, object]  # further ways to read, told to a client in the welcome
+    rdma: Rdma
 
 
 class Connection:
@@ -48,7 +48,7 @@ class Connection:
         if field(hello, "incarnation", int) != incarnation:
             raise RefusedError("another node has this address: the one asked for has ended, or advertise_url is wrong")
         self._reply(**handshake.challenge)
-        self._reply(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.offers)
+        self._reply(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.rdma.welcome())
         return handshake
 
     def serve(self, handshake: auth.Handshake) -> None:
@@ -85,6 +85,9 @@ class Connection:
                 case "ping":
                     self._end_lease()
                     self._reply()
+                case "probe":
+                    self._identity.rdma.probe(request)
+                    self._reply()
                 case "segments" if self._shares_memory:
                     socket.send_fds(self._socket, [b"\0"], [made.fd for made in self._node.segments])
                 case unknown:
@@ -99,7 +102,7 @@ class Connection:
             found = node.run(node.core.find(pages, awaits_copies, time.monotonic()))
             found = records.of_sizes(found, pages.sizes.tobytes())
         is_done = False
-        if self._shares_memory or (request.get("extents_only") and self._identity.offers):
+        if self._shares_memory or request.get("extents_only"):
             self._send(wire.frame(Kind.ENTRIES, records.entries_with_extents(found)))
         else:
             # A socket goes on reading what `sendfile` gave it. An old reader will not say when it has them all, so its
@@ -129,7 +132,7 @@ class Connection:
         else:
             outcome, checksums = Status.CORRUPT, None
             try:
-                checksums = self._fill(pages, space)
+                checksums = self._fill(request, pages, space)
             finally:
                 if checksums is None:
                     node.update(partial(node.core.release, space, footprint_bytes))
@@ -143,15 +146,18 @@ class Connection:
             node.update(partial(node.core.end_copies, pages))
         self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(outcome, 0, 0) * len(pages.sizes)))
 
-    def _fill(self, pages: Pages, space: list[bytes]) -> bytes | None:
+    def _fill(self, request: dict[str, Any], pages: Pages, space: list[bytes]) -> bytes | None:
         """Has the writer fill the space, and returns its checksums. None if bytes changed on the wire."""
         count = len(space)
         if self._shares_memory:
             # No deadline, not even to send: a paused writer may wake and write at any time until it disconnects.
             sockets.send(self._socket, wire.frame(Kind.ENTRIES, records.entries_to_fill(space)), math.inf)
             return sockets.receive(self._socket, 4 * count, math.inf)
-        self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(Status.OK, 0, 0) * count))
-        received, stated = self._node.receive(self._socket, pages.partition, pages.packed_digests, space, 4 * count)
+        with self._identity.rdma.pulling(request, sum(pages.sizes)) as staged:
+            self._send(wire.frame(Kind.ENTRIES, ENTRY.pack(Status.OK, 0, 0) * count))
+            received, stated = self._node.receive(
+                self._socket, pages.partition, pages.packed_digests, space, 4 * count, staged
+            )
         return stated if received == stated else None
 
     def _receive(self, most_bytes: int, deadline: float) -> dict[str, Any]:
