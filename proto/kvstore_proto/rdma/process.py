@@ -95,7 +95,7 @@ def _run_lane(engine: Any, control: socket.socket, lane: int, buffer: int) -> No
                 socket.send_fds(control, [bytes([lane])], [theirs.fileno()])
             has_failed = False
             with ours, contextlib.suppress(OSError):
-                has_failed = _serve(engine, ours, buffer)
+                has_failed = serve_lane(engine, ours, buffer)
             if has_failed:
                 # Its reads may still be on the wire. They carry the old key, so the NIC now drops them.
                 engine.unregister_memory(buffer)
@@ -104,7 +104,7 @@ def _run_lane(engine: Any, control: socket.socket, lane: int, buffer: int) -> No
         os._exit(1)
 
 
-def _serve(engine: Any, owner: socket.socket, buffer: int) -> bool:
+def serve_lane(engine: Any, owner: socket.socket, buffer: int) -> bool:
     """Does as native/staging.c says until the owner hangs up. Returns True at once if a transfer fails."""
     with owner.makefile("rb") as orders:
         while sizes := orders.read(_JOB.size):

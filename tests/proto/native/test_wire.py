@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from kvstore_proto import native
 from kvstore_proto.net import wire
 from tests.proto.native.support import (
+    SEED,
     Memory,
     checksums_of,
     connected,
@@ -156,7 +157,7 @@ def test_fuzzed_replies(payload):
 @given(damaged(b"".join(ENTRIES)))
 def test_fuzzed_entries_that_the_caller_already_has(payload):
     pages, parts = Memory(BODIES, filled=False), model_reply(payload)
-    request = -1, b"", 0, pages.digests, *pages.pieces, SEGMENT.segments, payload
+    request = -1, b"", SEED, pages.digests, *pages.pieces, SEGMENT.segments, payload
     ((error, outcomes, _, _),) = native.read([request], math.inf, 1)
     if parts is None:
         assert error == errno.EPROTO and pages.holds([])

@@ -1,0 +1,1 @@
+"""Stands in for Mooncake in benchmarks/rdma_cost.py."""
