@@ -25,7 +25,7 @@ class Node:
         self.memory = SegmentMemory([(made.address, made.size_bytes) for made in self.segments])
         self.packed_fds = array("i", [made.fd for made in self.segments]).tobytes()
         self.packed_dram_fds = array("i", [made.fd for made in dram] + [-1] * len(staging)).tobytes()
-        self.core = Core([made.size_bytes for made in dram])
+        self.core = Core([made.size_bytes for made in dram], [made.numa_node for made in dram])
         self.disk: Tier | None = None
         self.flush: Callable[[], None] = lambda: None  # set by each session with the service
         self._lock = threading.Lock()

@@ -14,19 +14,24 @@ _BINS = SEGMENT_SHIFT + 1
 
 
 class Allocator:
-    def __init__(self, segment_sizes: Sequence[int]) -> None:
+    def __init__(self, segment_sizes: Sequence[int], numa_nodes: Sequence[int] = ()) -> None:
+        """`numa_nodes` says where each segment is. One NUMA node has a segment for each size of page."""
         self.free_bytes = 0
         self._length_at: dict[int, int] = {}  # of each free block, by its start
         self._start_before: dict[int, int] = {}  # of each free block, by its end
         # For each segment, the starts of its free blocks by the bit length of their size.
         self._bins: list[list[dict[int, None]]] = [[{} for _ in range(_BINS)] for _ in segment_sizes]
+        # For each segment, the bins to try: its own, then those on its NUMA node, then all.
+        self._by_distance = [[bins, *self._bins] for bins in self._bins]
+        for tried, here in zip(self._by_distance, numa_nodes):
+            tried[1:1] = [bins for bins, numa_node in zip(self._bins, numa_nodes) if numa_node == here]
         for segment, size_bytes in enumerate(segment_sizes):
             if usable_bytes := size_bytes - size_bytes % GRANULE_BYTES:
                 self._give(segment << SEGMENT_SHIFT, usable_bytes)
         self.capacity_bytes = self.free_bytes
 
     def allocate(self, sizes: Sequence[int], footprint_bytes: int, nearest: int = 0) -> list[bytes] | None:
-        """Each part's extents, or None if they do not all fit. The segment numbered `nearest` is used up first."""
+        """Each part's extents, or None if they do not all fit. The NUMA node of segment `nearest` is filled first."""
         if footprint_bytes > self.free_bytes:
             return None
         parts, (position, left) = [], self._take(footprint_bytes, nearest) if sizes else (0, 0)
@@ -74,7 +79,7 @@ class Allocator:
         """Takes from a small block that holds all that is wanted, or else from the largest."""
         fitting = wanted_bytes.bit_length()
         order = (*range(fitting, _BINS), *range(fitting - 1, 0, -1))
-        segments = (self._bins[nearest], *self._bins)
+        segments = self._by_distance[nearest]
         start = next(starts for bins in segments for size_class in order if (starts := bins[size_class])).popitem()[0]
         return self._take_from(start, wanted_bytes)
 

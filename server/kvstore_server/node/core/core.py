@@ -18,8 +18,8 @@ _MAX_PENDING_COPIES = 1 << 18
 
 
 class Core:
-    def __init__(self, segment_sizes: Sequence[int]) -> None:
-        self.table = Table(segment_sizes)
+    def __init__(self, segment_sizes: Sequence[int], numa_nodes: Sequence[int] = ()) -> None:
+        self.table = Table(segment_sizes, numa_nodes)
         self.capacity_bytes = self.table.space.capacity_bytes
         self.reporter = Reporter(self.table)  # of the latest session with the service
         self._pending_copies: OrderedDict[tuple[Partition, bytes], float] = OrderedDict()  # and when each is given up

@@ -14,8 +14,8 @@ _ERASE_STEP_BLOCKS = 512
 
 
 class Space:
-    def __init__(self, segment_sizes: Sequence[int]) -> None:
-        self._clean, self._dirty = Allocator(segment_sizes), Allocator([0] * len(segment_sizes))
+    def __init__(self, segment_sizes: Sequence[int], numa_nodes: Sequence[int] = ()) -> None:
+        self._clean, self._dirty = Allocator(segment_sizes, numa_nodes), Allocator([0] * len(segment_sizes))
         self.capacity_bytes = self._clean.capacity_bytes
         self.erasing_bytes = 0  # Neither free nor used, for about a millisecond.
         self._erases_all = False

@@ -47,8 +47,8 @@ class Disk(Protocol):
 class Table:
     """Every byte is free, being erased, reserved for a write, or in a part or a copy, which may be a cleared one."""
 
-    def __init__(self, segment_sizes: Sequence[int]) -> None:
-        self.space = Space(segment_sizes)
+    def __init__(self, segment_sizes: Sequence[int], numa_nodes: Sequence[int] = ()) -> None:
+        self.space = Space(segment_sizes, numa_nodes)
         self.epochs = Epochs()
         self.page_ttl_s = 0.0  # It is 0 if pages never expire.
         self.incarnation = 0  # of the last node that registered with this table

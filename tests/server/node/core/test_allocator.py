@@ -48,3 +48,8 @@ def test_any_free_bytes_serve_any_size_and_none_is_given_twice(seed):
 def test_the_nearest_segment_is_used_up_first():
     (extents,) = Allocator([4096, 1024]).allocate([2048], 2048, nearest=1)
     assert list(EXTENT.iter_unpack(extents)) == [(1 << SEGMENT_SHIFT, 1024), (0, 1024)]
+
+
+def test_every_segment_on_the_nearest_numa_node_is_used_up_before_any_other():
+    (extents,) = Allocator([1024] * 4, numa_nodes=[0, 0, 1, 1]).allocate([3072], 3072, nearest=2)
+    assert [start >> SEGMENT_SHIFT for start, _ in EXTENT.iter_unpack(extents)] == [2, 3, 0]
