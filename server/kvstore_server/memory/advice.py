@@ -36,7 +36,8 @@ def sums(budget: Budget) -> list[str]:
     if tables := budget.page_table_bytes(budget.shared_bytes):
         terms.append(f"page tables for {request.clients} clients {format_size(tables)}")
     if budget.huge_bytes:
-        terms.append(f"plus free huge pages {format_size(budget.huge_bytes)}")
+        where = "the container limit also counts" if host.limits_count_huge_pages else "plus"
+        terms.append(f"{where} free huge pages {format_size(budget.huge_bytes)}")
     if left_bytes := host.free_huge_bytes.get(request.engine_page_bytes):
         terms.append(f"not counting {format_size(left_bytes)} of huge pages left to SGLang (SGLANG_HUGEPAGE_SIZE)")
     if _numa_is_the_limit(budget):
@@ -55,7 +56,8 @@ def refusal(budget: Budget) -> str:
     # On the next start every rank asks for the new size, including those that were served this time.
     largest = round_for_setting((budget.usable_bytes * donors + sum(served)) // (donors + len(served)))
     remedies = [f"set dram_size to {size_setting(largest)} or less"] if largest else ["free some memory"]
-    if budget.container_bytes is not None and budget.container_bytes < budget.available_bytes:
+    limited_huge_bytes = sum(budget.host.free_huge_bytes.values()) if budget.host.limits_count_huge_pages else 0
+    if budget.container_bytes is not None and budget.container_bytes < budget.available_bytes + limited_huge_bytes:
         remedies.append("raise the container's memory limit")
     if _numa_is_the_limit(budget) and len(budget.numa_bytes) < len(budget.host.numa_nodes):
         remedies.append("allow more NUMA nodes (numactl, cpuset, CPU affinity)")

@@ -25,6 +25,7 @@ class Claim(NamedTuple):
     engine: int = 0  # The engine whose rank started the node, or 0 if none did.
     numa_nodes: frozenset[int] = frozenset()
     cgroups: frozenset[int] = frozenset()
+    pending_huge_bytes: int = 0  # The host shows these as taken, but a cgroup is charged only as they are touched.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Budget:
     engine_bytes: int
     shared_bytes: int  # What all donors can use together, after the above and page tables.
     numa_bytes: Mapping[int, int]  # What can be used on each allowed NUMA node.
-    huge: tuple[SegmentPlan, ...]  # The free huge pages on the allowed NUMA nodes, largest pages first.
+    huge: tuple[SegmentPlan, ...]  # The huge pages that may be taken on each allowed NUMA node, largest pages first.
 
     @property
     def served_bytes(self) -> list[int]:
@@ -116,13 +117,14 @@ class Budget:
     def small_page_bytes(self) -> int:
         return sum(plan.size_bytes for plan in self.plans if not plan.huge_page_bytes)
 
-    def claim(self, untouched_bytes: int) -> Claim:
+    def claim(self, untouched_bytes: int, untouched_huge_bytes: int = 0) -> Claim:
         return Claim(
             sum(plan.size_bytes for plan in self.plans),
             untouched_bytes + self.page_table_bytes(untouched_bytes),
             self.request.engine,
             frozenset(plan.numa_node for plan in self.plans),
             frozenset(group.id for group in self.host.cgroups),
+            untouched_huge_bytes,
         )
 
     def _plan(self, left: int) -> list[SegmentPlan]:
@@ -143,15 +145,18 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
     limits = [(available, sum(claim.pending_bytes for claim in others))]
     for group in host.cgroups:
         leaves = max(0, group.limit_bytes - group.used_bytes + group.cache_bytes - group.dirty_bytes)
-        limits.append((leaves, sum(claim.pending_bytes for claim in others if group.id in claim.cgroups)))
+        inside = [claim for claim in others if group.id in claim.cgroups]
+        pending_huge = sum(claim.pending_huge_bytes for claim in inside) if host.limits_count_huge_pages else 0
+        limits.append((leaves, sum(claim.pending_bytes for claim in inside) + pending_huge))
     free, pending = min(limits, key=lambda pair: pair[0] - pair[1])
 
     if request.memory_reserve is None:
         reserve = min(max(_DEFAULT_RESERVE.of(host.capacity_bytes), _MIN_RESERVE_BYTES), _MAX_RESERVE_BYTES)
     else:
         reserve = _in_bytes(request.memory_reserve, host)
+    huge_pools = 0
     if request.pools_to_come_bytes <= host.free_huge_bytes.get(request.engine_page_bytes, 0):
-        request = replace(request, pools_to_come_bytes=0)  # They will take no small page.
+        huge_pools, request = request.pools_to_come_bytes, replace(request, pools_to_come_bytes=0)
     engines = request.pools_to_come_bytes
     if request.engine_reserve is not None:
         engines += _in_bytes(request.engine_reserve, host)
@@ -162,7 +167,14 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
         page_cost_bytes = host.page_bytes + _PAGE_TABLE_ENTRY_BYTES * (request.clients + 1)
         return max(0, size_bytes) // page_cost_bytes * host.page_bytes
 
-    shared = less_page_tables(free - pending - reserve - engines)
+    small = free - pending - reserve - engines
+    if host.limits_count_huge_pages:  # Both kinds of page share the cgroup's room, and huge ones go first.
+        room = max(0, min(leaves - claimed for leaves, claimed in limits[1:]) - reserve - engines - huge_pools)
+        huge = _free_huge_pages(host, request, room)
+        small = min(small, room - sum(plan.size_bytes for plan in huge))
+    else:
+        huge = _free_huge_pages(host, request, sum(host.free_huge_bytes.values()))
+    shared = less_page_tables(small)
     numa = dict.fromkeys((node.id for node in host.allowed_nodes), shared)
     if len(host.numa_nodes) > 1:  # With one NUMA node, the host's own numbers are more exact.
         for node in host.allowed_nodes:
@@ -171,15 +183,17 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
             numa[node.id] = less_page_tables(node.memory.available_bytes - node.memory.dirty_bytes - kept)
 
     container = min((leaves for leaves, _ in limits[1:]), default=None)
-    huge = _free_huge_pages(host, request.engine_page_bytes) if request.huge_pages else ()
     return Budget(host, request, others, available, container, pending, reserve, engines, shared, numa, huge)
 
 
-def _free_huge_pages(host: Host, engine_page_bytes: int) -> tuple[SegmentPlan, ...]:
+def _free_huge_pages(host: Host, request: Request, most_bytes: int) -> tuple[SegmentPlan, ...]:
+    if not request.huge_pages:
+        return ()
     free = []
-    for page_bytes in sorted(host.free_huge_bytes.keys() - {engine_page_bytes}, reverse=True):
+    for page_bytes in sorted(host.free_huge_bytes.keys() - {request.engine_page_bytes}, reverse=True):
         by_node = {node.id: node.free_huge_pages.get(page_bytes, 0) * page_bytes for node in host.allowed_nodes}
-        shares = _spread(host.free_huge_bytes[page_bytes], by_node, page_bytes)
+        shares = _spread(min(host.free_huge_bytes[page_bytes], most_bytes), by_node, page_bytes)
+        most_bytes -= sum(shares.values())
         free += [SegmentPlan(node, size, page_bytes) for node, size in shares.items()]
     return tuple(free)
 

@@ -35,6 +35,11 @@ def read_huge_page_allowance(root: Path, page_bytes: int) -> int | None:
     return min(allowances, default=None)
 
 
+def read_hugetlb_accounting(root: Path) -> bool:
+    """Whether huge pages count against the memory limits. systemd 259 and later mount cgroup v2 that way."""
+    return "memory_hugetlb_accounting" in read_text(root / "proc/self/mountinfo")
+
+
 def _read_limit(folder: Path) -> Cgroup | None:
     # Past memory.high a process is throttled to a crawl, so it counts as a limit.
     limits = [read_number(folder / name) for name in ("memory.max", "memory.high", "memory.limit_in_bytes")]

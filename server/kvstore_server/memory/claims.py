@@ -18,7 +18,8 @@ from kvstore_proto.settings.sizes import MIB
 from kvstore_server.memory.budget import Claim
 
 _PREFIX = "kvstore-memory-1"  # The number is the format's version.
-_CLAIM = re.compile(rf" @{_PREFIX}/\w+/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f]+)/([0-9a-f,]*)$", re.MULTILINE)
+# PREFIX/TAG_HUGE/SIZE/PENDING/ENGINE/NUMA_MASK/CGROUP,... in hex. Older releases take TAG_HUGE for one random tag.
+_CLAIM = re.compile(rf" @{_PREFIX}/[0-9a-f]+(?:_([0-9a-f]+))?{'/([0-9a-f]+)' * 4}/([0-9a-f,]*)$", re.MULTILINE)
 _MAX_NAME_LENGTH = 107
 _LOCK_POLL_S = 0.002
 
@@ -37,10 +38,10 @@ def read_claims() -> list[Claim]:
     claims = []
     # The kernel may list a socket twice while others come and go.
     for match in {match[0]: match for match in _CLAIM.finditer(read_text(Path("/proc/net/unix")))}.values():
-        size_mib, pending_mib, engine, mask = (int(field, 16) for field in match.groups()[:4])
+        huge_mib, size_mib, pending_mib, engine, mask = (int(field, 16) for field in match.groups("0")[:5])
         numa_nodes = frozenset(node for node in range(mask.bit_length()) if mask >> node & 1)
-        cgroups = frozenset(int(group, 16) for group in match[5].split(",") if group)
-        claims.append(Claim(size_mib * MIB, pending_mib * MIB, engine, numa_nodes, cgroups))
+        cgroups = frozenset(int(group, 16) for group in match[6].split(",") if group)
+        claims.append(Claim(size_mib * MIB, pending_mib * MIB, engine, numa_nodes, cgroups, huge_mib * MIB))
     return claims
 
 
@@ -53,7 +54,8 @@ class Publisher:
     def publish(self, claim: Claim) -> None:
         mask = sum(1 << node for node in claim.numa_nodes if 0 <= node < 64)
         numbers = (-(-claim.size_bytes // MIB), -(-claim.pending_bytes // MIB), claim.engine, mask)
-        name = "/".join([_PREFIX, secrets.token_hex(4), *(f"{number:x}" for number in numbers), ""])
+        tag = f"{secrets.token_hex(4)}_{claim.pending_huge_bytes // MIB:x}"
+        name = "/".join([_PREFIX, tag, *(f"{number:x}" for number in numbers), ""])
         for group in sorted(claim.cgroups):
             if len(longer := f"{name}{group:x},") <= _MAX_NAME_LENGTH:
                 name = longer

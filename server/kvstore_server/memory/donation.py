@@ -66,7 +66,7 @@ def adopt(donation: Donation, must_lock: bool) -> None:
 
 def is_short(settings: DonationSettings) -> bool:
     """Whether the host, or this process's container or NUMA nodes, has less than the reserve left."""
-    budget = make_budget(read_host(), Request(0, settings.memory_reserve))
+    budget = make_budget(read_host(), Request(0, settings.memory_reserve, huge_pages=False))
     return min(budget.shared_bytes, sum(budget.numa_bytes.values())) <= 0
 
 
@@ -104,7 +104,8 @@ def _take(request: Request, pin: str) -> Donation:
                 for plan in budget.plans:
                     segments.append(segment.create(plan, request.huge_pages))
                     undo.callback(segment.release, segments[-1])
-                publisher.publish(budget.claim(budget.small_page_bytes))
+                huge_bytes = sum(made.size_bytes for made in segments if made.huge_pages)
+                publisher.publish(budget.claim(budget.small_page_bytes, huge_bytes))
             pinned = pin != "off" and _pin(segments, budget, is_required=pin == "required")
             _warn(budget)
             _fill(segments, budget, publisher)
@@ -164,18 +165,24 @@ def _fill(segments: Sequence[Segment], budget: Budget, publisher: claims.Publish
                 segment.bind(made)
     prefault = Prefault(segments, budget.host)
 
+    def check(free_bytes: int, left_bytes: int) -> None:
+        if left_bytes and free_bytes <= max(0, left_bytes - prefault.in_flight_bytes):
+            raise KVStoreError(
+                f"gave up donating {format_size(budget.wanted_bytes)}: other processes took memory meanwhile, and"
+                f" {format_size(free_bytes)} is left for the last {format_size(left_bytes)}."
+                " Lower dram_size, or set engine_reserve to what the engines take."
+            )
+
     def watch() -> None:
         with claims.host_lock(timeout_s=0) as is_held:
             if is_held:
-                publisher.publish(budget.claim(prefault.small_bytes_left))
+                publisher.publish(budget.claim(prefault.small_bytes_left, prefault.huge_bytes_left))
         # An engine, or a node in another network namespace, takes memory without a claim. Stop before the OOM killer.
-        free_bytes = make_budget(read_host(), Request(0, budget.reserve_bytes // 2)).shared_bytes
-        if prefault.small_bytes_left and free_bytes <= max(0, prefault.small_bytes_left - prefault.in_flight_bytes):
-            raise KVStoreError(
-                f"gave up donating {format_size(budget.wanted_bytes)}: other processes took memory meanwhile, and"
-                f" {format_size(free_bytes)} is left for the last {format_size(prefault.small_bytes_left)}."
-                " Lower dram_size, or set engine_reserve to what the engines take."
-            )
+        now = make_budget(read_host(), Request(0, budget.reserve_bytes // 2, huge_pages=False))
+        check(now.shared_bytes, prefault.small_bytes_left)
+        if now.host.limits_count_huge_pages:
+            room_bytes = max(0, (now.container_bytes or 0) - now.reserve_bytes)
+            check(room_bytes, prefault.small_bytes_left + prefault.huge_bytes_left)
 
     prefault.run(watch)
     with claims.host_lock(_LOCK_TIMEOUT_S):

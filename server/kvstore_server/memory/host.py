@@ -9,7 +9,7 @@ from pathlib import Path
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.host.procfs import parse_ids, read_counters, read_number, read_status, read_text
 from kvstore_proto.settings.sizes import KIB, MIB
-from kvstore_server.memory.cgroups import Cgroup, read_huge_page_allowance, read_memory_limits
+from kvstore_server.memory.cgroups import Cgroup, read_huge_page_allowance, read_hugetlb_accounting, read_memory_limits
 
 UNKNOWN_NODE = -1
 _CAP_IPC_LOCK = 14
@@ -39,6 +39,7 @@ class NumaNode:
 class Host:
     memory: Memory
     cgroups: tuple[Cgroup, ...]
+    limits_count_huge_pages: bool  # Whether there are such limits, and huge pages count against them.
     numa_nodes: tuple[NumaNode, ...]  # Those that have memory. If the kernel shows none, one has the id UNKNOWN_NODE.
     free_huge_bytes: Mapping[int, int]  # What we may take, for each size of huge page that the host has set aside.
     transparent_huge_pages: bool  # Whether shared memory can have them.
@@ -81,9 +82,11 @@ def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
     mappings = read_text(root / "proc/self/numa_maps", limit=256)
     policy = re.match(r"\w+ ((?:prefer \(many\)|weighted interleave)?\S*)", mappings)
     shmem_mode = read_text(root / "sys/kernel/mm/transparent_hugepage/shmem_enabled")
+    cgroups = read_memory_limits(root)
     return Host(
         memory=memory,
-        cgroups=read_memory_limits(root),
+        cgroups=cgroups,
+        limits_count_huge_pages=bool(cgroups) and read_hugetlb_accounting(root),
         numa_nodes=_numa_nodes(root) or (NumaNode(UNKNOWN_NODE, cpus, memory, _pools(host_pools, "free_hugepages")),),
         free_huge_bytes=_free_huge_bytes(root, host_pools),
         transparent_huge_pages=bool(re.search(r"\[(always|within_size|advise|force)\]", shmem_mode)),

@@ -32,6 +32,11 @@ class Prefault:
         self._chunks = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*map(_chunks, segments))))
         self._lock = threading.Lock()
 
+    @property
+    def huge_bytes_left(self) -> int:
+        with self._lock:
+            return self._left_bytes - self.small_bytes_left
+
     def run(self, watch: Callable[[], None]) -> None:
         """Calls `watch` periodically. If that or a signal handler raises, the threads are stopped first."""
         started = reported = time.monotonic()

@@ -7,6 +7,7 @@ from kvstore_server.memory.host import read_host
 
 CPUS_PER_NODE = 24
 V2_MOUNT = "35 24 0:30 / /sys/fs/cgroup rw,nosuid,relatime shared:9 - cgroup2 cgroup2 rw,nsdelegate\n"
+HUGETLB_ACCOUNTING = {"proc/self/mountinfo": V2_MOUNT.replace("nsdelegate", "nsdelegate,memory_hugetlb_accounting")}
 
 
 @dataclass

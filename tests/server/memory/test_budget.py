@@ -9,7 +9,7 @@ from kvstore_proto.settings.sizes import GIB, MIB
 from kvstore_proto.settings.values import Percent
 from kvstore_server.memory.budget import Claim, Request, SegmentPlan, make_budget
 from kvstore_server.memory.cgroups import Cgroup
-from tests.server.memory.snapshots import Node, cgroup_v2, large_host, snapshot
+from tests.server.memory.snapshots import HUGETLB_ACCOUNTING, Node, cgroup_v2, large_host, snapshot
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +113,31 @@ def test_pools_to_come_cost_small_pages_only_if_sglangs_huge_pages_cannot_hold_t
 def test_a_pod_with_only_huge_pages_takes_the_last_one_whole(tmp_path):
     pod = snapshot(tmp_path, [Node(huge_pages={GIB: 8})], files=cgroup_v2("", 256 * MIB, used=100 * MIB))
     assert make_budget(pod, Request(7 * GIB + 512 * MIB)).plans == [SegmentPlan(0, 8 * GIB, GIB)]
+
+
+def counting_pod(root, limit_bytes, **node):
+    return snapshot(root, [Node(**node)], files=cgroup_v2("", limit_bytes) | HUGETLB_ACCOUNTING)
+
+
+@pytest.mark.parametrize("huge_pages", [{2 * MIB: 1024}, {2 * MIB: 10240}, {GIB: 3, 2 * MIB: 10240}, {GIB: 20}])
+def test_with_hugetlb_accounting_huge_and_small_pages_share_the_containers_limit(tmp_path, huge_pages):
+    pod = counting_pod(tmp_path, 8 * GIB, huge_pages=huge_pages)
+    plans = make_budget(pod, Request("auto", memory_reserve=GIB // 2, engine_reserve=GIB)).plans
+    assert 6.4 * GIB < sum(plan.size_bytes for plan in plans) <= 6.5 * GIB
+
+
+def test_with_hugetlb_accounting_huge_pages_still_come_on_top_of_the_hosts_available_memory(tmp_path):
+    pod = counting_pod(tmp_path, 64 * GIB, free=GIB, huge_pages={GIB: 40})
+    assert make_budget(pod, Request(40 * GIB)).plans == [SegmentPlan(0, 40 * GIB, GIB)]
+
+
+def test_with_hugetlb_accounting_huge_pages_that_others_have_yet_to_touch_count_against_the_limit(tmp_path):
+    pod = counting_pod(tmp_path, 8 * GIB, huge_pages={GIB: 20, 2 * MIB: 10240})
+    request = Request(4 * GIB, engine_page_bytes=GIB)
+    starting = make_budget(pod, request).claim(0, 4 * GIB)
+    assert make_budget(pod, request, [starting]).plans == []
+    assert make_budget(pod, request, [starting._replace(cgroups=frozenset())]).plans
+    assert make_budget(pod, replace(request, pools_to_come_bytes=4 * GIB)).plans == []
 
 
 @settings(derandomize=True, deadline=None, database=None)
