@@ -118,7 +118,9 @@ def _as_lines(budget: Budget, engines: Engines, node_bytes: int, rank_bytes: int
     elif budget.request.engine_reserve is None:
         lines.append("  engine_reserve is a guess: give --ranks and --hicache-size to have it worked out.")
     if node_bytes:
-        or_auto = f"or auto, with engine_reserve {-(-budget.engine_bytes // GIB)}GB"
+        # Rounding the reserve up takes from the donation, so the step must be small beside both.
+        unit_bytes = advice.setting_unit(min(budget.engine_bytes, node_bytes))
+        or_auto = f"or auto, with engine_reserve {size_setting(-(-budget.engine_bytes // unit_bytes) * unit_bytes)}"
         lines += ["", "Recommended", f"  one kvstore-node: dram_size {size_setting(node_bytes)} ({or_auto})"]
     if rank_bytes and engines.ranks:
         size = size_setting(rank_bytes)

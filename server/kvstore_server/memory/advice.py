@@ -11,11 +11,15 @@ _COMPACT_MEMORY = "echo 1 | sudo tee /proc/sys/vm/compact_memory"
 _NOTICEABLE_BYTES = GIB  # Reclaiming or compacting less than this delays nobody.
 
 
+def setting_unit(size_bytes: int) -> int:
+    """The step in which to suggest a size like this one. It is at most a tenth of any size from 10 MiB up."""
+    return GIB if size_bytes >= 10 * GIB else 64 * MIB if size_bytes >= GIB else MIB
+
+
 def round_for_setting(size_bytes: int) -> int:
     """Rounds down, with a little slack, so that the size still fits a moment later."""
     size_bytes -= min(size_bytes // 50, 256 * MIB)
-    unit_bytes = GIB if size_bytes >= 10 * GIB else 64 * MIB if size_bytes >= GIB else MIB
-    return size_bytes - size_bytes % unit_bytes
+    return size_bytes - size_bytes % setting_unit(size_bytes)
 
 
 def sums(budget: Budget) -> list[str]:

@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
 from kvstore_cli.doctor.host import Engines, Keeping, examine_host
 from kvstore_proto.settings import NodeSettings
-from kvstore_proto.settings.sizes import GIB
+from kvstore_proto.settings.sizes import GIB, MIB
 from kvstore_server.memory.budget import Claim, Request, make_budget
 from tests.server.memory.snapshots import Node, cgroup_v2, large_host, snapshot
 
@@ -44,6 +46,18 @@ def test_what_is_recommended_is_granted_before_the_engines_start_and_while_they_
     assert make_budget(host, Request.of(settings, ranks)).plans
     each = Request(rank_bytes, pools_to_come_bytes=ranks * 20 * GIB, donors=ranks, clients=ranks)
     assert make_budget(host, each).plans
+
+
+@pytest.mark.parametrize(
+    ("limit_bytes", "engine_reserve"), [(200 * MIB, None), (3 * GIB, None), (500 * GIB, "100MB"), (22 * GIB, "20.1GB")]
+)
+def test_auto_with_the_recommended_reserve_gives_about_the_recommended_size(tmp_path, limit_bytes, engine_reserve):
+    contained = snapshot(tmp_path, large_host(), files=cgroup_v2("", limit_bytes))
+    report = examine_host(contained, [], NodeSettings(engine_reserve=engine_reserve), Engines(None, None))
+    reserve = re.search(r"or auto, with engine_reserve (\w+)", "\n".join(report.lines))[1]
+    budget = make_budget(contained, Request.of(NodeSettings(dram_size="auto", engine_reserve=reserve)))
+    assert 1 <= budget.engine_bytes / report.json["engine_reserve_bytes"] <= 1.1
+    assert budget.wanted_bytes == pytest.approx(report.json["recommended_dram_size_bytes"], rel=0.1)
 
 
 def test_a_size_that_would_starve_the_engines_is_an_error_with_the_size_that_would_not(host):
