@@ -11,6 +11,10 @@ class SettingsError(KVStoreError, ValueError):
     """A setting or a settings file is wrong."""
 
 
+class NeverFitsError(KVStoreError):
+    """The settings ask for more than this host or its limits could give, however much other processes freed."""
+
+
 class UnavailableError(KVStoreError, ConnectionError):
     """A daemon did not answer, or not in time."""
 

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from kvstore_proto.errors import KVStoreError, SettingsError
+from kvstore_proto.errors import KVStoreError, NeverFitsError, SettingsError
 from kvstore_proto.settings import Settings, load
 from kvstore_proto.settings.values import did_you_mean
 from kvstore_server.daemon import output, reloading
 
 Model = TypeVar("Model", bound=Settings)
 
-_EXIT_REFUSED, _EXIT_BAD_SETTINGS, _EXIT_INTERRUPTED = 1, 2, 130
+_EXIT_REFUSED, _EXIT_INCURABLE, _EXIT_INTERRUPTED = 1, 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,8 +34,11 @@ def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) ->
     reloading.hold_signal()
     # Until `serve` sets its own. A container's first process ignores a signal that has no handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    incurable: tuple[type[KVStoreError], ...] = (SettingsError,)
     try:
         flags = _parse_flags(name, model)
+        if flags.supervised:  # Otherwise every refusal keeps its released status, which scripts may test for.
+            incurable += (NeverFitsError,)
         if flags.version:
             from importlib.metadata import version  # Slow to import, so only when asked.
 
@@ -54,7 +57,7 @@ def run_daemon(name: str, model: type[Model], serve: Callable[[Model], None]) ->
             serve(settings)
     except KVStoreError as error:
         print(f"{name}: {error}", file=sys.stderr)
-        sys.exit(_EXIT_BAD_SETTINGS if isinstance(error, SettingsError) else _EXIT_REFUSED)
+        sys.exit(_EXIT_INCURABLE if isinstance(error, incurable) else _EXIT_REFUSED)
     except KeyboardInterrupt:
         sys.exit(_EXIT_INTERRUPTED)
 
@@ -96,7 +99,10 @@ def _parse_flags(name: str, model: type[Settings]) -> argparse.Namespace:
     )
     parser.add_argument("--check", action="store_true", help="Validate and print the settings, then exit.")
     parser.add_argument("--version", action="store_true", help="Print the version, then exit.")
-    known = ["--config", "--check", "--version", "--help"]
+    parser.add_argument(
+        "--supervised", action="store_true", help="Exit with 2, as for a bad setting, if the memory can never be had."
+    )
+    known = ["--config", "--check", "--version", "--supervised", "--help"]
     group = parser.add_argument_group("settings")
     for key, field in model.model_fields.items():
         flag = "--" + key.replace("_", "-")

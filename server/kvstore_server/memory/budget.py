@@ -117,6 +117,10 @@ class Budget:
     def small_page_bytes(self) -> int:
         return sum(plan.size_bytes for plan in self.plans if not plan.huge_page_bytes)
 
+    def when_idle(self) -> "Budget":
+        """What this has no plans for will never fit."""
+        return make_budget(self.host.when_idle(), self.request)
+
     def claim(self, untouched_bytes: int, untouched_huge_bytes: int = 0) -> Claim:
         return Claim(
             sum(plan.size_bytes for plan in self.plans),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kvstore_proto.errors import KVStoreError
+from kvstore_proto.errors import KVStoreError, NeverFitsError
 from kvstore_proto.host.siblings import Siblings
 from kvstore_proto.settings.models import DonationSettings
 from kvstore_proto.settings.sizes import format_size
@@ -100,7 +100,7 @@ def _take(request: Request, pin: str) -> Donation:
                 others = claims.read_claims()
                 budget = make_budget(read_host(), request, others)
                 if not budget.plans:
-                    raise KVStoreError(advice.refusal(budget))
+                    raise _refusal(budget)
                 for plan in budget.plans:
                     segments.append(segment.create(plan, request.huge_pages))
                     undo.callback(segment.release, segments[-1])
@@ -125,6 +125,12 @@ def _take(request: Request, pin: str) -> Donation:
     return donation
 
 
+def _refusal(budget: Budget) -> KVStoreError:
+    if budget.when_idle().plans:
+        return KVStoreError(advice.refusal(budget))
+    return NeverFitsError(f"{advice.refusal(budget)}\n  It would not fit even if every other process ended.")
+
+
 def _pin(segments: Sequence[Segment], budget: Budget, is_required: bool) -> bool:
     problem = advice.lock_problem(budget)
     if problem is None:
@@ -138,7 +144,9 @@ def _pin(segments: Sequence[Segment], budget: Budget, is_required: bool) -> bool
             limit = "unlimited" if hard_limit == resource.RLIM_INFINITY else format_size(hard_limit)
             problem = advice.lock_problem(budget, f"{error.strerror}, with RLIMIT_MEMLOCK {limit}")
     if is_required:
-        raise KVStoreError(f"{problem}\n  Or set pin to auto, to run unlocked.")
+        # Less needs locking once others have given their huge pages back.
+        error_type = NeverFitsError if advice.lock_problem(budget.when_idle()) else KVStoreError
+        raise error_type(f"{problem}\n  Or set pin to auto, to run unlocked.")
     log.warning("%s\n  Going on unlocked, so pages may be swapped out. Set pin to off to silence this.", problem)
     return False
 

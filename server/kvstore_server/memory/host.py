@@ -3,7 +3,7 @@
 import mmap
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kvstore_proto.errors import KVStoreError
@@ -33,11 +33,17 @@ class NumaNode:
     cpus: frozenset[int]
     memory: Memory
     free_huge_pages: Mapping[int, int]  # The count for each page size in bytes.
+    huge_pages: Mapping[int, int]  # The same, with those in use.
+
+    @property
+    def huge_bytes(self) -> int:
+        return sum(page_bytes * count for page_bytes, count in self.huge_pages.items())
 
 
 @dataclass(frozen=True)
 class Host:
     memory: Memory
+    own_bytes: int  # What this process has taken so far, and the kernel cannot take back.
     cgroups: tuple[Cgroup, ...]
     limits_count_huge_pages: bool  # Whether there are such limits, and huge pages count against them.
     numa_nodes: tuple[NumaNode, ...]  # Those that have memory. If the kernel shows none, one has the id UNKNOWN_NODE.
@@ -68,6 +74,26 @@ class Host:
             or permitted
         )
 
+    def when_idle(self) -> "Host":
+        """The best that waiting could bring: all memory is free but this process's own."""
+
+        def emptied(memory: Memory, taken_bytes: int) -> Memory:
+            return replace(memory, available_bytes=memory.total_bytes - taken_bytes, dirty_bytes=0)
+
+        nodes = self.numa_nodes
+        return replace(
+            self,
+            memory=emptied(self.memory, self.own_bytes + sum(node.huge_bytes for node in nodes)),
+            cgroups=tuple(Cgroup(group.id, group.limit_bytes, self.own_bytes, 0, 0) for group in self.cgroups),
+            numa_nodes=tuple(
+                replace(node, memory=emptied(node.memory, node.huge_bytes), free_huge_pages=node.huge_pages)
+                for node in nodes
+            ),
+            free_huge_bytes={
+                size: size * sum(node.huge_pages.get(size, 0) for node in nodes) for size in self.free_huge_bytes
+            },
+        )
+
 
 def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
     meminfo = read_counters(root / "proc/meminfo")
@@ -85,9 +111,10 @@ def read_host(root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> Host:
     cgroups = read_memory_limits(root)
     return Host(
         memory=memory,
+        own_bytes=read_counters(root / "proc/self/status").get("RssAnon", 0),
         cgroups=cgroups,
         limits_count_huge_pages=bool(cgroups) and read_hugetlb_accounting(root),
-        numa_nodes=_numa_nodes(root) or (NumaNode(UNKNOWN_NODE, cpus, memory, _pools(host_pools, "free_hugepages")),),
+        numa_nodes=_numa_nodes(root) or (NumaNode(UNKNOWN_NODE, cpus, memory, *_huge_pages(host_pools)),),
         free_huge_bytes=_free_huge_bytes(root, host_pools),
         transparent_huge_pages=bool(re.search(r"\[(always|within_size|advise|force)\]", shmem_mode)),
         unfragmented_bytes=_unfragmented_bytes(root, page_bytes, memory.free_bytes),
@@ -117,11 +144,15 @@ def _numa_nodes(root: Path) -> tuple[NumaNode, ...]:
             int(folder.name.removeprefix("node")),
             parse_ids(read_text(folder / "cpulist")),
             _memory(read_counters(folder / "meminfo")),
-            _pools(folder / "hugepages", "free_hugepages"),
+            *_huge_pages(folder / "hugepages"),
         )
         for folder in root.glob("sys/devices/system/node/node[0-9]*")
     ]
     return tuple(sorted((node for node in nodes if node.memory.total_bytes), key=lambda node: node.id))
+
+
+def _huge_pages(folder: Path) -> tuple[dict[int, int], dict[int, int]]:
+    return _pools(folder, "free_hugepages"), _pools(folder, "nr_hugepages")
 
 
 def _pools(folder: Path, counter: str) -> dict[int, int]:

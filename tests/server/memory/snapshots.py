@@ -47,7 +47,8 @@ def snapshot(root, nodes, *, cpus=None, mems=None, policy="default", memlock="un
         tree[f"{folder}/meminfo"] = _meminfo(f"Node {number} ", [node])
         tree[f"{folder}/cpulist"] = f"{first_cpu}-{first_cpu + CPUS_PER_NODE - 1}\n" if node.has_cpus else "\n"
         for size, count in node.huge_pages.items():
-            tree[f"{folder}/hugepages/hugepages-{size // 1024}kB/free_hugepages"] = count
+            for name in ("nr", "free"):
+                tree[f"{folder}/hugepages/hugepages-{size // 1024}kB/{name}_hugepages"] = count
     for size in (2 * MIB, GIB):
         count = sum(node.huge_pages.get(size, 0) for node in nodes)
         for name, value in {"nr": count, "free": count, "resv": 0}.items():

@@ -140,6 +140,36 @@ def test_with_hugetlb_accounting_huge_pages_that_others_have_yet_to_touch_count_
     assert make_budget(pod, replace(request, pools_to_come_bytes=4 * GIB)).plans == []
 
 
+HUGE_PAGES_IN_USE = {
+    "sys/kernel/mm/hugepages/hugepages-1048576kB/free_hugepages": 0,
+    "sys/devices/system/node/node0/hugepages/hugepages-1048576kB/free_hugepages": 0,
+}
+OWN_GIB = {"proc/self/status": f"Cpus_allowed_list:\t0-47\nRssAnon:\t {GIB // 1024} kB\n"}
+
+
+@pytest.mark.parametrize(
+    ("inherited", "request_fields", "most_gib"),
+    [
+        ({}, {}, 255),
+        ({}, {"huge_pages": False}, 235),
+        ({}, {"engine_reserve": 100 * GIB}, 155),
+        ({"policy": "bind:1"}, {}, 127.5),
+        ({"files": cgroup_v2("", 16 * GIB, used=15 * GIB) | HUGE_PAGES_IN_USE}, {}, 35),
+        ({"files": cgroup_v2("", 16 * GIB, used=15 * GIB) | HUGE_PAGES_IN_USE | HUGETLB_ACCOUNTING}, {}, 15),
+        ({"files": cgroup_v2("", 16 * GIB, used=15 * GIB) | OWN_GIB}, {"huge_pages": False}, 14),
+    ],
+)
+def test_a_donation_may_fit_later_only_up_to_what_an_idle_host_has(tmp_path, inherited, request_fields, most_gib):
+    busy = snapshot(tmp_path, [Node(free=2 * GIB, huge_pages={GIB: 20}), Node(free=2 * GIB)], **inherited)
+    others = [Claim(100 * GIB, 100 * GIB)]
+    within, beyond = (
+        make_budget(busy, Request(int(share * most_gib * GIB), GIB, clients=0, **request_fields), others)
+        for share in (0.99, 1.01)
+    )
+    assert not within.plans and within.when_idle().plans
+    assert not beyond.when_idle().plans
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(
     free=st.lists(st.integers(0, 100 * GIB), min_size=8, max_size=8),

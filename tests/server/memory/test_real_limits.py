@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from kvstore_proto.host.daemons import daemon_command
 from kvstore_proto.settings.sizes import MIB
 from tests.support import memory, wait_until
 
@@ -32,6 +33,21 @@ def test_a_low_lock_limit_gives_the_limit_the_need_and_the_fixes(cluster):
     assert "Going on unlocked" in warned.log()
     assert [node["pinned"] for node in cluster.stats()["nodes"]] == [False]
     assert re.search(r"node1 .* NO ", cluster.command("stats").stdout)
+
+
+@pytest.mark.parametrize(
+    ("role", "prefix", "settings"),
+    [
+        ("keeper", [], {"dram_size": "1000TB"}),
+        ("keeper", LOW_LOCK_LIMIT, {"dram_size": "32MB", "pin": "required", "huge_pages": "off"}),
+        ("node", [], {"dram_size": "auto", "engine_reserve": "1000TB"}),
+        ("meta", [], {"memory_limit": "1000TB"}),
+    ],
+)
+def test_memory_that_can_never_be_had_gives_status_2_only_to_a_supervisor(cluster, role, prefix, settings):
+    for flags, status in [([], 1), (["--supervised"], 2)]:
+        daemon = cluster.daemon(role, prefix, program=[*daemon_command(role), *flags], **settings).spawn()
+        assert daemon.popen.wait(60) == status and "is not a flag" not in daemon.log()
 
 
 def test_a_donation_is_locked_and_resident_before_the_first_write(cluster):

@@ -43,7 +43,7 @@ def take_disk(settings: NodeSettings) -> Disk | None:
         taken = donate(settings.model_copy(update=changes))
     except KVStoreError as error:
         why = str(error).partition("\n")[0]
-        raise KVStoreError(
+        raise type(error)(
             f"a disk_size of {disk} needs {staging} of staging memory, and this node {why}\n"
             "  Lower disk_size, or leave the node more memory."
         ) from None
