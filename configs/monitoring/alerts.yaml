@@ -1,9 +1,14 @@
 # Prometheus alert rules. They expect a scrape job named kvstore, with every kvstore-meta as a target.
+# Clusters that share a Prometheus must differ in job, namespace or cluster, and one cluster's services must not.
 groups:
   - name: kvstore
     rules:
       - alert: KVStoreNoLeader
-        expr: absent(kvstore_leader == 1)
+        # A pod's target vanishes with it, so a cluster is remembered for a day. The last line is for no target at all.
+        expr: >-
+          group by (job, namespace, cluster) (up{job="kvstore"} or last_over_time(kvstore_leader[1d]))
+          unless group by (job, namespace, cluster) (kvstore_leader == 1)
+          or absent(up{job="kvstore"} or last_over_time(kvstore_leader[1d]))
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -38,15 +43,19 @@ groups:
         annotations:
           summary: A node found damaged pages in its memory or on its disk. They were missed, not served.
       - alert: KVStoreClientsFail
-        expr: sum by (kind) (rate(kvstore_client_troubles_total{kind=~"timeouts|failed_put_pages"}[5m])) > 0
+        expr: >-
+          sum by (job, namespace, cluster, kind)
+          (rate(kvstore_client_troubles_total{kind=~"timeouts|failed_put_pages"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Engines time out or cannot write. kvstore stats shows which; run kvstore doctor on their hosts.
       - alert: KVStoreHitRateHalved
         expr: >-
-          sum(rate(kvstore_found_pages_total[15m])) / sum(rate(kvstore_lookup_pages_total[15m]))
-          < 0.5 * sum(rate(kvstore_found_pages_total[6h])) / sum(rate(kvstore_lookup_pages_total[6h]))
+          sum by (job, namespace, cluster) (rate(kvstore_found_pages_total[15m]))
+          / sum by (job, namespace, cluster) (rate(kvstore_lookup_pages_total[15m]))
+          < 0.5 * sum by (job, namespace, cluster) (rate(kvstore_found_pages_total[6h]))
+          / sum by (job, namespace, cluster) (rate(kvstore_lookup_pages_total[6h]))
         for: 15m
         labels: {severity: warning}
         annotations:
