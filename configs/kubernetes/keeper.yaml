@@ -1,4 +1,5 @@
 # Holds each host's donated memory, so that the pages in it outlive the node's pod.
+# Choose the hosts before you apply this: kubectl label node HOST kvstore/donor=true
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,6 +14,9 @@ spec:
       labels: {app: kvstore-keeper}
     spec:
       enableServiceLinks: false
+      nodeSelector: {kvstore/donor: "true"}
+      tolerations:
+        - {operator: Exists, effect: NoSchedule}  # Hosts with accelerators are often tainted, each in its own way.
       containers:
         - name: keeper
           image: kvstore
@@ -26,7 +30,7 @@ spec:
             capabilities: {drop: [ALL], add: [IPC_LOCK]}
           resources:
             requests: {cpu: 100m, memory: 70Gi}  # dram_size, the 5% reserve, and page tables
-            limits: {memory: 70Gi}
+            limits: {memory: 70Gi}  # A pod gets none of the host's huge pages unless you add hugepages-2Mi here.
           volumeMounts:
             - {name: sockets, mountPath: /run/kvstore}
       volumes:

@@ -20,6 +20,8 @@ spec:
   template:
     metadata:
       labels: {app: kvstore-meta}
+      # These metrics cover the nodes too, which serve none of their own.
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8000", prometheus.io/path: /metrics}
     spec:
       enableServiceLinks: false  # They would set KVSTORE_META_* variables.
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}

@@ -13,6 +13,9 @@ spec:
       labels: {app: kvstore-node}
     spec:
       enableServiceLinks: false
+      nodeSelector: {kvstore/donor: "true"}
+      tolerations:
+        - {operator: Exists, effect: NoSchedule}  # Hosts with accelerators are often tainted, each in its own way.
       containers:
         - name: node
           image: kvstore
@@ -24,7 +27,8 @@ spec:
             # The disk tier, with a folder on each drive. On hosts with none, remove these two and the volume nvme0.
             - {name: KVSTORE_DISK_DIR, value: /disks/nvme0/kvstore}
             - {name: KVSTORE_DISK_SIZE, value: 1TB}
-          # The host's socket folder belongs to root. For RDMA, add IPC_LOCK.
+          # The host's socket folder belongs to root.
+          # RDMA also needs IPC_LOCK, /dev/infiniband and hostNetwork: see docs/deploying.md#rdma.
           securityContext:
             runAsUser: 0
             runAsGroup: 10001

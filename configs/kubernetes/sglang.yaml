@@ -4,6 +4,8 @@ metadata:
   name: sglang
 spec:
   enableServiceLinks: false
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
   securityContext: {supplementalGroups: [10001]}  # the group of the node's socket
   containers:
     - name: sglang

@@ -1,7 +1,8 @@
-"""Deployment files pass their own tools, and the commands in them work. Nothing here starts Docker or systemd."""
+"""Deployment files pass their own tools, and the commands in them work. tests/vm runs the units under systemd."""
 
 import configparser
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ from tests.support.pages import chain, get, put
 pytestmark = pytest.mark.slow
 MANIFESTS = sorted(CHECKOUT.glob("configs/kubernetes/*.yaml"))
 UNITS = sorted(CHECKOUT.glob("configs/systemd/*.service"))
+ENGINES = ["sglang", "sglang-ascend"]
 IMAGES_VARIABLES = {"KVSTORE_STATE_DIR": "/var/lib/kvstore", "KVSTORE_SOCKET_DIR": "/run/kvstore"}
 
 
@@ -55,7 +57,7 @@ def mounted_at(folder, pod, container):
 def test_kubernetes_manifests_fit_the_schema():
     needs((Path(sys.executable).parent / "kubernetes-validate").exists(), "pip install kubernetes-validate")
     run = run_program("kubernetes-validate", "--strict", *MANIFESTS)
-    assert run.returncode == 0 and run.stdout.count("passed for") == 6, run.stdout
+    assert run.returncode == 0 and run.stdout.count("passed for") == 7, run.stdout
 
 
 def test_the_services_commands_are_valid_and_need_the_token():
@@ -85,7 +87,7 @@ def test_in_kubernetes_nodes_roll_while_their_keepers_stay():
     assert parse_size(keeper[2]["resources"]["limits"]["memory"] + "B") > 1.05 * parse_size(of_keeper["dram_size"])
 
 
-@pytest.mark.parametrize("name", ["meta", "node", "sglang"])
+@pytest.mark.parametrize("name", ["meta", "node", *ENGINES])
 def test_in_kubernetes_the_token_is_a_file_that_follows_its_secret(name):
     _, pod, container = workloads()[name]
     variables = {each["name"]: each.get("value") for each in container["env"]}
@@ -115,8 +117,33 @@ def test_each_nodes_disk_is_on_a_volume_and_its_staging_memory_is_within_its_lim
     )
 
 
-def test_the_engines_extra_config_is_valid():
-    _, _, engine = workloads()["sglang"]
+def test_keepers_and_nodes_run_on_the_same_chosen_hosts_whatever_their_taints():
+    keeper, node = (workloads()[name][1] for name in ("keeper", "node"))
+    assert keeper["nodeSelector"] == node["nodeSelector"] != {}
+    assert all({"operator": "Exists", "effect": "NoSchedule"} in pod["tolerations"] for pod in (keeper, node))
+
+
+def test_the_scrape_annotations_lead_to_the_services_metrics(cluster):
+    spec, _, container = workloads()["meta"]
+    notes = spec["template"]["metadata"]["annotations"]
+    assert notes["prometheus.io/scrape"] == "true"
+    assert settings_of(container["command"])["metrics_url"].endswith(f"0.0.0.0:{notes['prometheus.io/port']}")
+    assert "kvstore_leader" in cluster.start().meta.http(notes["prometheus.io/path"])[1]
+
+
+def test_engines_join_the_group_that_owns_the_nodes_sockets():
+    dockerfile = (CHECKOUT / "docker/Dockerfile").read_text()
+    group = int(re.search(r"groupadd --gid (\d+) kvstore && useradd .*--gid \1 kvstore", dockerfile)[1])
+    assert compose_services()["sglang"]["group_add"] == [str(group)]
+    assert workloads()["node"][2]["securityContext"]["runAsGroup"] == group
+    assert all(workloads()[name][1]["securityContext"]["supplementalGroups"] == [group] for name in ENGINES)
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_an_engine_tolerates_its_accelerators_taint_sees_the_nodes_sockets_and_has_a_valid_extra_config(name):
+    _, pod, engine = workloads()[name]
+    assert {each["key"] for each in pod["tolerations"]} == set(engine["resources"]["limits"])
+    assert mounted_at("/run/kvstore", pod, engine) == mounted_at("/run/kvstore", *workloads()["node"][1:])
     assert load(BackendSettings, overrides=json.loads(engine["args"][-1].partition("=")[2])).attach == "background"
 
 
@@ -132,8 +159,17 @@ def test_systemd_units(unit, tmp_path):
     verdict = subprocess.run(["systemd-analyze", "verify", tmp_path / unit.name], capture_output=True, text=True)
     assert verdict.returncode == 0 and unit.name not in verdict.stderr, verdict.stderr
     command = shlex.split(text.partition("ExecStart=")[2].splitlines()[0])
-    Path(command[2]).write_text("{}")
+    shutil.copy(CHECKOUT / "configs" / Path(command[2]).name, tmp_path)
     settings_of(command)
+
+
+@pytest.mark.parametrize("path", UNITS, ids=lambda unit: unit.stem)
+def test_systemd_never_gives_up_on_a_failure_that_may_pass_and_never_repeats_one_that_cannot(path):
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(path)
+    service = unit["Service"]
+    assert 5 * service.getfloat("RestartSec") > 10  # By default it gives up after five starts in 10 s.
+    assert "--supervised" in service["ExecStart"].split() and service["RestartPreventExitStatus"] == "2"
 
 
 def test_under_systemd_a_node_and_its_keeper_stop_without_harm_to_each_other():
