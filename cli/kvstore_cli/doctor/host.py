@@ -61,7 +61,9 @@ def examine_host(
             " Run this before it starts, or with --engine-reserve 0 in place of the host pool's size."
         )
         problems.append(Problem("warning", message))
-    sizes = advice.round_for_setting(largest.usable_bytes), advice.round_for_setting(largest.usable_bytes // ranks)
+    more_agents_bytes = Request.of(settings, engines.ranks, donors=ranks).rdma_bytes - request.rdma_bytes
+    rank_bytes = max(0, largest.usable_bytes - more_agents_bytes) // ranks
+    sizes = advice.round_for_setting(largest.usable_bytes), advice.round_for_setting(rank_bytes)
     lines = _as_lines(largest, engines, *sizes)
     if keeping and keeping.has_keeper:
         lines += ["", f"A keeper runs in {settings.socket_dir}. The sizes above are what its donation leaves."]

@@ -37,6 +37,8 @@ def sums(budget: Budget) -> list[str]:
         terms.append(f"host pools that other ranks have yet to take {format_size(request.pools_to_come_bytes)}")
     if engines := budget.engine_bytes - request.pools_to_come_bytes:
         terms.append(f"engine_reserve {format_size(engines)}")
+    if request.rdma_bytes:
+        terms.append(f"RDMA agents and their staging {format_size(request.rdma_bytes)}")
     if tables := budget.page_table_bytes(budget.shared_bytes):
         terms.append(f"page tables for {request.clients} clients {format_size(tables)}")
     if budget.huge_bytes:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from kvstore_proto.rdma.agent import has_agent
+from kvstore_proto.rdma.staging import OF_NODE, OF_RANK
 from kvstore_proto.settings.foreign import sglang_huge_page_bytes
-from kvstore_proto.settings.models import DonationSettings
+from kvstore_proto.settings.models import DonationSettings, NodeSettings
 from kvstore_proto.settings.sizes import GIB, MIB
 from kvstore_proto.settings.values import Percent
 from kvstore_server.memory.host import Host
@@ -39,16 +41,20 @@ class Request:
     clients: int = _USUAL_RANKS_ON_HOST  # Each needs page tables of its own to map the donation.
     huge_pages: bool = True
     engine_page_bytes: int = 0  # Huge pages of this size were reserved for the engines' host pools.
+    rdma_bytes: int = 0  # The RDMA agents of the donors, and of the ranks if their number is known.
 
     @classmethod
-    def of(cls, settings: DonationSettings, ranks_on_host: int | None = None) -> "Request":
+    def of(cls, settings: DonationSettings, ranks_on_host: int | None = None, donors: int = 1) -> "Request":
+        uses_rdma = isinstance(settings, NodeSettings) and has_agent(settings)
         return cls(
             settings.dram_size,
             settings.memory_reserve,
             settings.engine_reserve,
+            donors=donors,
             clients=ranks_on_host or min(settings.world_size or _USUAL_RANKS_ON_HOST, _MOST_RANKS_ON_HOST),
             huge_pages=settings.huge_pages == "auto",
             engine_page_bytes=sglang_huge_page_bytes(),
+            rdma_bytes=uses_rdma * (donors * OF_NODE.budget_bytes + (ranks_on_host or 0) * OF_RANK.budget_bytes),
         )
 
 
@@ -171,9 +177,10 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
         page_cost_bytes = host.page_bytes + _PAGE_TABLE_ENTRY_BYTES * (request.clients + 1)
         return max(0, size_bytes) // page_cost_bytes * host.page_bytes
 
-    small = free - pending - reserve - engines
+    set_aside = reserve + engines + request.rdma_bytes
+    small = free - pending - set_aside
     if host.limits_count_huge_pages:  # Both kinds of page share the cgroup's room, and huge ones go first.
-        room = max(0, min(leaves - claimed for leaves, claimed in limits[1:]) - reserve - engines - huge_pools)
+        room = max(0, min(leaves - claimed for leaves, claimed in limits[1:]) - set_aside - huge_pools)
         huge = _free_huge_pages(host, request, room)
         small = min(small, room - sum(plan.size_bytes for plan in huge))
     else:
@@ -182,7 +189,7 @@ def make_budget(host: Host, request: Request, others: Sequence[Claim] = ()) -> B
     numa = dict.fromkeys((node.id for node in host.allowed_nodes), shared)
     if len(host.numa_nodes) > 1:  # With one NUMA node, the host's own numbers are more exact.
         for node in host.allowed_nodes:
-            kept = (reserve + engines) * node.memory.total_bytes // sum(n.memory.total_bytes for n in host.numa_nodes)
+            kept = set_aside * node.memory.total_bytes // sum(n.memory.total_bytes for n in host.numa_nodes)
             kept += sum(claim.pending_bytes // len(claim.numa_nodes) for claim in others if node.id in claim.numa_nodes)
             numa[node.id] = less_page_tables(node.memory.available_bytes - node.memory.dirty_bytes - kept)
 

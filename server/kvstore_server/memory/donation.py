@@ -34,12 +34,11 @@ class Donation:
 def donate(settings: DonationSettings) -> Donation:
     """Raises KVStoreError, holding nothing, if the donation does not fit. Signal handlers run throughout."""
     siblings = Siblings.from_environment()
-    request = Request.of(settings, siblings.ranks if siblings else None)
+    request = Request.of(settings, siblings.ranks, donors=siblings.ranks) if siblings else Request.of(settings)
     if siblings:
         request = replace(
             request,
             engine=siblings.engine,
-            donors=siblings.ranks,
             pools_to_come_bytes=siblings.pools_to_come_bytes,
             engine_reserve=request.engine_reserve or 0,  # The engine is running, so auto need not guess its size.
         )

@@ -1,7 +1,9 @@
 """The node's side of RDMA. Readers pull from its segments, and it pulls from writers, so nobody else writes here."""
 
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from kvstore_proto.errors import KVStoreError, RefusedError
@@ -22,7 +24,7 @@ class Rdma:
     def __init__(self, node: Node, settings: NodeSettings, host: str) -> None:
         self._transport = settings.rdma_transport
         fds = [made.fd for made in node.segments]
-        self.agent = Agent(settings, OF_NODE, settings.device_names(rank=None), fds, _check_room)
+        self.agent = Agent(settings, OF_NODE, settings.device_names(rank=None), fds, partial(_check_room, node))
         if has_agent(settings):
             self.agent.start(host)
             return
@@ -76,9 +78,11 @@ class Rdma:
         return lane
 
 
-def _check_room() -> None:
-    if not has_room(OF_NODE.budget_bytes):
-        raise KVStoreError(f"its RDMA agent needs {format_size(OF_NODE.budget_bytes)} of memory, and less is left")
+def _check_room(node: Node) -> None:
+    """The budget has set this aside, unless the memory is a keeper's."""
+    page_table_bytes = 8 * sum(made.size_bytes for made in node.segments if not made.huge_pages) // mmap.PAGESIZE
+    if not has_room(size_bytes := OF_NODE.budget_bytes + page_table_bytes):
+        raise KVStoreError(f"its RDMA agent needs {format_size(size_bytes)} of memory, and less is left")
 
 
 def _refusal(peer: Offer, why: str) -> RefusedError:

@@ -192,3 +192,13 @@ def test_plans_add_up_and_stay_within_the_free_space_of_every_numa_node(host, fr
         for node, size, huge_page in plans:
             assert size % (huge_page or 4096) == 0
             assert 0 < size <= (huge[node] * huge_page or free[node])
+
+
+@pytest.mark.parametrize(("ranks", "donors", "agents_mib"), [(None, 1, 96), (8, 1, 96 + 8 * 128), (8, 8, 8 * 224)])
+def test_rdma_agents_and_their_staging_are_set_aside(host, ranks, donors, agents_mib):
+    def shared_bytes(**settings):
+        return make_budget(host, Request.of(NodeSettings(**settings), ranks, donors)).shared_bytes
+
+    assert shared_bytes(protocol="rdma") == shared_bytes()  # It is not allowed, so no agent starts.
+    taken_bytes = shared_bytes() - shared_bytes(protocol="rdma", rdma_open_port=True)
+    assert taken_bytes == pytest.approx(agents_mib * MIB, rel=0.02)  # The rest is page tables.

@@ -39,6 +39,7 @@ def take_disk(settings: NodeSettings) -> Disk | None:
         log.info("disk_write_limit allows %s in one burst, so a larger put never goes to disk", burst)
     # With a keeper, all but the reserves may have been donated already.
     changes = {"dram_size": geometry.staging_bytes, "engine_reserve": 0, "memory_reserve": 0, "huge_pages": "off"}
+    changes["protocol"] = "auto"  # With no room for an RDMA agent, the node can still run.
     try:
         taken = donate(settings.model_copy(update=changes))
     except KVStoreError as error:
