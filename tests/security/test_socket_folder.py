@@ -53,7 +53,7 @@ def served_by(uid, gid, folder):
 def is_spoken_to(folder, **settings):
     node = pb.NodeInfo(incarnation=1, socket_dir=str(folder), boot_id=identity.boot_id())
     with pytest.raises((NoRouteError, TimeoutError)) as failure:  # Nothing answers the handshake.
-        shm.ShmTransport(ClientSettings(**settings), None, print).connect(node, time.monotonic() + 0.01, None)
+        shm.ShmTransport(ClientSettings(**settings), None).connect(node, time.monotonic() + 0.01, None)
     assert failure.type is TimeoutError or f"user {STRANGER}, who may be posing" in str(failure.value)
     return failure.type is TimeoutError
 
