@@ -313,12 +313,9 @@ class Checks(Observer):
         for tree in store.trees.values():
             assert tree.used_bytes <= store.quota_bytes.get(tree.namespace.label, math.inf)
         spans = [span for tree in store.trees.values() for span in tree.spans]
-        assert not (
-            store.reservations.by_ticket
-            or store.reservations.memory_bytes
-            or store.tasks
-            or any(span.holds for span in spans)
-        )
+        assert not (store.reservations.by_ticket or store.reservations.memory_bytes), "a reservation never ended"
+        assert not store.tasks, "a task never ended"
+        assert not any(span.holds for span in spans), "a page is held for no write"
         assert store.directory.memory_bytes == sum(estimate_memory(span.pages, span.layers) for span in spans)
         self.exercised["replicas"] += store.directory.replica_bytes > 0
         self._check_counters(len(held))

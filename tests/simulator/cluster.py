@@ -10,6 +10,7 @@ from tests.simulator.node import Node
 from tests.simulator.service import Service
 
 _SETTLE_S = 10.5
+_MOST_MAINTENANCE_S = 5.0
 
 
 class Observer:
@@ -81,6 +82,13 @@ class Cluster:
         yield from self.gather([client.close() for engine in self.engines for client in engine.clients])
         ends = [node.frozen_until for node in self.nodes.values()] + [fault.until for fault in self.loop.links.faults]
         yield self.loop.sleep(max(*ends, self.loop.now) - self.loop.now + _SETTLE_S)
+
+    def finish_maintenance(self):
+        """Each tick may queue work, so a run that ended just after one would not be at rest."""
+        deadline = self.loop.now + _MOST_MAINTENANCE_S
+        while self.service.is_maintaining:
+            assert self.loop.now < deadline, "the service never came to rest"
+            yield self.loop.sleep(0.001)
 
     def gather(self, tasks):
         return self.loop.gather(Host(), tasks)

@@ -73,6 +73,7 @@ class PartialFailure:
                 assert rate >= least, f"{name} fell from {before[name]:.2f} to {rate:.2f} {phase} '{self._kind}'"
         self.checks.exercised[f"links: {self._kind}"] += 1
         cluster.loop.run(cluster.settle())
+        cluster.loop.run(cluster.finish_maintenance())
         self.checks.check_at_rest()
 
     def _rates(self, phase):

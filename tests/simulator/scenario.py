@@ -61,6 +61,7 @@ class Scenario:
         cluster.loop.run(cluster.start())
         cluster.loop.run(cluster.gather([*self._workers, self._disturb()]))
         cluster.loop.run(self._settle())
+        cluster.loop.run(cluster.finish_maintenance())
         self.checks.check_at_rest()
 
     def _settle(self):

@@ -19,7 +19,7 @@ class Service(Server):
         self.collector = Collector(self.core.ranking, loop.now)
         self.store = self.core._store  # Only the checks read it.
         self._maintenance_delay_s, self._observer = maintenance_delay_s, observer
-        self._is_due = self._is_scheduled = False
+        self._is_due = self.is_maintaining = False
         loop.spawn(self, self._tick())
 
     def serve(self, socket):
@@ -55,8 +55,8 @@ class Service(Server):
                 case _:
                     self.collector.record(output, loop.now)
         self._observer.after_step(request, outputs)
-        if self._is_due and not self._is_scheduled:
-            self._is_scheduled = True
+        if self._is_due and not self.is_maintaining:
+            self.is_maintaining = True
             loop.spawn(self, self._maintain())
 
     def _maintain(self):
@@ -66,7 +66,7 @@ class Service(Server):
                 if self._is_due:
                     self._is_due = False
                     self._handle(None, Signal.MAINTAIN)
-        self._is_scheduled = False
+        self.is_maintaining = False
 
     def _tick(self):
         while True:
