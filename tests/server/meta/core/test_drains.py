@@ -166,6 +166,22 @@ def test_nodes_drain_together_and_a_head_that_they_shared_is_on_two_hosts_again(
     assert len(holders_of(model, HEAD[0])) == 2
 
 
+def test_a_replica_takes_only_free_space_until_the_drain_is_over():
+    model = cluster("ab", pages_each=100)
+    first, full = model.nodes
+    fill(model, full, "other", 7, pages=14)
+    roomy = model.add_node(1000 * PAGE_BYTES, "a", version=2)
+    chat_under(model, HEAD)
+    stored = model.stored()
+    ask(model, first, action=START)
+    run(model, 12)
+    assert progress(model, first).is_drained and model.stored() == stored
+    assert [len(holders_of(model, page)) for page in HEAD] == [2, 2, 1, 1]
+    model.kill(first)
+    run(model, 2)
+    assert all(holders_of(model, page) == [full, roomy] for page in HEAD)
+
+
 def test_a_copy_that_a_client_needs_is_moved_though_another_node_holds_the_page():
     model = cluster()
     first, second, third = model.nodes

@@ -99,12 +99,18 @@ class Moves:
     ) -> Ordered:
         """Orders the first of those pages that the bandwidth allows onto some of the targets."""
         store, tree, is_carried = self._store, span.tree, carry is not None
-        able = {node.incarnation for node in targets if not self.obstacle(source, node, is_carried)}
+        able = [node for node in targets if not self.obstacle(source, node, is_carried)]
         if not (able and self.can_start):
             return Ordered()
         sizes = span.columns[part].sizes[start:stop]
-        sizes = sizes[: bisect_right(list(accumulate(sizes)), min(self._allowed_bytes, MOST_PULL_BYTES)) or 1]
-        reservation, view = Reservation(is_pull=True), View(avoided=store.nodes.connected.keys() - able)
+        ends = list(accumulate(sizes))
+        sizes = sizes[: bisect_right(ends, min(self._allowed_bytes, MOST_PULL_BYTES)) or 1]
+        if store.nodes.draining:  # A drain costs no page while any node has room, so a move takes only free space.
+            able = [max(able, key=lambda node: node.free_bytes)]
+            if not (sizes := sizes[: bisect_right(ends, able[0].free_bytes)]):
+                return Ordered()
+        avoided = store.nodes.connected.keys() - {node.incarnation for node in able}
+        reservation, view = Reservation(is_pull=True), View(avoided=avoided)
         store.reservations.hold(reservation, [span])
         _, holders = store.placement.place(sizes, span.digests[-DIGEST_BYTES:], view, reservation, now)
         size_bytes = sum(reservation.size_bytes.values())
