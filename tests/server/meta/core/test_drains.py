@@ -265,6 +265,18 @@ def test_what_a_courier_took_and_never_brought_is_ordered_again():
     assert [split_digests(errand.pull.parts.digests) for errand in taken] == [HEAD, HEAD]
 
 
+def test_an_undone_drain_frees_the_space_and_the_pages_of_errands_that_no_courier_took():
+    model = cluster("ab", pages_each=100, version=1)
+    first, _ = model.nodes
+    model.put(HEAD, local_nodes=incarnations(first))
+    ask(model, first, action=START), ask(model, first, is_courier=True)
+    run(model, 1)
+    ask(model, first, action=UNDO)
+    model.maintain()
+    model.put(pages := chain("nearly as large as the store", 197))
+    assert model.lookup(pages) == 197
+
+
 def test_a_failed_pull_is_left_to_a_courier():
     model = cluster("ab")
     first, second = model.nodes

@@ -69,6 +69,9 @@ class Drains:
     def tick(self) -> None:
         """Follows the nodes as they connect and leave."""
         store, evicted_pages = self._store, self._store.evictor.evicted_pages
+        for node, drain in self._drains.items():
+            if node not in store.nodes.draining:  # No courier will come for its errands, which hold space and pages.
+                store.tasks.appendleft(store.reservations.cancel(drain.evacuation.errands.untaken_tickets()))
         self._drains = {
             node: self._drains.get(node) or _Drain(Evacuation(store, self._moves, node), evicted_pages)
             for node in sorted(store.nodes.draining, key=lambda node: node.number)

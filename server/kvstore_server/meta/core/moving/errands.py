@@ -38,6 +38,9 @@ class Errands:
             taken_bytes += sum(array("I", taken[-1].pull.parts.sizes))
         return taken
 
+    def untaken_tickets(self) -> list[int]:
+        return [errand.pull.ticket for errand in self._waiting]
+
 
 def end_errands(outcomes: Iterable[pb.Outcome], reservations: Reservations, moves: Moves, now: float) -> None:
     """An errand that arrived whole has been ended already, by its destination's report."""
