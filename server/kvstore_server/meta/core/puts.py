@@ -103,7 +103,7 @@ class Puts:
         is_cut_short = cut_pages > 0 or sum(map(len, chosen)) < HOLDER_BYTES * missing_parts
         store.gaps.note_placed(tree, put.last_page, is_cut_short, put.limit_bytes)
         if not is_cut_short and not reservation.is_cut_off:
-            reservation.last_page = tree, put.last_page
+            reservation.coming = ((tree, put.last_page),)
         if put.new_pages and path and path[-1].children:  # One more chain forks from this head.
             store.heads.note_use(path)
         memory_bytes = put.estimate_memory(max(map(len, chosen)) // HOLDER_BYTES)

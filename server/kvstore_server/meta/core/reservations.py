@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from kvstore_proto.net.wire import transfer_timeout_s
+from kvstore_proto.pages.digests import NO_DIGEST
 from kvstore_server.meta.directory.directory import Directory, Listed
 from kvstore_server.meta.directory.gaps import Gap, Gaps
 from kvstore_server.meta.directory.nodes import Node
@@ -23,7 +24,7 @@ class Reservation:
     held: list[Span] = field(default_factory=list)
     size_bytes: dict[Node, int] = field(default_factory=dict)
     memory_bytes: int = 0  # that its pages will take in the directory
-    last_page: Gap | None = None  # once it is open, if it is to be stored with its head
+    coming: tuple[Gap, ...] = ()  # those of its pages that others may hang from, if it is to be stored with its head
     arrived: list[Listed] = field(default_factory=list)
     opened_at: float = 0.0
     expires_at: float = 0.0
@@ -57,8 +58,8 @@ class Reservations:
         self.memory_bytes += memory_bytes
         reservation.expires_at = now + transfer_timeout_s(sum(reservation.size_bytes.values()), pages) + _GRACE_S
         self.by_ticket[ticket], reservation.opened_at = reservation, now
-        if reservation.last_page:
-            self._gaps.expect(reservation.last_page)
+        for page in reservation.coming:
+            self._gaps.expect(page)
         if reservation.is_cut_off:
             self._release(reservation)
         if not reservation.size_bytes:
@@ -77,6 +78,7 @@ class Reservations:
             elif not reservation.is_cut_off:
                 reservation.arrived += listed
                 self.hold(reservation, [span for span, _ in listed])
+                self._expect_parents(reservation, listed)
                 return
         self._note(listed)
 
@@ -91,8 +93,8 @@ class Reservations:
     def close(self, reservation: Reservation) -> None:
         reservation.return_space()
         self.memory_bytes -= reservation.memory_bytes
-        if reservation.last_page:
-            self._gaps.stop_expecting(reservation.last_page)
+        for page in reservation.coming:
+            self._gaps.stop_expecting(page)
         self._note(reservation.arrived)
         self._release(reservation)
 
@@ -115,6 +117,14 @@ class Reservations:
             if reservation := self.by_ticket.pop(ticket, None):
                 self.close(reservation)
                 yield
+
+    def _expect_parents(self, reservation: Reservation, listed: list[Listed]) -> None:
+        """A piece may overtake the one before it. The next put must not then seem to follow an evicted page."""
+        orphans = [span for span, _ in listed if span.parent is None and span.parent_digest != NO_DIGEST]
+        pages = tuple((span.tree, span.parent_digest) for span in orphans)
+        reservation.coming += pages
+        for page in pages:
+            self._gaps.expect(page)
 
     def _release(self, reservation: Reservation) -> None:
         while reservation.held:

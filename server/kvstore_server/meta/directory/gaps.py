@@ -46,7 +46,7 @@ class Gaps:
         self._in_grace: OrderedDict[Gap, _Seen] = OrderedDict()
         self._cut_off: OrderedDict[Gap, int] = OrderedDict()  # and the pages written behind each
         self._cut_off_pages = 0
-        self._coming: Counter[Gap] = Counter()  # the last pages of writes under way
+        self._coming: Counter[Gap] = Counter()  # the last pages of writes under way, and of their late pieces
         self._descents: dict[Span, Span | None] = {}  # the span last evicted under, and how far down that was
         # The last page of each recent put that was cut short, and the bytes that its prompt had to fit in.
         self._cut_short: OrderedDict[tuple[int, int, bytes], int] = OrderedDict()

@@ -139,6 +139,23 @@ def test_the_batches_of_a_prompt_that_returns_may_overlap_and_arrive_in_any_orde
     assert model.lookup(pages) == 192
 
 
+@pytest.mark.parametrize("is_placed_first", [True, False])
+def test_a_batch_has_a_head_while_the_one_before_it_has_reached_only_its_second_node(is_placed_first):
+    model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("chat", 100)
+    model.serve(pages)
+    fill(model, 120)
+    first, second = model.add_node(30 * PAGE_BYTES), model.add_node(20 * PAGE_BYTES)
+    model.place(pages[:50], avoided_nodes=[1])
+    if not is_placed_first:
+        model.arrive(second)
+    model.place(pages[50:], pages[49])
+    if is_placed_first:
+        model.arrive(second)
+    model.arrive(model.nodes[0])
+    model.arrive(first)
+    assert model.lookup(pages) == 100
+
+
 def test_after_a_clear_the_rest_of_a_prompt_that_was_too_long_is_taken(policy):
     model, pages = Model(policy, [100 * PAGE_BYTES]), chain("long", 138)
     model.put(pages[:128])
