@@ -309,8 +309,8 @@ class Store:
     def _list(self, node: Node, parts: pb.Parts, is_recovered: bool, ticket: int, now: float) -> list[Listed]:
         listed = []
         if tree := self._current_tree(parts, now):
-            pages_before = tree.pages
-            listed = self.directory.add(node, tree, parts, is_recovered, self.reservations.is_pull(ticket), now)
+            pages_before, is_pulled = tree.pages, self.reservations.is_pull(ticket)
+            listed = self.directory.add(node, tree, parts, is_recovered, is_pulled, now, self.gaps.is_evicted)
             if not is_recovered and (new_pages := tree.pages - pages_before) > 0:
                 self.events.append(Written(tree.namespace, parts.digests, new_pages, self.policy.latest_cohort))
             if tree.parts[tree.part_number(parts.part)].shards > 1:

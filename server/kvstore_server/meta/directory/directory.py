@@ -22,6 +22,8 @@ from kvstore_server.meta.events import Reason
 
 # Told of pages `start` to `stop` of a span just before they lose some or all of their parts.
 OnLoss = Callable[[Span, int, int, Reason, float], None]
+# Whether an eviction has taken this page, and no write is bringing it back.
+IsEvicted = Callable[[Tree, bytes], bool]
 
 # A use renews this many spans before the pages named. Those further up cannot be evicted before these in any case.
 MAX_ANCESTORS = 64
@@ -64,7 +66,14 @@ class Directory:
         self._keeps_ages = keeps_ages or self.expiry.is_on
 
     def add(
-        self, node: Node, tree: Tree, parts: pb.Parts, is_recovered: bool, is_pulled: bool, now: float
+        self,
+        node: Node,
+        tree: Tree,
+        parts: pb.Parts,
+        is_recovered: bool,
+        is_pulled: bool,
+        now: float,
+        is_evicted: IsEvicted = lambda *_: False,
     ) -> list[Listed]:
         """Lists parts that a node reports. A second copy that came of a race between two writers is dropped.
 
@@ -92,8 +101,10 @@ class Directory:
                 if is_dated and used_at > span.touched_at:  # Another holder knew only of an earlier use.
                     span = self._ending_at(span, offset + pages)
                     span.touched_at = used_at
-                if offset == 0 and span.parent_digest == NO_DIGEST:
-                    self._link(span, slice_digests(parents, start, start + 1))
+                if offset == 0 and span.parent is None:
+                    parent = slice_digests(parents, start, start + 1)
+                    if is_new or _is_better_parent(span, part, parent, is_evicted):
+                        self._link(span, parent)
                 self._list(node, span, part, offset, sizes[start : start + pages], is_replica_wanted, now)
                 if is_new:
                     self._admit(span, is_recovered or is_dated, now)
@@ -384,6 +395,19 @@ class Directory:
 
     def _queue_drop(self, node: Node, span: Span, part: int, start: int, stop: int) -> None:
         self.nodes.queue_drop(node, span.tree.parts_message(part, slice_digests(span.digests, start, stop)))
+
+
+def _is_better_parent(span: Span, part: int, parent: bytes, is_evicted: IsEvicted) -> bool:
+    """Any parent is better than none, since an engine writes some pools with no prefix.
+
+    But where writers of one pool disagree, an evicted parent is the worst. It would cut off the other writer's chain.
+    """
+    tree, before = span.tree, span.parent_digest
+    if parent == before:
+        return False
+    if span.columns.keys() <= set(tree.siblings(part)):
+        return not is_evicted(tree, parent) and (before == NO_DIGEST or is_evicted(tree, before))
+    return before == NO_DIGEST
 
 
 def _surviving(listed: list[Listed]) -> list[Listed]:

@@ -64,6 +64,10 @@ class Gaps:
         # A chain gets half of the share, so that it pushes out older ones and never itself.
         return max(int(CUT_OFF_SHARE / 2 * self._directory.pages) - before_pages, 0)
 
+    def is_evicted(self, tree: Tree, digest: bytes) -> bool:
+        """Whether pages that hang from this one are cut off."""
+        return not tree.span_of(digest) and self._was_evicted(tree, digest)
+
     def note_placed(self, tree: Tree, last_page: bytes, is_cut_short: bool, limit_bytes: int) -> None:
         key = tree.namespace.salt, tree.epoch, last_page
         self._cut_short.pop(key, None)

@@ -156,6 +156,32 @@ def test_a_batch_has_a_head_while_the_one_before_it_has_reached_only_its_second_
     assert model.lookup(pages) == 100
 
 
+@pytest.mark.parametrize("is_other_first", [True, False])
+def test_a_chain_keeps_its_head_when_another_writer_puts_that_behind_an_evicted_page(is_other_first):
+    model, pages = Model("lru", [1000 * PAGE_BYTES]), chain("chat", 60)
+    fill(model, 200)
+    own, other = model.nodes[0], model.add_node(PAGE_BYTES)
+    model.place(pages[:1], chain("filler 0", 10)[-1], local_nodes=[other.info.incarnation])
+    model.place(pages[:5]), model.place(pages[5:], pages[4])
+    for node in (other, own, own) if is_other_first else (own, other, own):
+        model.arrive(node)
+    assert model.lookup(pages) == 60
+    model.check()
+
+
+@pytest.mark.parametrize("is_state_first", [True, False])
+def test_a_pool_that_is_written_with_no_prefix_gives_no_head_to_pages_that_are_cut_off(is_state_first):
+    model = Model("lru", [1000 * PAGE_BYTES])
+    fill(model, 200)
+    tails = [chain(f"tail {number}", 5) for number in range(40)]
+    for number, pages in enumerate(tails):
+        puts = [(pages[:1], b"", Part("state", shard, 2).encoded) for shard in range(2)]
+        puts.insert(2 if is_state_first else 0, (pages, chain(f"filler {number}", 10)[-1], PAGE))
+        for some, parent, part in puts:
+            model.put(some, parent, parts=[part])
+    assert sum(page in model.stored() for pages in tails for page in pages) <= 25
+
+
 def test_after_a_clear_the_rest_of_a_prompt_that_was_too_long_is_taken(policy):
     model, pages = Model(policy, [100 * PAGE_BYTES]), chain("long", 138)
     model.put(pages[:128])
