@@ -13,7 +13,6 @@ from kvstore_client.core.put import put
 from kvstore_client.core.transfer import Transfer
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.limits import MAX_LOOKUP_STEP_PAGES
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.settings import ClientSettings, Tokens
 
@@ -45,8 +44,6 @@ class Session:
     ) -> list[bytes]:
         """Which pages have each part, then each sparse part, on a node that this client can reach."""
         cluster = self._current()
-        if not request_id and len(keys) > MAX_LOOKUP_STEP_PAGES:
-            request_id = uuid.uuid4().hex  # It tells the service which windows belong together.
         request = pb.Lookup(
             namespace=namespace.encoded,
             parts=[part.encoded for part in parts],
@@ -54,7 +51,7 @@ class Session:
             request_id=digest_keys([request_id]).hex() if request_id else "",
             ancestor=_last_digest(prefix),
         )
-        return cluster.run(lookup(cluster.state, request, digest_keys(keys), is_counted=self._leads))
+        return cluster.run(lookup(cluster.state, request, digest_keys(keys), self._leads, lambda: uuid.uuid4().hex))
 
     def read(self, namespace: Namespace, batches: Sequence[Batch]) -> list[bytes]:
         cluster = self._current()

@@ -51,7 +51,7 @@ class Client(Host):
         encoded = [part.encoded for part in parts]
         request = pb.Lookup(namespace=namespace.encoded, parts=encoded, request_id=request_id)
         request.ancestor = digest_keys(prefix[-1:])
-        return self._run(lookup(self.state, request, digest_keys(keys), self._leads))
+        return self._run(lookup(self.state, request, digest_keys(keys), self._leads, make_id=str))
 
     def get(self, namespace, batch):
         return self._run(get(Transfer(self.state, namespace, [batch], threads=1)))

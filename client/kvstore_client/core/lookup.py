@@ -1,7 +1,7 @@
 """A lookup asks the service where pages are. The answer is kept, so that the get that follows need not ask again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kvstore_client.core.batch import Job
 from kvstore_client.core.effects import Steps
@@ -17,9 +17,13 @@ _REMEMBERED_S = 5.0
 _EXTRA_S_A_PART = 5e-6  # A very long lookup gets more time.
 
 
-def lookup(state: ClientState, request: pb.Lookup, digests: bytes, is_counted: bool) -> Steps[list[bytes]]:
+def lookup(
+    state: ClientState, request: pb.Lookup, digests: bytes, is_counted: bool, make_id: Callable[[], str]
+) -> Steps[list[bytes]]:
     """For each part and then each sparse part, returns which pages have it on a node that is not suspect."""
-    parts = len(request.parts) + len(request.sparse_parts)
+    parts, pages = len(request.parts) + len(request.sparse_parts), count_digests(digests)
+    if not request.request_id and _window_pages(state, request, pages) < pages:
+        request.request_id = make_id()  # It tells the service which windows belong together.
     if digests and parts and (located := (yield from state.or_miss("lookup", _ask(state, request, digests)))):
         suspects = located[0].node_map.suspect_numbers()
         found = [presence(without(location.holders, suspects)) for location in located]
@@ -28,8 +32,8 @@ def lookup(state: ClientState, request: pb.Lookup, digests: bytes, is_counted: b
             state.telemetry.count("hidden_pages", hidden, request.namespace)
         return found
     if is_counted:
-        state.telemetry.count("unanswered_pages", count_digests(digests), request.namespace)
-    return [bytes(count_digests(digests))] * parts
+        state.telemetry.count("unanswered_pages", pages, request.namespace)
+    return [bytes(pages)] * parts
 
 
 def locate(state: ClientState, namespace: bytes, jobs: Sequence[Job], deadline: float) -> Steps[dict[Job, Location]]:
@@ -64,8 +68,7 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
     started_at = state.clock()
     deadline = min(deadline, started_at + state.settings.lookup_timeout_s + _EXTRA_S_A_PART * pages * len(parts))
     state.node_map.add_view(request, started_at)
-    # Where sparse parts are needed, the last page that has them decides the hit, so the service must see all at once.
-    step_pages = pages if request.sparse_parts else state.window_pages or pages
+    step_pages = _window_pages(state, request, pages)
     windows: list[tuple[pb.Found, NodeMap]] = []
     for start in range(0, pages, step_pages):
         request.digests = window = slice_digests(digests, start, start + step_pages)
@@ -82,6 +85,11 @@ def _ask(state: ClientState, request: pb.Lookup, digests: bytes, deadline: float
         state.recent_lookups.appendleft(recent)
     state.telemetry.time("locate" if request.locate_only else "lookup", started_at)
     return located
+
+
+def _window_pages(state: ClientState, request: pb.Lookup, pages: int) -> int:
+    # Where sparse parts are needed, the last page that has them decides the hit, so the service must see all at once.
+    return pages if request.sparse_parts else state.window_pages or pages
 
 
 def _joined(windows: list[tuple[pb.Found, NodeMap]], part: int) -> Location:

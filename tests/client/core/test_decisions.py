@@ -153,6 +153,15 @@ def test_a_long_lookup_goes_in_windows_and_a_clear_between_them_hides_the_earlie
     assert world.lookup(keys) == [0, 0, 1, 1, 0]
 
 
+def test_a_lookup_with_no_request_id_gets_one_only_if_the_service_has_it_cut_into_windows(world):
+    world.window_pages, ids = 2, []
+    world.lookup(KEYS)
+    world.on_effect = lambda effect: ids.append(effect.requests[0].lookup.request_id)
+    for keys, given in (("ab", ""), ("abc", ""), ("abc", "own"), ("abc", "")):
+        world.lookup(list(keys), request_id=given)
+    assert ids == ["", "made 1", "made 1", "own", "own", "made 2", "made 2"]
+
+
 def test_changes_to_the_node_map_keep_the_nodes_that_they_do_not_name(world, monkeypatch):
     before, changes = world.state.node_map.nodes, pb.Roster(version=3, since_version=1, gone=[2])
     changes.nodes[7].incarnation = 70

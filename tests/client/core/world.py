@@ -3,6 +3,7 @@
 from array import array
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 from kvstore_client.core import effects
 from kvstore_client.core.get import get
@@ -39,7 +40,7 @@ class World:
         self.refusal = ""  # what the services say to a new connection
         self.passes_only_small_packets = set()
         self.frozen, self.is_making_room = set(), False
-        self.window_pages = 0
+        self.window_pages, self._ids = 0, count(1)
         self.transfer_s = {}  # by node, for which its bytes keep moving
         self.holders = {}  # by digest
         self.read_status, self.node_answer = Status.OK, {}
@@ -50,9 +51,15 @@ class World:
         self.maintenance = Maintenance(self.state)
         self.run(self.maintenance.attach())
 
-    def lookup(self, keys):
-        request = pb.Lookup(namespace=NAMESPACE.encoded, parts=[Part().encoded])
-        return list(self.run(lookup(self.state, request, digest_keys(keys), is_counted=True))[0])
+    def lookup(self, keys, **fields):
+        request = pb.Lookup(namespace=NAMESPACE.encoded, parts=[Part().encoded], **fields)
+        return list(
+            self.run(
+                lookup(
+                    self.state, request, digest_keys(keys), is_counted=True, make_id=lambda: f"made {next(self._ids)}"
+                )
+            )[0]
+        )
 
     def get(self, keys):
         return list(self.run(get(self._transfer(keys)))[0])
