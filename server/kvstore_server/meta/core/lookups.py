@@ -32,6 +32,9 @@ class Answer(NamedTuple):
     parts: list[int]
     sparse_parts: list[int]
     request_id: str
+    # These are worked out after the reply has left, unless the reply needs them.
+    hit_pages: int | None
+    why_missing: Reason | None
 
 
 class _Outcome(NamedTuple):
@@ -56,18 +59,19 @@ class Lookups:
         found, reply = list(map(holders.__getitem__, wanted := parts + sparse_parts)), pb.Reply()
         reply.found.epoch = tree.epoch
         reply.found.holders.extend(found)
-        page = holders.pages
+        hit_pages = why_missing = None
         if request.locate_only:
-            page = min(leading(presence(held)) for held in found)
+            hit_pages = min(leading(presence(held)) for held in found)
         elif request.has_window_after and not request.missed_before:
-            page = usable_pages(holders, parts, sparse_parts)
-        if page < holders.pages:
-            reply.found.why_missing = store.reasons.why_missing(tree, digests, page, wanted).reason.value
-        return Answer(reply, holders, parts, sparse_parts, request_id)
+            hit_pages = usable_pages(holders, parts, sparse_parts)
+        if hit_pages is not None and hit_pages < holders.pages:
+            why_missing = store.reasons.why_missing(tree, digests, hit_pages, wanted).reason
+            reply.found.why_missing = why_missing.value
+        return Answer(reply, holders, parts, sparse_parts, request_id, hit_pages, why_missing)
 
     def record(self, request: pb.Lookup, answer: Answer, now: float) -> None:
         """Call after `find`, before anything else changes the store."""
-        _, holders, parts, sparse_parts, request_id = answer
+        _, holders, parts, sparse_parts, request_id, hit_pages, why_missing = answer
         store, tree, digests, ancestor = self._store, holders.tree, holders.digests, request.ancestor
         if request.locate_only:
             path = store.directory.path(holders.matches, holders.pages)
@@ -79,12 +83,14 @@ class Lookups:
         if before and _adds_nothing(answer, before, now):
             return
         cut_for = _REASONS.get(request.missed_before) if is_later else None
-        hit_pages = 0 if cut_for else usable_pages(holders, parts, sparse_parts)
+        if hit_pages is None:
+            hit_pages = 0 if cut_for else usable_pages(holders, parts, sparse_parts)
         reason = None  # unless this is the request's first lookup
         if before and now <= before.at + _REQUEST_LASTS_S:
             self._count_gain(key, before, holders, hit_pages, now)
         else:
-            reason = cut_for or store.reasons.why_missing(tree, digests, hit_pages, parts + sparse_parts).reason
+            reason = cut_for or why_missing
+            reason = reason or store.reasons.why_missing(tree, digests, hit_pages, parts + sparse_parts).reason
             self._remember(key, _Outcome(now, digests[-DIGEST_BYTES:], holders.pages - hit_pages, reason))
 
         path = store.directory.path(holders.matches, hit_pages)

@@ -77,6 +77,13 @@ def test_the_windows_after_a_miss_miss_for_its_reason_until_a_retry_finds_them(m
     assert counts(model) == (30, 30, {})
 
 
+def test_the_reason_that_a_windows_reply_gives_is_not_worked_out_again_to_count_it(model, monkeypatch):
+    model.put(PAGES[:5])
+    asked = spy(monkeypatch, model.store.reasons, "why_missing")
+    look_up_in_windows(model, PAGES, request_id="long")
+    assert len(asked) == 1
+
+
 def test_scattered_pages_do_not_shatter_their_spans(model):
     chains = [chain(number, 100) for number in range(20)]
     for pages in chains:
