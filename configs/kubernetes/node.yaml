@@ -28,7 +28,7 @@ spec:
             - {name: KVSTORE_DISK_DIR, value: /disks/nvme0/kvstore}
             - {name: KVSTORE_DISK_SIZE, value: 1TB}
           # The host's socket folder belongs to root.
-          # RDMA also needs IPC_LOCK, /dev/infiniband and hostNetwork: see docs/rdma.md.
+          # RDMA also needs IPC_LOCK, /dev/infiniband, hostNetwork and its dnsPolicy: see docs/rdma.md.
           securityContext:
             runAsUser: 0
             runAsGroup: 10001

@@ -1,5 +1,6 @@
 """What tests of RDMA and of Mooncake's TCP share: finding agents, and telling which transport carried a call."""
 
+import contextlib
 import os
 from collections import Counter
 
@@ -10,10 +11,11 @@ from tests.support import wait_until
 
 def agents_of(pid=None):
     """The live RDMA agents of that process, or of this one."""
-    children = psutil.Process(pid or os.getpid()).children()
-    return [
-        child for child in children if child.status() != "zombie" and "kvstore_proto.rdma.process" in child.cmdline()
-    ]
+    agents = []
+    for child in psutil.Process(pid or os.getpid()).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            agents += [child] * ("kvstore_proto.rdma.process" in child.cmdline())
+    return agents
 
 
 def transport_of(client):

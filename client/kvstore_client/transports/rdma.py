@@ -17,10 +17,11 @@ from kvstore_client.core.requests import NodeRequest
 from kvstore_client.transports.interface import Connection, NativeRequest
 from kvstore_client.transports.tcp import TcpTransport
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import KVStoreError, RefusedError
+from kvstore_proto.errors import KVStoreError, RefusedError, cause
 from kvstore_proto.net import wire
+from kvstore_proto.net.wire import Status
 from kvstore_proto.rdma.agent import Agent, has_agent
-from kvstore_proto.rdma.lanes import FAULTS, Lane, Offer
+from kvstore_proto.rdma.lanes import FAULTS, NODE_IS_BUSY, Lane, Offer
 from kvstore_proto.rdma.staging import OF_RANK
 from kvstore_proto.settings import Address, ClientSettings, Tokens
 
@@ -38,6 +39,7 @@ class _Route:
     """RDMA between this client and one node."""
 
     offer: Offer | None = None  # None while it is down. A connection's own may be from before the agent restarted.
+    why_down: str = ""
     probes: Backoff = field(default_factory=lambda: Backoff(0.5, 30, forgotten_after_s=30))
 
 
@@ -47,6 +49,7 @@ class RdmaTransport(TcpTransport):
         self.kind = settings.rdma_transport or "rdma"
         self.agent = Agent(settings, OF_RANK, settings.device_names(rank=0))
         self._routes: WeakKeyDictionary[Node, _Route] = WeakKeyDictionary()
+        self._corrupt: WeakKeyDictionary[NodeRequest, bytes] = WeakKeyDictionary()  # and the statuses that RDMA gave
         self._closed = threading.Event()
 
     @staticmethod
@@ -54,7 +57,7 @@ class RdmaTransport(TcpTransport):
         return has_agent(settings)
 
     def start(self, own_host: str, timeout_s: float) -> None:
-        self.agent.start(self.agent.host or own_host)
+        self.agent.start(own_host)
         threading.Thread(target=self._probe_failed_routes, name="kvstore-rdma-probes", daemon=True).start()
         self.agent.has_tried.wait(timeout_s)
 
@@ -64,11 +67,8 @@ class RdmaTransport(TcpTransport):
 
     def connect(self, node: pb.NodeInfo, deadline: float, watch: Connection | None) -> Connection:
         connection = super().connect(node, deadline, watch)
-        # On the service's host, the address on the way to the service may be one that no other host can dial.
-        if self.agent.host and Address(self.agent.host, 0).is_loopback:
-            own_host = connection.socket.getsockname()[0]
-            if not Address(own_host, 0).is_loopback:
-                self.agent.start(own_host)
+        if self.agent.host:
+            self.agent.start(dialable_host(self.agent.host, connection))
         return connection
 
     def begin(self, connection: Connection, request: NodeRequest, of: RunRound, is_first: bool) -> NativeRequest | None:
@@ -84,16 +84,20 @@ class RdmaTransport(TcpTransport):
     def finish(self, connection: Connection, request: NodeRequest, of: RunRound, outcome: Outcome) -> Outcome:
         lane, connection.lane, error = connection.lane, None, outcome.error
         if not lane:
+            if (Status.CORRUPT, Status.OK) in zip(self._corrupt.pop(request, b""), outcome.statuses):
+                self._fail(request.node, "bytes change on the way")
             return outcome._replace(stands_in_for=self.kind) if _is_worth_staging(request) else outcome
-        lane.close() if error else lane.give_back()
-        fault = FAULTS.get(getattr(error, "errno", 0))
-        if isinstance(error, TimeoutError) or (fault and time.monotonic() >= of.deadline):
-            return outcome._replace(error=TimeoutError(), transport=self.kind)  # TCP would do no better.
-        if fault or isinstance(error, RefusedError):
-            self._fail(request.node, fault or str(error))
-        elif not error and wire.Status.CORRUPT not in outcome.statuses:
-            return outcome._replace(transport=self.kind)
-        # Over TCP it will show whether the node has ended, or whether a page is bad in itself.
+        if not error:
+            lane.give_back()
+            if Status.CORRUPT not in outcome.statuses:
+                return outcome._replace(transport=self.kind)
+            self._corrupt[request] = outcome.statuses  # TCP will show whether those pages are bad in themselves.
+            return Outcome(b"", None, needs_tcp=True)
+        lane.close()
+        if fault := _fault_of_rdma(error, of):
+            self._fail(request.node, fault)
+        if isinstance(error, TimeoutError) or time.monotonic() >= of.deadline:  # TCP would do no better.
+            return outcome._replace(error=TimeoutError(), transport=self.kind)
         return Outcome(b"", error, needs_tcp=True)
 
     def probe(self, node: pb.NodeInfo) -> Offer:
@@ -124,14 +128,13 @@ class RdmaTransport(TcpTransport):
         return connection.socket.fileno(), message, *request.packed(), segments, native_lane
 
     def _route_to(self, node: Node, connection: Connection) -> _Route:
-        if not (route := self._routes.get(node)):
+        if node not in self._routes:
             try:
-                route = _Route(self._offer_of(node.info, connection))
+                self._routes[node] = _Route(self._offer_of(node.info, connection))
             except KVStoreError as error:
-                route = _Route(None)
-                self._warn(node, str(error))
-            self._routes[node] = route
-        return route
+                self._routes.setdefault(node, _Route())
+                self._fail(node, str(error))
+        return self._routes[node]
 
     def _offer_of(self, node: pb.NodeInfo, connection: Connection) -> Offer:
         welcome = connection.welcome
@@ -144,23 +147,35 @@ class RdmaTransport(TcpTransport):
     def _fail(self, node: Node, why: str) -> None:
         route = self._routes[node]
         route.probes.strike(time.monotonic())
-        if route.offer:
-            route.offer = None
-            self._warn(node, why)
-
-    def _warn(self, node: Node, why: str) -> None:
-        log.warning("kvstore uses TCP in place of %s for node %r: %s", self.kind, node.info.name, why)
+        if route.offer or why != route.why_down:
+            log.warning("kvstore uses TCP in place of %s for node %r: %s", self.kind, node.info.name, why)
+        route.offer, route.why_down = None, why
 
     def _probe_failed_routes(self) -> None:
         while not self._closed.wait(_PROBE_EVERY_S):
-            for node in filter(None, (reference() for reference in self._routes.keyrefs())):
+            for node in filter(None, (reference() for reference in self._routes.keyrefs() if self.agent.offer)):
                 route = self._routes[node]
                 if not route.offer and not node.why_suspect and time.monotonic() >= route.probes.until:
                     try:
                         route.offer = self.probe(node.info)
                         log.info("kvstore uses %s for node %r again", self.kind, node.info.name)
-                    except FAILURES:
-                        route.probes.strike(time.monotonic())
+                    except FAILURES as error:
+                        self._fail(node, cause(error))
+
+
+def dialable_host(own_host: str, to_node: Connection) -> str:
+    """On the service's host, the address on the way to the service may be one that no other host can dial."""
+    other_host: str = to_node.socket.getsockname()[0]
+    return other_host if Address(own_host, 0).is_loopback and not Address(other_host, 0).is_loopback else own_host
+
+
+def _fault_of_rdma(error: Exception, of: RunRound) -> str | None:
+    """None if the node itself has failed, or is only busy."""
+    if isinstance(error, RefusedError):
+        return None if str(error) == NODE_IS_BUSY else str(error)
+    if isinstance(error, TimeoutError) and of.op == "write":  # The node may not have had the time to say.
+        return "a put timed out"
+    return FAULTS.get(getattr(error, "errno", 0))
 
 
 def _is_worth_staging(request: NodeRequest) -> bool:

@@ -6,7 +6,7 @@ from kvstore_client.transports.shm import ShmTransport
 from kvstore_client.transports.tcp import TcpTransport
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.rdma.agent import warn_of_fallback, why_barred
+from kvstore_proto.rdma.agent import warn_once_of_fallback, why_barred
 from kvstore_proto.settings import ClientSettings, Tokens
 
 # The best comes first. A connection uses the first that the settings allow and that has a route to the node.
@@ -23,7 +23,7 @@ class Transports:
         if not self._has_started:
             self._has_started = True
             if why := why_barred(self._settings):
-                warn_of_fallback(self._settings.protocol, why)
+                warn_once_of_fallback(self._settings.protocol, why)
             for transport in self._allowed:
                 transport.start(own_host, timeout_s)
 

@@ -30,10 +30,10 @@ log = logging.getLogger("kvstore")
 _TICK_S = 0.5
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 30.0
 _STUCK_AFTER_S = 30.0
+_SLOW_START_S, _LONGEST_START_S = 60.0, 900.0  # Registering a large donation may take minutes.
 _MAX_MESSAGE_BYTES = 1 << 16
 # The operator's own values win.
 _VARIABLES = {
-    "MC_LOG_LEVEL": "ERROR",
     # Mooncake polls on a full core for as long as it waits, which by default is 30 s.
     "MC_TRANSFER_TIMEOUT": "5",
     "MC_TCP_STATUS_TIMEOUT_SEC": "2",
@@ -56,7 +56,11 @@ def has_agent(settings: TransportSettings) -> bool:
 
 
 @cache
-def warn_of_fallback(protocol: str, why: str) -> None:
+def warn_once_of_fallback(protocol: str, why: str) -> None:
+    _warn_of_fallback(protocol, why)
+
+
+def _warn_of_fallback(protocol: str, why: str) -> None:
     log.warning("protocol %s is not used: %s. Using auto: shared memory on this host, TCP beyond.", protocol, why)
 
 
@@ -99,10 +103,7 @@ class Agent:
             try:
                 self._run(host)
             except (OSError, KVStoreError) as error:
-                self.why_down = cause(error)
-                if not self._closed.is_set():
-                    warn_of_fallback(self._settings.protocol, self.why_down)
-                self.has_tried.set()
+                self._note_down(cause(error))
                 pause_s = _FIRST_PAUSE_S if time.monotonic() - started_at > _LONGEST_PAUSE_S else pause_s
                 self._closed.wait(pause_s)
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
@@ -116,19 +117,17 @@ class Agent:
             stack.callback(os.close, fd)
             lanes = stack.enter_context(contextlib.closing(Lanes(self._layout, fd)))
             control = self._spawn(stack, host, chosen, [fd, *self._segment_fds])
+            started_at, poller = time.monotonic(), select.poll()
+            poller.register(control, select.POLLIN)
             while not self._closed.is_set() and host == self.host:
-                poller = select.poll()
-                poller.register(control, select.POLLIN)
                 if not poller.poll(1000 * _TICK_S):
-                    lanes.erase_idle()
-                    if self.offer and lanes.all_busy_for_s > _STUCK_AFTER_S:
-                        raise KVStoreError(f"its RDMA agent was stuck for {_STUCK_AFTER_S:.0f} s")
+                    self._tick(lanes, time.monotonic() - started_at)
                     continue
                 message, ancillary, _, _ = control.recvmsg(_MAX_MESSAGE_BYTES, 64, socket.MSG_CMSG_CLOEXEC)
                 if ancillary and self.offer:
                     lane = socket.socket(fileno=array("i", ancillary[0][2])[0])
                     lane.setblocking(False)
-                    lanes.add(Lane(message[0], lane, self.offer, lanes, time.monotonic()))
+                    Lane(message[0], lane, self.offer, lanes).give_back()
                     self.has_tried.set()
                 elif self.offer or not message:
                     raise KVStoreError("its RDMA agent ended, or this process has no file descriptor left")
@@ -138,6 +137,19 @@ class Agent:
                     log.info("the RDMA agent listens at %s, and uses %s", self.offer.engine, ", ".join(chosen) or "TCP")
                     for trouble in troubles:
                         log.warning("the RDMA agent leaves out a NIC: %s", trouble)
+
+    def _tick(self, lanes: Lanes, age_s: float) -> None:
+        lanes.erase_idle()
+        if (lanes.all_busy_for_s > _STUCK_AFTER_S) if self.offer else (age_s > _LONGEST_START_S):
+            raise KVStoreError("its RDMA agent was stuck")
+        if not self.offer and age_s > _SLOW_START_S:
+            self._note_down(f"its RDMA agent has yet to start after {_SLOW_START_S:.0f} s")
+
+    def _note_down(self, why: str) -> None:
+        if why != self.why_down and not self._closed.is_set():
+            _warn_of_fallback(self._settings.protocol, why)
+        self.why_down = why
+        self.has_tried.set()
 
     def _withdraw(self) -> None:
         self.offer, self.lanes, self.why_down = None, None, "its RDMA agent is starting again"
@@ -161,7 +173,12 @@ class Agent:
         with theirs:
             command = [*child_command("kvstore_proto.rdma.process"), str(theirs.fileno()), json.dumps(plan)]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, env=env, pass_fds=[theirs.fileno(), *fds], start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=env,
+                pass_fds=[theirs.fileno(), *fds],
+                start_new_session=True,
             )
         stack.enter_context(self._process)
         stack.callback(self._process.kill)

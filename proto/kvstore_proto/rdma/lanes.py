@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import math
 import mmap
 import os
 import socket
@@ -20,9 +21,10 @@ from kvstore_proto.rdma.staging import BUFFER_BYTES, PROBE_PAGE, Layout
 
 # It is under a client's own limit, so that a node can say that RDMA has failed before it is suspected itself.
 _STALL_S = wire.STALL_S * 2 / 3
-_ERASED_AFTER_S = 1.0
+_ERASED_AFTER_S = 3.0
 _MAX_ENGINE_CHARS, _MAX_ADDRESS = 300, 1 << 62
-FAULTS = {errno.ETIME: f"no chunk came for {_STALL_S:.1f} s", errno.ECOMM: "Mooncake Transfer Engine failed a read"}
+NODE_IS_BUSY = "every lane of the node is busy"
+FAULTS = {errno.ETIME: f"no chunk came for {_STALL_S:.1f} s", errno.ECOMM: "its port did not answer, or a read failed"}
 
 
 class Offer(NamedTuple):
@@ -55,7 +57,7 @@ class Lane:
     socket: socket.socket
     offer: Offer
     pool: "Lanes"
-    used_at: float | None  # It is None once the buffers have been erased.
+    erase_at: float = math.inf  # It is finite while the buffers may hold pages.
 
     def receiving_from(self, peer: Offer) -> tuple[int, bytes, int, float]:
         """As the native module takes it."""
@@ -83,8 +85,16 @@ class Lane:
             raise KVStoreError("a page changed on the way")
 
     def give_back(self) -> None:
-        self.used_at = time.monotonic()
+        self.erase_at = min(self.erase_at, time.monotonic() + _ERASED_AFTER_S)
+        self.erase_if_due()
         self.pool.add(self)
+
+    def erase_if_due(self) -> None:
+        """So that a page does not stay here after its clear or its expiry."""
+        if self.erase_at <= time.monotonic():
+            for at in {self.pool.layout.sending_at(self.number), self.pool.layout.receiving_at(self.number)}:
+                ctypes.memset(self.pool.address + at, 0, BUFFER_BYTES)
+            self.erase_at = math.inf
 
     def close(self) -> None:
         self.socket.shutdown(socket.SHUT_RDWR)  # A forked child may have the socket too.
@@ -126,15 +136,12 @@ class Lanes:
             self._changed.notify()
 
     def erase_idle(self) -> None:
-        """So that no page outlasts its clear or its expiry here."""
         with self._changed:
-            long_ago = time.monotonic() - _ERASED_AFTER_S
-            due = [lane for lane in self._idle if lane.used_at and lane.used_at < long_ago]
-            self._idle = [lane for lane in self._idle if lane not in due]
+            now = time.monotonic()
+            due = [lane for lane in self._idle if lane.erase_at <= now]
+            self._idle = [lane for lane in self._idle if lane.erase_at > now]
         for lane in due:
-            for at in {self.layout.sending_at(lane.number), self.layout.receiving_at(lane.number)}:
-                ctypes.memset(self.address + at, 0, BUFFER_BYTES)
-            lane.used_at = None
+            lane.erase_if_due()
             self.add(lane)
 
     def close(self) -> None:

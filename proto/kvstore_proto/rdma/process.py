@@ -15,7 +15,9 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,21 +29,28 @@ from kvstore_proto.rdma.staging import BUFFER_BYTES, LANES, Layout
 _JOB = struct.Struct("<II")  # the sizes of the peer's name and of the sources, which follow
 _SOURCE = struct.Struct("<QQ")  # address, size
 _MAX_MOVES = 2048  # Mooncake fails a longer batch.
+_ANSWER_TIMEOUT_S = 1.0
 
 Move = tuple[int, int, int]  # target, source, size
+Pull = Callable[[str, list[Move]], bool]
 
 
 def main() -> None:
     control, plan = socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2])
     layout = Layout(plan["sends"])
+    if "MC_LOG_LEVEL" not in os.environ:  # Mooncake logs errors at every start, and floods a log during a fault.
+        sys.stderr = open(os.dup(2), "w", buffering=1)  # noqa: SIM115
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
         engine, (staging, *segments) = _start(plan, layout)
     except (OSError, KVStoreError) as error:
         control.send(json.dumps({"refusal": str(error)}).encode())
         os._exit(1)
     control.send(json.dumps({"port": engine.get_rpc_port(), "staging": staging, "segments": segments}).encode())
+    pull = partial(_pull, engine, set())
     for lane in range(LANES):
-        threading.Thread(target=_run_lane, args=(engine, control, lane, staging + layout.receiving_at(lane))).start()
+        arguments = engine, pull, control, lane, staging + layout.receiving_at(lane)
+        threading.Thread(target=_run_lane, args=arguments).start()
     signal.pause()
 
 
@@ -86,7 +95,30 @@ def _register(engine: Any, address: int, size_bytes: int) -> None:
         )
 
 
-def _run_lane(engine: Any, control: socket.socket, lane: int, buffer: int) -> None:
+def _pull(engine: Any, working: set[str], peer: str, moves: list[Move]) -> bool:
+    if peer not in working and not _answers(peer):
+        return False
+    for start in range(0, len(moves), _MAX_MOVES):
+        if engine.batch_transfer_sync_read(peer, *map(list, zip(*moves[start : start + _MAX_MOVES]))):
+            working.discard(peer)
+            return False
+    working.add(peer)
+    return True
+
+
+def _answers(peer: str) -> bool:
+    """Mooncake waits a minute for a new peer's handshake, and holds up every other transfer meanwhile."""
+    host, _, port = peer.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), _ANSWER_TIMEOUT_S) as connection:
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def _run_lane(engine: Any, pull: Pull, control: socket.socket, lane: int, buffer: int) -> None:
     """If a lane cannot go on, the process ends, and its owner starts another."""
     try:
         while True:
@@ -95,16 +127,17 @@ def _run_lane(engine: Any, control: socket.socket, lane: int, buffer: int) -> No
                 socket.send_fds(control, [bytes([lane])], [theirs.fileno()])
             has_failed = False
             with ours, contextlib.suppress(OSError):
-                has_failed = serve_lane(engine, ours, buffer)
+                has_failed = serve_lane(pull, ours, buffer)
             if has_failed:
                 # Its reads may still be on the wire. They carry the old key, so the NIC now drops them.
                 engine.unregister_memory(buffer)
                 _register(engine, buffer, BUFFER_BYTES)
-    finally:
+    except Exception:
+        traceback.print_exc()
         os._exit(1)
 
 
-def serve_lane(engine: Any, owner: socket.socket, buffer: int) -> bool:
+def serve_lane(pull: Pull, owner: socket.socket, buffer: int) -> bool:
     """Does as native/staging.c says until the owner hangs up. Returns True at once if a transfer fails."""
     with owner.makefile("rb") as orders:
         while sizes := orders.read(_JOB.size):
@@ -114,9 +147,8 @@ def serve_lane(engine: Any, owner: socket.socket, buffer: int) -> bool:
             for moves in _chunks(sources, buffer):
                 if not orders.read(1):
                     return False
-                for start in range(0, len(moves), _MAX_MOVES):
-                    if engine.batch_transfer_sync_read(peer, *map(list, zip(*moves[start : start + _MAX_MOVES]))):
-                        return True
+                if not pull(peer.decode(), moves):
+                    return True
                 owner.send(b"\1")
     return False
 

@@ -9,8 +9,8 @@ from typing import Any
 from kvstore_proto.errors import KVStoreError, RefusedError
 from kvstore_proto.native import STAGED_CHUNK_BYTES
 from kvstore_proto.net import wire
-from kvstore_proto.rdma.agent import Agent, has_agent, warn_of_fallback, why_barred
-from kvstore_proto.rdma.lanes import FAULTS, Lane, Offer
+from kvstore_proto.rdma.agent import Agent, has_agent, warn_once_of_fallback, why_barred
+from kvstore_proto.rdma.lanes import FAULTS, NODE_IS_BUSY, Lane, Offer
 from kvstore_proto.rdma.staging import BUFFER_BYTES, OF_NODE
 from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.sizes import format_size
@@ -29,7 +29,7 @@ class Rdma:
             self.agent.start(host)
             return
         if why := why_barred(settings):
-            warn_of_fallback(settings.protocol, why)
+            warn_once_of_fallback(settings.protocol, why)
         self.agent.why_down = why or f"its protocol is {settings.protocol}"
         self.agent.has_tried.set()
 
@@ -74,7 +74,7 @@ class Rdma:
         if not (lanes := self.agent.lanes):
             raise RefusedError(self.agent.why_down)
         if not (lane := lanes.take(_LANE_WAIT_S)):
-            raise RefusedError("every lane of the node is busy")
+            raise RefusedError(NODE_IS_BUSY)
         return lane
 
 

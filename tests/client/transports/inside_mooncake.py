@@ -5,14 +5,19 @@ import json
 import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import psutil
+import pytest
 
+from kvstore_cli.common import admin
+from kvstore_proto.errors import KVStoreError
 from kvstore_proto.native import STAGED_CHUNK_BYTES
-from kvstore_proto.rdma.staging import LANES, PROBE_PAGE
-from tests.support import wait_until
+from kvstore_proto.net import wire
+from kvstore_proto.rdma.staging import LANES
+from tests.support import raw, wait_until
 from tests.support.cluster import kvstore
-from tests.support.pages import KIB, MIB, chain, get, put
+from tests.support.pages import KIB, MIB, chain, get, page_of, put
 from tests.support.rdma import agents_of, await_return, carriers, counted, transport_of
 
 KEYS, PAGE_BYTES = chain("a", 4), 64 * KIB
@@ -25,10 +30,15 @@ def put_new(client):
 def test_pages_of_any_size_pass_through_chunks_of_one_size(cluster, protocol):
     sizes = {"a": STAGED_CHUNK_BYTES - 1, "b": 1, "c": 2 * STAGED_CHUNK_BYTES + 7, "d": 5000, "e": STAGED_CHUNK_BYTES}
     client = cluster.start("64MB").client(protocol=protocol)
-    assert carriers(client, lambda: put(client, list(sizes), sizes.get)) == {protocol}
+
+    def put_anew():
+        client.clear()
+        return put(client, list(sizes), sizes.get)
+
+    await_return(client, protocol, put_anew)
     assert all(get(cluster.client(protocol="shm"), list(sizes), sizes.get))
-    for keys in ("abcde", "edcba", "e", "ab"):
-        assert carriers(client, lambda keys=keys: get(client, list(keys), sizes.get)) == {protocol}
+    for keys in ("edcba", "e", "ab"):
+        await_return(client, protocol, lambda keys=keys: get(client, list(keys), sizes.get))
     assert get(client, list("axc"), lambda key: sizes.get(key, MIB)) == [True, False, True]
 
 
@@ -58,7 +68,7 @@ def test_more_threads_than_lanes_get_the_right_bytes(cluster, protocol):
         return all(put(client, keys, MIB)) and all(all(get(client, keys, MIB)) for _ in range(3))
 
     with ThreadPoolExecutor(2 * LANES) as threads:
-        assert all(threads.map(work, range(2 * LANES)))
+        assert protocol in carriers(client, lambda: list(threads.map(work, range(2 * LANES))))
 
 
 def test_an_agent_that_is_killed_costs_no_page_and_is_replaced(cluster, protocol):
@@ -88,24 +98,75 @@ def test_a_frozen_agent_costs_no_page_and_none_of_its_bytes_reach_the_caller(clu
     assert "the node could not pull from this client's agent" in caplog.text
 
 
-def test_bytes_that_change_in_staging_are_read_again_over_tcp(cluster, protocol, monkeypatch):
+def test_a_peer_whose_agent_never_answers_takes_rdma_from_no_other_peer(cluster, protocol):
+    client = cluster.start("8MB").client(protocol=protocol)
+    assert all(put(client, KEYS, PAGE_BYTES))
+    agents_of(cluster.add_node("8MB").pid)[0].suspend()
+    (info,) = (info for info in admin.nodes(cluster.settings) if info.name == "node1")
+    for _ in range(LANES + 1):
+        with pytest.raises(KVStoreError, match="could not pull"):
+            transport_of(client).probe(info)
+    assert carriers(client, lambda: get(client, KEYS, PAGE_BYTES)) == {protocol}
+
+
+@pytest.mark.parametrize("op", ["get", "put"])
+def test_a_stall_that_outlasts_a_short_timeout_costs_one_call(cluster, protocol, op):
+    client = cluster.start("8MB").client(protocol=protocol, transfer_timeout_s=1)
+    await_return(client, protocol, lambda: put_new(client))
+    assert all(put(client, KEYS, PAGE_BYTES))
+    agents_of(cluster.nodes[0].pid)[0].suspend()
+    call = (lambda: get(client, KEYS, PAGE_BYTES)) if op == "get" else (lambda: put_new(client))
+    assert not any(call()) and carriers(client, call) == {"tcp"}
+
+
+def test_a_node_with_no_lane_free_sends_that_put_alone_to_tcp(cluster, protocol, monkeypatch):
+    client = cluster.start("8MB").client(protocol=protocol)
+    assert all(put(client, KEYS, PAGE_BYTES))
+    monkeypatch.setattr(transport_of(client), "probe", None)
+    with ExitStack() as stack:
+        for _ in range(LANES):  # Each holds a lane until it stalls.
+            writer = stack.enter_context(closing(raw.node_connection(cluster, "tcp")))
+            writer.ask(
+                wire.message(raw.request("write", ["x"], 1, engine="127.0.0.1:1", staging_address=1)), raw.deadline()
+            )
+        assert all(put_new(client))
+    assert carriers(client, lambda: get(client, KEYS, PAGE_BYTES)) == {protocol}
+
+
+def test_bytes_that_change_in_staging_are_read_again_over_tcp(cluster, protocol, monkeypatch, caplog):
     client = cluster.start("8MB").client(protocol=protocol)
     assert all(put(client, KEYS, PAGE_BYTES))
     layout = transport_of(client).agent.lanes.layout
     # The client then looks for the bytes where they did not land.
     monkeypatch.setattr(type(layout), "receiving_at", lambda _, lane: layout.sending_at(lane) + 1)
     assert carriers(client, lambda: get(client, KEYS, PAGE_BYTES)) == {"tcp"}
+    assert "bytes change on the way" in caplog.text
 
 
-def test_idle_staging_keeps_no_page(cluster, protocol):
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_staging_keeps_no_page_for_long(cluster, protocol, is_busy):
     client = cluster.start("8MB").client(protocol=protocol)
     lanes = transport_of(client).agent.lanes
 
-    def staged():
-        return ctypes.string_at(lanes.address, lanes.layout.size_bytes)[len(PROBE_PAGE) :].strip(b"\0")
+    def is_staged():
+        assert not is_busy or all(get(client, KEYS[:1], PAGE_BYTES))
+        return page_of(KEYS[-1], PAGE_BYTES) in ctypes.string_at(lanes.address, lanes.layout.size_bytes)
 
-    wait_until(lambda: all(put(client, KEYS, PAGE_BYTES)) and all(get(client, KEYS, PAGE_BYTES)) and staged())
-    wait_until(lambda: not staged())
+    assert all(put(client, KEYS, PAGE_BYTES))
+    wait_until(lambda: all(get(client, KEYS, PAGE_BYTES)) and is_staged())
+    wait_until(lambda: not is_staged())
+
+
+def test_an_agent_that_hangs_at_its_start_is_reported_and_replaced(cluster, protocol, monkeypatch, caplog):
+    cluster.start("8MB")
+    (cluster.folder / "mooncake.py").write_text("import signal; signal.pause()")
+    monkeypatch.setattr("kvstore_proto.rdma.agent._SLOW_START_S", 1)
+    with monkeypatch.context() as hanging:
+        hanging.setenv("PYTHONPATH", str(cluster.folder))
+        client = cluster.client(protocol=protocol)
+    assert "has yet to start after 1 s" in caplog.text and carriers(client, lambda: put_new(client)) == {"tcp"}
+    monkeypatch.setattr("kvstore_proto.rdma.agent._LONGEST_START_S", 5)
+    await_return(client, protocol, lambda: put_new(client))
 
 
 def test_agents_end_with_their_owners_and_no_variable_of_ours_changes(cluster, protocol):

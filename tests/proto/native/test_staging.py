@@ -38,23 +38,23 @@ class Wire:
     def __init__(self, failing_chunk=None):
         self.chunks, self._failing_chunk = 0, failing_chunk
 
-    def batch_transfer_sync_read(self, peer, *columns):
-        assert peer == b"peer"
-        status, self.chunks = -(self.chunks == self._failing_chunk), self.chunks + 1
-        for move in zip(*columns):
+    def __call__(self, peer, moves):
+        assert peer == "peer"
+        for move in moves:
             ctypes.memmove(*move)
-        return status
+        self.chunks += 1
+        return self.chunks - 1 != self._failing_chunk
 
 
 @contextmanager
-def lane_of(engine, stall_s=60):
+def lane_of(pull_chunk):
     def serve():
         with theirs:
-            serve_lane(engine, theirs, address_of(buffer))
+            serve_lane(pull_chunk, theirs, address_of(buffer))
 
     buffer = bytearray(BUFFER_BYTES)
     with connected(socket.AF_UNIX) as (ours, theirs), meanwhile(serve), ours:
-        yield ours.fileno(), b"peer", address_of(buffer), stall_s
+        yield ours.fileno(), b"peer", address_of(buffer), 60
 
 
 def pull(lane, pages, segment, reply):
@@ -68,11 +68,11 @@ def test_a_read_fills_its_pieces_chunk_by_chunk_and_leaves_the_lane_ready_for_th
     segment, pages = Memory(BODIES, filled=True), Memory(BODIES, filled=False)
     entries = [entry(Status.OK, *rest) for rest in zip(checksums_of(BODIES), segment.parts)]
     entries[1], entries[2] = entry(Status.MISSING), entry(Status.OK, 0, segment.parts[2])
-    with lane_of(engine := Wire()) as lane:
+    with lane_of(pulled := Wire()) as lane:
         assert pull(lane, pages, segment, status_reply(*[Status.MISSING] * 4)) == (0, bytes([Status.MISSING] * 4))
         outcome = pull(lane, pages, segment, reply_of(entries))
         assert outcome == (0, bytes([Status.OK, Status.MISSING, Status.CORRUPT, Status.OK]))
-        assert pages.holds([BODIES[0], b"", *BODIES[2:]]) and engine.chunks == 4
+        assert pages.holds([BODIES[0], b"", *BODIES[2:]]) and pulled.chunks == 4
         assert pull(lane, pages, segment, read_reply(BODIES, segment)) == (0, bytes(4)) and pages.holds(BODIES)
 
 

@@ -249,3 +249,9 @@ def test_the_manuals_flags_for_dynamo_parse_before_plugins_load(rig):
     parsed = parser.parse_args(shlex.split(re.search("\npython -m dynamo.sglang(.*?)```", manual, re.S)[1]))
     assert parsed.hicache_storage_backend == "dynamic"
     assert json.loads(parsed.hicache_storage_backend_extra_config).items() >= (AS_DYNAMIC | {PREFIX_KEYS: True}).items()
+
+
+def test_a_rank_takes_its_own_nics_from_a_map(rig, attach):
+    settings = {"device_name": {"0": "mlx5_0", "1": "mlx5_1,mlx5_2"}}
+    ranks = [attach(rig.mha(), settings=settings, tp_rank=number, tp_size=3) for number in range(3)]
+    assert [rank._session._settings.device_names(0) for rank in ranks] == [["mlx5_0"], ["mlx5_1", "mlx5_2"], []]
