@@ -3,6 +3,7 @@
 python -m benchmarks.rdma_cost
 """
 
+import mmap
 import os
 import statistics
 import time
@@ -51,7 +52,8 @@ def one_pass(cluster, client, memory, page_bytes, op):
 def main():
     os.environ["PYTHONPATH"] = str(Path(__file__).with_name("free_wire"))
     samples, machine = defaultdict(lambda: defaultdict(list)), Machine(WORKING_BYTES)
-    memory = numpy.full(BUFFER_BYTES, 0, numpy.uint8)
+    memory = numpy.frombuffer(mmap.mmap(-1, BUFFER_BYTES, flags=mmap.MAP_PRIVATE), numpy.uint8)
+    memory[:] = 0
     with Cluster("mooncake_tcp") as cluster:
         cluster.start(SEGMENT_BYTES + 512 * MIB)
         clients = {"RDMA": "mooncake_tcp", "Shared memory": "shm"}
