@@ -3,6 +3,8 @@
 import ctypes
 import json
 import os
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -15,6 +17,7 @@ from kvstore_proto.errors import KVStoreError
 from kvstore_proto.native import STAGED_CHUNK_BYTES
 from kvstore_proto.net import wire
 from kvstore_proto.rdma.staging import LANES
+from tests.compatibility.releases import PAST, needs_past_releases
 from tests.support import raw, wait_until
 from tests.support.cluster import kvstore
 from tests.support.pages import KIB, MIB, chain, get, page_of, put
@@ -210,3 +213,26 @@ def test_doctor_and_bench_try_each_node_and_name_the_cause(cluster, protocol):
 def test_bench_measures_the_path_on_a_cluster_of_its_own(protocol):
     run = kvstore("bench", "--protocols", protocol, "--rdma-open-port", "--size", "2MB", "--page-sizes", "64KB")
     assert run.returncode == 0 and f"\n{protocol} " in run.stdout, run.stderr
+
+
+@pytest.mark.parametrize("past", PAST, ids=str)
+def test_a_released_client_still_reads_through_its_own_transfer_engine(cluster, protocol, past):
+    needs_past_releases()
+    cluster.common["auth"] = "off"
+    assert all(put(cluster.start("8MB").client(protocol="shm"), KEYS, PAGE_BYTES))
+    code = f"""
+import os, sys
+sys.path += {sys.path!r}  # Mooncake and the tests' pages are not in its own environment.
+from kvstore_client import Client
+from tests.support.pages import get
+client = Client({cluster.url!r}, "test", {protocol!r}, auth="off", socket_dir="/hidden", lookup_timeout_s=10)
+assert all(get(client, {KEYS}, {PAGE_BYTES}))
+print(flush=True)
+sys.stdin.read()
+"""
+    with subprocess.Popen(
+        [*past.program("python"), "-I", "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as old:
+        assert old.stdout.readline() == b"\n"
+        (agent,) = agents_of(cluster.nodes[0].pid)
+        assert any(each.status == psutil.CONN_ESTABLISHED for each in agent.net_connections())
