@@ -1,6 +1,7 @@
 """DP attention, context parallelism, speculative decoding and a PD pair, as real servers."""
 
 import json
+import os
 import random
 import re
 import socket
@@ -196,7 +197,10 @@ def test_a_sharded_draft_of_a_replicated_target_is_stored_by_every_rank(cluster)
 
 @pytest.mark.parametrize("decode_has_tree", [False, pytest.param(True, marks=exhaustive)], ids=["no_tree", "tree"])
 def test_pages_that_decode_offloads_are_hits_for_prefill(request, cluster, decode_has_tree):
-    """With a tree, the decode server attaches kvstore twice, and reads the prefix by itself."""
+    """With a tree, the decode server attaches kvstore twice, and reads the prefix by itself.
+
+    That run also takes the RDMA transport, over Mooncake's TCP, beside the pair's own transfer engines.
+    """
     needs(MOONCAKE.exists(), "run tests/sglang_rig/install.sh; apt-get install libibverbs1")
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         # Mooncake listens on every interface, so this test runs itself again where there is only loopback.
@@ -210,15 +214,18 @@ def test_pages_that_decode_offloads_are_hits_for_prefill(request, cluster, decod
     flags = ("--disaggregation-transfer-backend", "mooncake_tcp", "--disaggregation-bootstrap-port", str(port))
     decode_flags = ["--disaggregation-mode", "decode", "--disaggregation-decode-enable-offload-kvcache"]
     decode_flags += ["--disaggregation-decode-enable-radix-cache"] * decode_has_tree
-    prefill = server(
-        cluster.start("32MB", eviction_policy="lru"), "tiny-mha", *flags, "--disaggregation-mode", "prefill"
-    )
-    with serving(prefill, server(cluster, "tiny-mha", *flags, *decode_flags)) as (_, decode):
+    of_all = {"protocol": "mooncake_tcp", "rdma_open_port": True} if decode_has_tree else {}
+    cluster.start(eviction_policy="lru").add_node("32MB", env=os.environ | {"PYTHONPATH": str(MOONCAKE)}, **of_all)
+    settings = of_all and of_all | {"socket_dir": str(cluster.folder / "hidden")}
+    prefill = server(cluster, "tiny-mha", *flags, "--disaggregation-mode", "prefill", **settings)
+    with serving(prefill, server(cluster, "tiny-mha", *flags, *decode_flags, **settings)) as (_, decode):
         pair, readers = Pair(prefill, decode, port), [prefill, decode] if decode_has_tree else [prefill]
         next_turn = converse(cluster, pair)
         warm = read_from_storage(pair, next_turn)
         assert warm.cached_tokens == {"device": 0, "host": 0, "storage": CACHED_TOKENS}
         check_counted_once(cluster, len(readers) * CACHED_TOKENS)
+        carried = cluster.stats()["transports"]["mooncake_tcp" if decode_has_tree else "shm"]
+        assert carried["get_bytes"] and carried["put_bytes"] and not carried["fallbacks"]
         for reader in readers:
             with reader.damaging("kv"):
                 assert not is_same(read_from_storage(pair, next_turn), warm)
