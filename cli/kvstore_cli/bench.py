@@ -56,10 +56,7 @@ def bench(
     page_sizes: Annotated[str, typer.Option(help="Separated by commas.")] = "64KB,1MB,4MB",
     size: Annotated[str, typer.Option(help="How much to write for each page size and path.")] = "512MB",
     protocols: Annotated[
-        str | None,
-        typer.Option(
-            help="Of shm, tcp and rdma, separated by commas. Default: those that the cluster and the settings allow."
-        ),
+        str | None, typer.Option(help="Such as shm,tcp,rdma. Default: shm if a node is on this host, and tcp.")
     ] = None,
     device_name: DeviceName = None,
     rdma_open_port: OpenPort = False,
@@ -75,26 +72,19 @@ def bench(
     rdma_flags = {"device_name": device_name, "rdma_open_port": rdma_open_port or None}
     settings = cluster_settings(meta_service_url, config, token_file, **rdma_flags)
     paths = [_with(settings, protocol=word) for word in protocols.split(",")] if protocols else []
-    by_rdma = next(filter(lambda path: path.rdma_transport, paths or [settings]), None)
-    if by_rdma and (why := why_barred(by_rdma)):
-        raise SettingsError(f"cannot measure {by_rdma.protocol}: {why}")
+    own: dict[str, Any] = {}  # the settings of a cluster that it starts
+    if by_rdma := next((path for path in paths if path.rdma_transport), None):
+        if why := why_barred(by_rdma):
+            raise SettingsError(f"cannot measure {by_rdma.protocol}: {why}")
+        own = {"protocol": by_rdma.protocol, "device_name": by_rdma.device_name, "rdma_open_port": True}
     with contextlib.ExitStack() as stack:
         if "meta_service_url" not in settings.model_fields_set:
-            own = (
-                {"protocol": by_rdma.protocol, "device_name": by_rdma.device_name, "rdma_open_port": True}
-                if by_rdma
-                else {}
-            )
             own_url = stack.enter_context(private_cluster(f"{total_bytes * 5 // 4 // MIB + 16}MB", **own))
-            settings = ClientSettings.model_validate({"meta_service_url": own_url, **own})
+            settings = ClientSettings(meta_service_url=own_url, **own)
         _check_free_space(settings, max(_page_count(total_bytes, each) * footprint(each) for each in sizes), yes)
-        usual = (
-            ["shm"] * any(map(is_on_this_host, admin.nodes(settings))) + ["tcp"] + [settings.protocol] * bool(by_rdma)
-        )
-        names = [path.protocol for path in paths] or usual
-        results = [
-            result for name in names for result in _measure_path(_with(settings, protocol=name), sizes, total_bytes)
-        ]
+        usual = ["shm", "tcp"] if any(map(is_on_this_host, admin.nodes(settings))) else ["tcp"]
+        paths = [_with(settings, protocol=name) for name in [path.protocol for path in paths] or usual]
+        results = [result for path in paths for result in _measure_path(path, sizes, total_bytes)]
     if as_json:
         print(json.dumps({"results": [result._asdict() for result in results]}))
         return
@@ -140,9 +130,8 @@ def _measure_path(settings: ClientSettings, sizes: list[int], total_bytes: int) 
     with Client(namespace=name, **given) as client:
         for page_bytes in sizes:
             try:
-                yield _Result(
-                    settings.protocol, page_bytes, *_measure(client, page_bytes, _page_count(total_bytes, page_bytes))
-                )
+                figures = _measure(client, page_bytes, _page_count(total_bytes, page_bytes))
+                yield _Result(settings.protocol, page_bytes, *figures)
             finally:
                 client.clear()
     if settings.rdma_transport:

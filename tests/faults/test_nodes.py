@@ -172,7 +172,7 @@ def test_a_node_that_cannot_be_reached_is_passed_over_and_doctor_names_it(cluste
     assert doctor.returncode == 1
     assert f"node 'misnamed' is registered, and cannot be reached at {nowhere[6:]}" in doctor.stdout
     assert "advertise_url" in doctor.stdout
-    assert "node 'node0' is on this host and is reached over TCP" in doctor.stdout
+    assert "node 'node0' is on this host and is reached over the network" in doctor.stdout
 
 
 @pytest.mark.slow

@@ -44,14 +44,8 @@ def examine_cluster(settings: ClientSettings) -> Report:
         about = {"name": node.name, "address": address, "capacity_bytes": node.capacity_bytes}
         listed.append(about | {"path": path, "rdma_works": rdma})
         words = _PATHS[settings.rdma_transport if rdma and path == "tcp" else path]
-        rows.append(
-            [
-                node.name,
-                address,
-                format_size(node.capacity_bytes),
-                words + (", and RDMA works" if rdma and path == "shm" else ""),
-            ]
-        )
+        words += ", and RDMA works" if rdma and path == "shm" else ""
+        rows.append([node.name, address, format_size(node.capacity_bytes), words])
     lines = [f"Cluster: {url} answers, and has {counted(len(nodes), 'node')}."]
     lines += table(["Node", "Address", "Capacity", "Path from here"], rows)
     return Report({"meta_service_url": url, "nodes": listed}, lines, problems + rdma_problems)
