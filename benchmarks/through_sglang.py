@@ -9,8 +9,9 @@ import time
 from collections import defaultdict
 
 from tests.sglang_rig import SHIM
-from tests.sglang_rig.server import Server, by_name, random_prompt, serving
+from tests.sglang_rig.server import Server, by_name
 from tests.support.cluster import Cluster
+from tests.support.engines import random_prompt, serving
 from tests.support.pages import chain
 
 ROUNDS = 40

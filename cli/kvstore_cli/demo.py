@@ -33,7 +33,7 @@ class _Served(NamedTuple):
 
 
 def demo(as_json: Json = False) -> None:
-    """See it work without SGLang: two processes share prompts, and every byte is checked."""
+    """See it work without an engine: two processes share prompts, and every byte is checked."""
     context = multiprocessing.get_context("spawn")
     with (
         private_cluster("256MB") as url,

@@ -41,7 +41,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version, then exit.")
     ] = False,
 ) -> None:
-    """A KV-cache store for SGLang's HiCache."""
+    """A KV-cache store for SGLang and vLLM."""
 
 
 def main() -> None:

@@ -17,6 +17,12 @@ from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import NodeSettings, load
 
 _WATCH_EVERY_S = 0.5
+_CONNECTOR = {
+    "kv_connector": "KVStoreConnector",
+    "kv_connector_module_path": "kvstore_client.vllm",
+    "kv_role": "kv_both",
+}
+_HOST_TIER = {"cpu_bytes_to_use": "1GB"}
 
 
 def up(
@@ -25,7 +31,7 @@ def up(
     metrics_url: Annotated[str | None, typer.Option(help="Where to serve metrics, or off.")] = None,
     state_dir: Annotated[Path | None, typer.Option(help="Where clears are remembered.")] = None,
 ) -> None:
-    """Start a metadata service and a node on this host, and print the flags for SGLang. Ctrl-C stops both."""
+    """Start a metadata service and a node on this host, and print the engines' flags. Ctrl-C stops both."""
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it goes on.
         signal.signal(signal.SIGHUP, signal.default_int_handler)  # A closed terminal stops both, as Ctrl-C does.
     given = load(NodeSettings, overrides={"dram_size": dram_size, "meta_service_url": meta_service_url})
@@ -37,11 +43,14 @@ def up(
         start("node", meta_service_url=meta.url, metrics_url="off", dram_size=dram_size) as node,
     ):
         extra_config = shlex.quote(json.dumps({"meta_service_url": meta.url}))
+        vllm_config = _CONNECTOR | {"kv_connector_extra_config": {"meta_service_url": meta.url, **_HOST_TIER}}
         print(
             f"Metadata service {meta.ready_line}\nNode {node.ready_line}\n\n"
             "Add these flags to SGLang:\n\n"
             "  --page-size 64 --enable-hierarchical-cache --hicache-write-policy write_through \\\n"
             f"  --hicache-storage-backend kvstore --hicache-storage-backend-extra-config {extra_config}\n\n"
+            "Or this one to vLLM:\n\n"
+            f"  --kv-transfer-config {shlex.quote(json.dumps(vllm_config))}\n\n"
             f"Watch it with `kvstore top --meta-service-url {meta.url}`. Ctrl-C stops it.",
             flush=True,
         )

@@ -1,7 +1,6 @@
 """`kvstore why`."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +10,8 @@ import typer
 from kvstore_cli.common import admin
 from kvstore_cli.common.namespaces import known_namespaces
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
-from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain
-from kvstore_cli.sglang.http import SGLangApi
-from kvstore_cli.sglang.page_keys import page_keys
+from kvstore_cli.common.text import ENGINES, counted, differences, duration, namespace_name, plain
+from kvstore_cli.engines import engine_at, page_keys
 from kvstore_proto.errors import RefusedError, SettingsError
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.pages.names import VERSION_TRAIT
@@ -26,10 +24,10 @@ def why(
     tokens: Annotated[str | None, typer.Option(help="Token ids, separated by commas. @FILE reads a file.")] = None,
     prompt: Annotated[str | None, typer.Option(help="Text, which --url tokenizes. @FILE reads a file.")] = None,
     chat: Annotated[bool, typer.Option("--chat", help="The prompt is a user's message, or JSON messages.")] = False,
-    url: Annotated[str, typer.Option(help="The SGLang server that tokenizes.")] = "http://127.0.0.1:30000",
+    url: Annotated[str, typer.Option(help="The SGLang or vLLM server that tokenizes.")] = "http://127.0.0.1:30000",
     namespace: Annotated[str | None, typer.Option(help="A label or id. Default: try them all.")] = None,
     cache_salt: Annotated[str | None, typer.Option(help="As in the request.")] = None,
-    extra_key: Annotated[str | None, typer.Option(help="As in the request.")] = None,
+    extra_key: Annotated[str | None, typer.Option(help="As in the request, or an adapter's digest.")] = None,
     meta_service_url: MetaUrl = None,
     config: Config = None,
     token_file: TokenFile = None,
@@ -40,12 +38,16 @@ def why(
         raise SettingsError("give one of: page keys, --tokens, or --prompt with --url")
     settings = cluster_settings(meta_service_url, config, token_file)
     ids = _parse_tokens(_text(tokens)) if tokens is not None else []
-    if prompt is not None:
-        ids = SGLangApi(url, os.environ.get("SGLANG_API_KEY")).tokenize(_tokenize_request(_text(prompt), chat))
+    server = None if prompt is None else engine_at(url)
+    if server and prompt is not None:
+        ids = server.tokenize(_tokenize_request(_text(prompt), chat))
 
     candidates = [known.namespace for known in known_namespaces(settings, namespace)]
-    if not keys and not (candidates := [candidate for candidate in candidates if candidate.page_tokens]):
-        raise RefusedError("no SGLang server has used that namespace or this cluster, so nothing of it is stored")
+    if not keys:
+        candidates = [each for each in candidates if each.page_tokens and (not server or server.trait in each.traits)]
+        if not candidates:
+            kind = f"{ENGINES[server.trait]} server" if server else "engine"
+            raise RefusedError(f"no {kind} has used that namespace or this cluster, so nothing of it is stored")
     if not candidates:
         raise RefusedError("no client has used this cluster, so nothing is stored")
     answers = [

@@ -1,4 +1,4 @@
-"""`Client`: pages by key, for programs other than SGLang."""
+"""`Client`: pages by key, for programs other than the engines."""
 
 import os
 import socket
@@ -48,6 +48,11 @@ class Client:
         """How many leading keys are stored."""
         _check_keys(keys, prefix)
         return leading(self._session.lookup(self._namespace, keys, [_WHOLE_PAGE], prefix=prefix)[0])
+
+    def contains(self, keys: Sequence[str]) -> list[bool]:
+        """Whether each key is stored. The keys need not be a chain, so stats count this as no hit or miss."""
+        _check_keys(keys)
+        return list(map(bool, self._session.lookup(self._namespace, keys, [_WHOLE_PAGE], is_counted=False)[0]))
 
     def put(self, keys: Sequence[str], pages: Sequence[Page], prefix: Sequence[str] = ()) -> list[bool]:
         """True where any client's next lookup will find the page."""

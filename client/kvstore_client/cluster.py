@@ -16,6 +16,7 @@ from kvstore_client.core.maintenance import Maintenance
 from kvstore_client.core.state import RETRY_EVERY_S, ClientState
 from kvstore_client.transports.registry import Transports
 from kvstore_client.transports.rounds import run_round
+from kvstore_proto.counters import ClientCounter
 from kvstore_proto.host import identity
 from kvstore_proto.net import control, sockets
 from kvstore_proto.net.slots import into_slot
@@ -80,6 +81,10 @@ class Cluster:
             return finished.value  # type: ignore[no-any-return]
         finally:
             del result  # An error's traceback refers to this frame, and that cycle could keep a dead node mapped.
+
+    def count(self, name: ClientCounter, value: int, namespace: bytes) -> None:
+        with self._lock:
+            self.state.telemetry.count(name, value, namespace)
 
     def close(self) -> None:
         if os.getpid() == self.pid and not self._closed.is_set():

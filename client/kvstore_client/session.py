@@ -41,8 +41,12 @@ class Session:
         sparse_parts: Sequence[Part] = (),
         prefix: Sequence[str] = (),
         request_id: str = "",
+        is_counted: bool = True,
     ) -> list[bytes]:
-        """Which pages have each part, then each sparse part, on a node that this client can reach."""
+        """Which pages have each part, then each sparse part, on a node that this client can reach.
+
+        Unless it `is_counted` as a request in the statistics, the keys need not be a chain.
+        """
         cluster = self._current()
         request = pb.Lookup(
             namespace=namespace.encoded,
@@ -50,8 +54,10 @@ class Session:
             sparse_parts=[part.encoded for part in sparse_parts],
             request_id=digest_keys([request_id]).hex() if request_id else "",
             ancestor=_last_digest(prefix),
+            locate_only=not is_counted,
         )
-        return cluster.run(lookup(cluster.state, request, digest_keys(keys), self._leads, lambda: uuid.uuid4().hex))
+        leads = self._leads and is_counted
+        return cluster.run(lookup(cluster.state, request, digest_keys(keys), leads, lambda: uuid.uuid4().hex))
 
     def read(self, namespace: Namespace, batches: Sequence[Batch]) -> list[bytes]:
         cluster = self._current()
@@ -60,6 +66,10 @@ class Session:
     def write(self, namespace: Namespace, batches: Sequence[Batch], prefix: Sequence[str] = ()) -> list[bytes]:
         cluster = self._current()
         return cluster.run(put(Transfer(cluster.state, namespace, batches, self._threads()), _last_digest(prefix)))
+
+    def count_failed_put(self, namespace: Namespace, pages: int) -> None:
+        """For pages that an adapter gave up on before it tried to write them."""
+        self._current().count("failed_put_pages", pages, namespace.encoded)
 
     def announce(self, namespace: Namespace | None) -> None:
         """Names the namespace in use, so that the service can tell which versions nobody serves any more."""

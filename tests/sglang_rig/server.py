@@ -1,30 +1,19 @@
 """Starts SGLang servers on the CPU. It runs under any Python that has kvstore; the servers use the rig's own.
 
-    with serving(Server("tiny-mha", *by_name(meta_service_url=url), folder=tmp_path)) as (server,):
-        answer = server.generate(random_prompt(512))
-
-A start costs about a minute of one core. Servers given to one `serving` start side by side.
+with serving(Server("tiny-mha", *by_name(meta_service_url=url), folder=tmp_path)) as (server,):
+    answer = server.generate(random_prompt(512))
 """
 
 import json
 import os
-import random
-import signal
-import socket
-import subprocess
-import tempfile
-import time
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from kvstore_cli.sglang.http import SGLangApi
-from kvstore_proto.errors import KVStoreError
 from tests.sglang_rig import HOME, MOONCAKE, PYTHON, SHIM
+from tests.support.engines import EngineProcess, python_path
 
-START_TIMEOUT_S = 900
 ADMIN_KEY = "rig-admin-key"
 HYBRID_MODELS = ("swa", "gdn", "kda", "dsa", "dsv4")
-CHECKOUT = Path(__file__).parents[2]
 FLAGS = """
     --host 127.0.0.1 --device cpu --dtype float32 --attention-backend torch_native --grammar-backend none
     --sleep-on-idle --skip-server-warmup --page-size 64 --max-total-tokens 4096 --context-length 4096
@@ -53,24 +42,19 @@ def as_dynamic(**extra_config):
     return "--hicache-storage-backend", "dynamic", "--hicache-storage-backend-extra-config", json.dumps(extra_config)
 
 
-def random_prompt(cached_tokens):
-    """A new prompt of which so many tokens fill whole pages."""
-    return [random.randrange(100, 20000) for _ in range(cached_tokens + 8)]
-
-
 def model_path(model):
     return HOME / "models" / model
 
 
 def environment(version=None):
     """What any process of the rig needs. `version` names an older SGLang that install.sh fetched."""
-    paths = [SHIM, *(CHECKOUT / package for package in ("proto", "server", "client", "cli"))]
+    paths = [SHIM]
     if version:
         paths += [HOME / f"sglang-{version}", *([SHIM / "without_plugins"] if version == "0.5.10" else [])]
     return {
         **os.environ,
         "PATH": f"{PYTHON.parent}:{os.environ['PATH']}",
-        "PYTHONPATH": ":".join(map(str, paths)),
+        "PYTHONPATH": python_path(*paths),
         "HF_HUB_OFFLINE": "1",
         "SGLANG_USE_CPU_ENGINE": "1",
         "OMP_NUM_THREADS": "1",
@@ -81,61 +65,38 @@ def environment(version=None):
     }
 
 
-class Server(SGLangApi):
+class Server(EngineProcess, SGLangApi):
     """`model` names a folder of the rig's models. `flags` override the rig's own; the log goes in `folder`."""
 
     def __init__(self, model, *flags, folder, env=None, version=None):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        super().__init__(f"http://127.0.0.1:{port}", admin_api_key=ADMIN_KEY)
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{model}-", dir=folder))
-        self._env = environment(version) | {
+        EngineProcess.__init__(self, model, folder)
+        SGLangApi.__init__(self, self.url, admin_api_key=ADMIN_KEY)
+        self.env = environment(version) | {
             # torch's TCP rendezvous would listen on every interface.
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{self.folder}/rendezvous",
             "SGLANG_RIG_DAMAGE_SWITCH": str(self.folder / "damage"),
             **(env or {}),
         }
-        self._command = [PYTHON, "-m", "sglang_cpu_shim", "sglang.launch_server", *FLAGS.split()]
-        self._command += ["--model-path", model_path(model), "--port", str(port), "--admin-api-key", ADMIN_KEY]
+        self.command = [PYTHON, "-m", "sglang_cpu_shim", "sglang.launch_server", *FLAGS.split()]
+        self.command += ["--model-path", model_path(model), "--port", str(self.port), "--admin-api-key", ADMIN_KEY]
         if model in HYBRID_MODELS:
-            self._env |= {"SGLANG_RIG_HYBRID": "1", "SGLANG_MAMBA_CONV_DTYPE": "float32"}
-            self._command += HYBRID_FLAGS.split()
+            self.env |= {"SGLANG_RIG_HYBRID": "1", "SGLANG_MAMBA_CONV_DTYPE": "float32"}
+            self.command += HYBRID_FLAGS.split()
         if "--speculative-algorithm" in flags:
-            self._env["SGLANG_RIG_SPECULATIVE"] = "1"
-            self._command += SPECULATIVE_FLAGS.split()
+            self.env["SGLANG_RIG_SPECULATIVE"] = "1"
+            self.command += SPECULATIVE_FLAGS.split()
         if "--attn-dp-size" in flags or "--attn-cp-size" in flags:
-            self._env["SGLANG_RIG_PARALLEL"] = "1"
+            self.env["SGLANG_RIG_PARALLEL"] = "1"
         if "--disaggregation-mode" in flags:
-            self._env["PYTHONPATH"] += f":{MOONCAKE}"
+            self.env["PYTHONPATH"] += f":{MOONCAKE}"
             if "decode" in flags and "--disaggregation-decode-enable-radix-cache" not in flags:
-                self._command.remove("--enable-hierarchical-cache")  # SGLang refuses it where there is no tree.
+                self.command.remove("--enable-hierarchical-cache")  # SGLang refuses it where there is no tree.
         if version == "0.5.10":
-            self._command += ["--hicache-io-backend", "direct"]
-        self._command += flags
+            self.command += ["--hicache-io-backend", "direct"]
+        self.command += flags
 
-    def start(self):
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                self._command, env=self._env, cwd=self.folder, stdout=log, stderr=log, start_new_session=True
-            )
-
-    def wait_until_ready(self):
-        deadline = time.monotonic() + START_TIMEOUT_S
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with suppress(KVStoreError):
-                self.call("/flush_cache", {}, admin=True)
-                return
-            time.sleep(0.5)
-        raise RuntimeError(f"SGLang did not start. Its log ends:\n{self.log()[-6000:]}")
-
-    def stop(self):
-        """Kills the server and every process that it started."""
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-
-    def log(self):
-        return (self.folder / "log").read_text(errors="replace")
+    def probe(self):
+        self.call("/flush_cache", {}, admin=True)
 
     def damaging(self, pool):
         """Meanwhile, the pages of this pool that the server reads from kvstore are corrupted past the checksum."""
@@ -153,14 +114,3 @@ class Server(SGLangApi):
             yield
         finally:
             switch.unlink()
-
-
-@contextmanager
-def serving(*servers):
-    with ExitStack() as stack:
-        for server in servers:
-            server.start()
-            stack.callback(server.stop)
-        for server in servers:
-            server.wait_until_ready()
-        yield servers

@@ -7,6 +7,8 @@ from rich.cells import cell_len
 
 from kvstore_proto.errors import SettingsError
 
+ENGINES = {"sglang": "SGLang", "vllm": "vLLM"}  # By the trait that holds the version.
+
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\s*")
 
@@ -18,6 +20,10 @@ def plain(label: object) -> str:
 
 def namespace_name(label: str, short_id: str, version: str | None) -> str:
     return plain(f"{label} ({short_id})" if version is None else f"{label} version {version} ({short_id})")
+
+
+def engine_of(traits: Mapping[str, str]) -> str | None:
+    return next((f"{name} {traits[trait]}" for trait, name in ENGINES.items() if trait in traits), None)
 
 
 def percent(part: float, whole: float) -> str:
@@ -60,6 +66,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def differences(differs: Mapping[str, Mapping[str, str | None]]) -> str:
+    if differs.keys() >= ENGINES.keys():
+        return "one is SGLang's and the other vLLM's"
     return ", ".join(
         plain(f"{name} is {values['this'] or 'unset'} here and {values['other'] or 'unset'} there")
         for name, values in differs.items()

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import shutil
 import time
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +41,12 @@ def doctor(
     device_pool_size: Annotated[
         str | None, typer.Option(help="One rank's KV cache on its device, as SGLang logs it, such as 40GB.")
     ] = None,
+    cpu_bytes_to_use: Annotated[
+        str | None, typer.Option(help="As given to vLLM: one engine's host tier, such as 40GB.")
+    ] = None,
+    vllm_engines: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="vLLM engines on this host, one for each DP rank. Default: 1.")
+    ] = None,
     engine_reserve: Annotated[
         str | None, typer.Option(help="Memory to leave for engines, in place of the host pool's size.")
     ] = None,
@@ -63,7 +71,8 @@ def doctor(
     pool_bytes = _host_pool_bytes(hicache_size, hicache_ratio, device_pool_size)
     if pool_bytes is not None and ranks is None:
         raise SettingsError("each rank has a host pool of that size: add --ranks, the number of ranks on this host")
-    if pool_bytes is not None and engine_reserve is not None:
+    tier_bytes = 0 if cpu_bytes_to_use is None else _size_with_unit("--cpu-bytes-to-use", cpu_bytes_to_use)
+    if (pool_bytes is not None or tier_bytes) and engine_reserve is not None:
         raise SettingsError("--engine-reserve is what the host pool's size is used to work out: give one of them")
     flags = {"dram_size": dram_size, "engine_reserve": engine_reserve, "meta_service_url": meta_service_url}
     if disk_dir and not disk_size and not config:  # Measuring needs no size.
@@ -74,7 +83,10 @@ def doctor(
 
     # The flag --dram-size asks about memory that has yet to be taken.
     keeping = _keeping(settings.socket_dir) if settings.use_keeper and dram_size is None else None
-    host = examine_host(read_host(), read_claims(), settings, Engines(ranks, pool_bytes, _sglang_is_running()), keeping)
+    free_shm_bytes = shutil.disk_usage("/dev/shm").free if tier_bytes and os.path.isdir("/dev/shm") else None
+    vllm_engines = vllm_engines or int(tier_bytes > 0)
+    engines = Engines(ranks, pool_bytes, _an_engine_is_running(), vllm_engines, tier_bytes, free_shm_bytes)
+    host = examine_host(read_host(), read_claims(), settings, engines, keeping)
     cluster = Report(None, ["Cluster: not checked. Give --meta-service-url to check one."], [])
     if "meta_service_url" in settings.model_fields_set:
         # Pass on only what was given, since a node's default socket_dir would hide where other nodes say theirs is.
@@ -107,9 +119,13 @@ def _host_pool_bytes(size_gb: float | None, ratio: float | None, device_pool_siz
         return None
     if ratio is None or device_pool_size is None:
         raise SettingsError("give --hicache-size above 0, or both --hicache-ratio and --device-pool-size")
-    if (device_bytes := parse_size_flag("--device-pool-size", device_pool_size)) < MIB:
-        raise SettingsError(f"--device-pool-size is {device_bytes} bytes: add a unit, such as 40GB")
-    return math.ceil(ratio * device_bytes)
+    return math.ceil(ratio * _size_with_unit("--device-pool-size", device_pool_size))
+
+
+def _size_with_unit(flag: str, text: str) -> int:
+    if (size_bytes := parse_size_flag(flag, text)) < MIB:
+        raise SettingsError(f"{flag} is {size_bytes} bytes: add a unit, such as 40GB")
+    return size_bytes
 
 
 def _keeping(socket_dir: Path) -> Keeping:
@@ -127,6 +143,7 @@ def _answers(path: Path) -> bool:
     return True
 
 
-def _sglang_is_running() -> bool:
-    # A rank names itself sglang::scheduler, which the kernel cuts to 15 characters.
-    return any(read_text(name).startswith("sglang::sched") for name in Path("/proc").glob("[0-9]*/comm"))
+def _an_engine_is_running() -> bool:
+    # The kernel cuts the names sglang::scheduler and VLLM::EngineCore to 15 characters.
+    names = map(read_text, Path("/proc").glob("[0-9]*/comm"))
+    return any(name.startswith(("sglang::sched", "VLLM::EngineCor")) for name in names)

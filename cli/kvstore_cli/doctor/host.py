@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from kvstore_cli.common.text import counted
 from kvstore_cli.doctor.report import Problem, Report
 from kvstore_proto.settings import NodeSettings
 from kvstore_proto.settings.sizes import GIB, format_size, size_setting
@@ -13,14 +14,33 @@ from kvstore_server.memory.budget import Budget, Claim, Request, make_budget
 from kvstore_server.memory.host import UNKNOWN_NODE, Host
 from kvstore_server.node.core.disk.geometry import Geometry
 
-# SGLang refuses to take a host pool unless this much would still be available afterwards.
-_SGLANG_HEADROOM_BYTES = 10 * GIB
+# SGLang refuses to take a host pool unless this much would still be available afterwards. It serves as well for
+# vLLM's own processes.
+_HEADROOM_BYTES = 10 * GIB
 
 
 class Engines(NamedTuple):
     ranks: int | None
     host_pool_bytes: int | None  # The size for one rank.
     already_running: bool = False
+    vllm_engines: int = 0
+    vllm_tier_bytes: int = 0  # The host tier of one engine, whatever its number of workers.
+    free_shm_bytes: int | None = None  # vLLM's host tiers are files in /dev/shm.
+
+    @property
+    def vllm_bytes(self) -> int:
+        return self.vllm_engines * self.vllm_tier_bytes
+
+    @property
+    def clients(self) -> int | None:
+        """How many processes use kvstore, if that is known."""
+        return (self.ranks or 0) + self.vllm_engines or None
+
+    @property
+    def reserve_bytes(self) -> int | None:
+        if self.host_pool_bytes is None and not self.vllm_bytes:
+            return None
+        return (self.ranks or 1) * (self.host_pool_bytes or 0) + self.vllm_bytes + _HEADROOM_BYTES
 
 
 class Keeping(NamedTuple):
@@ -34,9 +54,9 @@ class Keeping(NamedTuple):
 def examine_host(
     host: Host, others: Sequence[Claim], settings: NodeSettings, engines: Engines, keeping: Keeping | None = None
 ) -> Report:
-    request, ranks = Request.of(settings, engines.ranks), engines.ranks or 1
-    if engines.host_pool_bytes is not None:
-        request = replace(request, engine_reserve=ranks * engines.host_pool_bytes + _SGLANG_HEADROOM_BYTES)
+    request, ranks = Request.of(settings, engines.clients), engines.clients or 1
+    if engines.reserve_bytes is not None:
+        request = replace(request, engine_reserve=engines.reserve_bytes)
     if settings.disk_dir and settings.disk_size:  # The node takes its staging memory first.
         staging_bytes = Geometry.of(settings.disk_size, len(settings.disk_dir)).staging_bytes
         request = replace(request, memory_reserve=make_budget(host, request, others).reserve_bytes + staging_bytes)
@@ -57,11 +77,17 @@ def examine_host(
         problems.append(Problem("warning", _no_keeper(keeping, settings.socket_dir)))
     if engines.already_running and largest.engine_bytes:
         message = (
-            "SGLang is running, so host pools that it has taken are counted twice: as used, and in engine_reserve."
+            "An engine is running, so host pools that it has taken are counted twice: as used, and in engine_reserve."
             " Run this before it starts, or with --engine-reserve 0 in place of the host pool's size."
         )
         problems.append(Problem("warning", message))
-    more_agents_bytes = Request.of(settings, engines.ranks, donors=ranks).rdma_bytes - request.rdma_bytes
+    elif engines.free_shm_bytes is not None and engines.vllm_bytes > engines.free_shm_bytes:
+        message = (
+            f"vLLM's host tiers need {format_size(engines.vllm_bytes)} of /dev/shm, which has"
+            f" {format_size(engines.free_shm_bytes)} free here. Enlarge it, or lower cpu_bytes_to_use."
+        )
+        problems.append(Problem("warning", message))
+    more_agents_bytes = Request.of(settings, engines.clients, donors=ranks).rdma_bytes - request.rdma_bytes
     rank_bytes = max(0, largest.usable_bytes - more_agents_bytes) // ranks
     sizes = advice.round_for_setting(largest.usable_bytes), advice.round_for_setting(rank_bytes)
     lines = _as_lines(largest, engines, *sizes)
@@ -112,19 +138,32 @@ def _as_lines(budget: Budget, engines: Engines, node_bytes: int, rank_bytes: int
         lines.append(f"  nodes or keepers running: {len(budget.others)}, with {held}; the budget is what they leave")
     lines += ["", "Budget", *(f"  {term}" for term in advice.sums(budget))]
     lines.append(f"  usable {format_size(budget.usable_bytes)}")
-    if engines.host_pool_bytes is not None:
-        lines.append(
-            f"  engine_reserve is {engines.ranks or 1} x {format_size(engines.host_pool_bytes)} of host pool,"
-            f" and {format_size(_SGLANG_HEADROOM_BYTES)} that SGLang wants free beyond that."
-        )
+    if engines.reserve_bytes is not None:
+        lines.append(f"  engine_reserve is {_reserve_terms(engines)}.")
     elif budget.request.engine_reserve is None:
-        lines.append("  engine_reserve is a guess: give --ranks and --hicache-size to have it worked out.")
+        lines.append(
+            "  engine_reserve is a guess. To have it worked out, give --ranks and --hicache-size for SGLang, or"
+            " --cpu-bytes-to-use for vLLM."
+        )
     if node_bytes:
         # Rounding the reserve up takes from the donation, so the step must be small beside both.
         unit_bytes = advice.setting_unit(min(budget.engine_bytes, node_bytes))
         or_auto = f"or auto, with engine_reserve {size_setting(-(-budget.engine_bytes // unit_bytes) * unit_bytes)}"
         lines += ["", "Recommended", f"  one kvstore-node: dram_size {size_setting(node_bytes)} ({or_auto})"]
-    if rank_bytes and engines.ranks:
-        size = size_setting(rank_bytes)
-        lines.append(f"  or in SGLang's extra config, for each of {engines.ranks} ranks: dram_size {size}")
+    if rank_bytes and engines.clients:
+        whom = [counted(engines.ranks, "SGLang rank")] if engines.ranks else []
+        whom += [counted(engines.vllm_engines, "vLLM engine")] if engines.vllm_engines else []
+        lines.append(
+            f"  or in the extra config, for each of {' and '.join(whom)}: dram_size {size_setting(rank_bytes)}"
+        )
     return lines
+
+
+def _reserve_terms(engines: Engines) -> str:
+    terms, headroom = [], "for the engines' processes"
+    if engines.host_pool_bytes is not None:
+        terms.append(f"{engines.ranks or 1} x {format_size(engines.host_pool_bytes)} of host pool")
+        headroom = "that SGLang wants free beyond that"
+    if engines.vllm_bytes:
+        terms.append(f"{engines.vllm_engines} x {format_size(engines.vllm_tier_bytes)} of vLLM's host tier")
+    return f"{', '.join(terms)}, and {format_size(_HEADROOM_BYTES)} {headroom}"

@@ -4,7 +4,18 @@ from collections import Counter
 from typing import Any
 
 from kvstore_cli.common.complaints import complaints, failed_drives
-from kvstore_cli.common.text import bar, counted, differences, duration, in_tiers, namespace_name, percent, plain, table
+from kvstore_cli.common.text import (
+    bar,
+    counted,
+    differences,
+    duration,
+    engine_of,
+    in_tiers,
+    namespace_name,
+    percent,
+    plain,
+    table,
+)
 from kvstore_cli.stats.advice import advise
 from kvstore_proto.counters import ERROR_COUNTERS
 from kvstore_proto.pages.names import VERSION_TRAIT
@@ -114,6 +125,7 @@ def _disk_curve(stats: Stats) -> list[str]:
 
 def _namespaces(stats: Stats) -> list[str]:
     on_disk = ["On disk"] if stats.get("disk") else []
+    engine = ["Engine"] if any(engine_of(namespace["traits"]) for namespace in stats["namespaces"]) else []
     rows = [
         [
             namespace_name(namespace["label"], namespace["id"], namespace["traits"].get(VERSION_TRAIT)),
@@ -123,10 +135,11 @@ def _namespaces(stats: Stats) -> list[str]:
             f"{namespace['lookup_pages']:,}",
             _rate(namespace),
             _rate(namespace["lately"]),
+            *(engine_of(namespace["traits"]) or "-" for _ in engine),
         ]
         for namespace in sorted(stats["namespaces"], key=lambda namespace: -namespace["used_bytes"])
     ]
-    return _first_rows(["Namespace", "Pages", "Size", *on_disk, "Asked", "Hit rate", "Lately"], rows)
+    return _first_rows(["Namespace", "Pages", "Size", *on_disk, "Asked", "Hit rate", "Lately", *engine], rows)
 
 
 def _nodes(stats: Stats) -> list[str]:

@@ -1,49 +1,43 @@
-"""`kvstore verify`: does a running SGLang get the right answer from each of its cache tiers?"""
+"""`kvstore verify`: does a running engine get the right answer from each of its cache tiers?"""
 
 import json
-import os
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from kvstore_cli.common.engine_api import TIERS
 from kvstore_cli.common.options import Json, confirm
-from kvstore_cli.sglang.http import TIERS, SGLangApi
+from kvstore_cli.engines import engine_at
+from kvstore_cli.verify import sglang, vllm
 from kvstore_cli.verify.tiers import TierResult, drive, passed
-from kvstore_proto.errors import KVStoreError, RefusedError, SettingsError
+from kvstore_cli.vllm.http import VLLMApi
+from kvstore_proto.errors import SettingsError
 
 
 def verify(
-    url: Annotated[str, typer.Option(help="The SGLang server.")] = "http://127.0.0.1:30000",
+    url: Annotated[str, typer.Option(help="The SGLang or vLLM server.")] = "http://127.0.0.1:30000",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Flush the server's caches without asking.")] = False,
     tolerance: Annotated[
         float | None, typer.Option(help="How far logprobs may drift. Default: from the drift of an L1 hit.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run one prompt cold and from L1, L2 and L3 of a running SGLang, and compare the answers.
+    """Run one prompt cold and from L1, L2 and L3 of a running engine, and compare the answers.
 
-    Exits 1 if an answer differs or L3 is not reached. Keys come from SGLANG_API_KEY and SGLANG_ADMIN_API_KEY.
+    Exits 1 if an answer differs or L3 is not reached. Keys come from SGLANG_API_KEY and SGLANG_ADMIN_API_KEY, or
+    from VLLM_API_KEY.
     """
     if tolerance is not None and not tolerance >= 0:
         raise SettingsError(f"--tolerance is {tolerance}. Give a difference of logprobs, 0 or more, such as 0.05.")
-    server = SGLangApi(url, os.environ.get("SGLANG_API_KEY"), os.environ.get("SGLANG_ADMIN_API_KEY"))
-    info = server.info()
-    if info.get("disaggregation_mode") in ("prefill", "decode"):
-        raise RefusedError(
-            f"{server.url} is a PD {info['disaggregation_mode']} server, which answers no prompt by itself."
-            " Verify a server with the same flags but no --disaggregation-mode."
-        )
-    # A backend attached at run time shows only here, and only to the holder of an admin key.
-    with suppress(KVStoreError, ValueError):
-        info |= json.loads(server.call("/hicache/storage-backend", admin=True))
+    server = engine_at(url)
+    plan = vllm.plan(server) if isinstance(server, VLLMApi) else sglang.plan(server)
     if not yes:
-        tokens = info["max_total_num_tokens"]
+        tokens = plan.filler_tokens + 6 * plan.prefix_tokens
         confirm(f"This sends {server.url} about {tokens} tokens of random prompts and empties its L1 and L2 caches.")
 
-    results = drive(server, info, tolerance, lambda step: print(f"{step} ...", file=sys.stderr))
-    report = {"passed": passed(results), "runs": [result._asdict() for result in results]}
+    results = drive(server, plan, tolerance, lambda step: print(f"{step} ...", file=sys.stderr))
+    report = {"engine": server.trait, "passed": passed(results), "runs": [result._asdict() for result in results]}
     print(json.dumps(report) if as_json else _table(results))
     if not passed(results):
         raise typer.Exit(1)

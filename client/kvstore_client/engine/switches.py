@@ -1,8 +1,10 @@
 """Turns an engine's flags and environment variables into traits, by a file of rules such as sglang/switches.yaml."""
 
 import json
+import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ import yaml
 
 from kvstore_client.engine.fingerprint import content_digest, fingerprint
 from kvstore_client.engine.traits import as_trait
+
+log = logging.getLogger(__name__)
 
 
 class Rule(NamedTuple):
@@ -32,7 +36,7 @@ class Switches:
         self._read, self._is_given = read, is_given
         self._rules = [Rule(name, key, **rule) for key, each in listed["matter"].items() for name, rule in each.items()]
         self._rules += [Rule(name, "deterministic") for name in listed["rounding"].split()]
-        self.classified = {rule.name.partition(".")[0] for rule in self._rules}
+        self.classified = {name for rule in self._rules for name in accumulate(rule.name.split("."), "{}.{}".format)}
         self.classified.update(listed["covered"].split(), listed["neutral"].split())
 
     def read_files(self) -> dict[str, str]:
@@ -51,16 +55,30 @@ class Switches:
                 found[rule.name] = files.get(rule.name) or as_trait(value)
         return found
 
+    def unlisted(self, names: Iterable[str]) -> list[str]:
+        """`flag.*` lists every key of a flag."""
+        return [name for name in sorted(names) if self.classified.isdisjoint((name, f"{name.partition('.')[0]}.*"))]
+
     def unclassified(self, defaults: Mapping[str, Any]) -> list[str]:
         """The switches in use that are newer than the rules."""
-        newer = sorted(defaults.keys() - self.classified)
-        return [name for name in newer if self._read(name) not in (None, _called(defaults[name]))]
+        return [name for name in self.unlisted(defaults) if self._value(name) not in (None, _called(defaults[name]))]
+
+    def warn_of_newer(self, defaults: Mapping[str, Any], engine: str) -> None:
+        if newer := self.unclassified(defaults):
+            log.warning(
+                "kvstore does not know whether these switches of %s change the KV: %s. If one does, give the engines"
+                " that differ in it their own extra_backend_tag.",
+                engine,
+                ", ".join(newer),
+            )
 
     def _value(self, name: str) -> Any:
         """A rule named `flag.key` is about one key of a flag that holds JSON."""
-        name, _, key = name.partition(".")
+        name, *keys = name.split(".")
         value = self._read(name)
-        return (json.loads(value) if isinstance(value, str) else value).get(key) if key and value else value
+        for key in keys:
+            value = (json.loads(value) if isinstance(value, str) else value).get(key) if value else None
+        return value
 
 
 def _called(default: Any) -> Any:

@@ -14,14 +14,14 @@ from sglang.srt.observability.metrics_collector import StorageMetrics
 from kvstore_client.engine.embedded_node import ensure_embedded_node
 from kvstore_client.engine.patching import caller, wrap
 from kvstore_client.engine.samples import Samples
+from kvstore_client.engine.serving import Launch, Serving
 from kvstore_client.engine.sharding import Rank
-from kvstore_client.parts import Batch, Namespace, Part
+from kvstore_client.parts import Batch, Part
 from kvstore_client.session import Session
 from kvstore_client.sglang import adapters, compat, decode_offload, hooks, scheduler
 from kvstore_client.sglang import namespace as naming
 from kvstore_client.sglang.hit_policies import ALL_PAGES, BLOCK_GROUPS, Hit, SidePool, longest_hit
 from kvstore_client.sglang.host_pools import HostPool, open_pool
-from kvstore_client.sglang.weight_updates import DISCARDED, FAILED, UNNAMED
 from kvstore_proto.errors import KVStoreError
 from kvstore_proto.settings import BackendSettings, load
 
@@ -60,13 +60,11 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         extra_config["interface_v1"] = 1
         self._rank = compat.rank_of(storage_config)
         self._pools: dict[str, _Stored] = {}
-        self._namespace: Namespace | None = None  # It is None while the weights are not known.
-        self._last_namespace: Namespace | None = None
-        self._why_off: str | None = None
         self._reads, self._writes = Samples(), Samples()
         self._nameless_lookups = itertools.count()
         self._engine = self._settings.engine_name or compat.server_name()
         self._session = Session(self._settings, self._engine, compat.global_rank(), self._rank.leads)
+        self._serving = Serving(self._session, self._settings, hooks.weights)
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
         compat.check_version(mem_pool_host)
@@ -77,11 +75,10 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self.requires_rank_local_backup = rank.cp_size > 1 and rank.cp_within_tp
         self._is_first = not hooks.weights.listeners
         _hook_into_callers()
-        self._launched = self._namespace_at_launch(mem_pool_host, rank)
+        launch = self._at_launch(mem_pool_host, rank)
         if mem_pool_host.page_size == 1 and self._is_first and self._rank.leads and compat.global_rank() == 0:
             log.warning(_PAGE_SIZE_1)
-        hooks.weights.listeners.append(self._follow_weights)
-        self._follow_weights()
+        self._serving.follow(launch)
         if not hasattr(HiCacheStorage, "on_host_pools_registered"):  # SGLang 0.5.10 does not call it.
             self.on_host_pools_registered()
 
@@ -138,12 +135,11 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             return
         if caller(_ROLE_SWITCH):
             log.info("kvstore keeps its pages through this PD role switch: other servers share them.")
-        elif self._last_namespace:
-            self._session.clear(self._last_namespace, who=f"SGLang {self._engine}")
+        elif namespace := self._serving.last_namespace:
+            self._session.clear(namespace, who=f"SGLang {self._engine}")
 
     def close(self) -> None:
-        if self._follow_weights in hooks.weights.listeners:
-            hooks.weights.listeners.remove(self._follow_weights)
+        self._serving.stop()
         self._session.close()
 
     def _copying_call(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -160,7 +156,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._pools[name] = _Stored(host, parts[: host.slices], shared)
         log.info("kvstore stores the %s pool: %s", name, host.shape)
 
-    def _namespace_at_launch(self, anchor: Any, rank: Rank) -> Namespace:
+    def _at_launch(self, anchor: Any, rank: Rank) -> Launch:
         is_replicated = compat.is_replicated(self._config, anchor)
         tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
         traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.key_by_content()}
@@ -179,28 +175,9 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             return 1
         return slices
 
-    def _follow_weights(self) -> None:
-        weights, namespace = hooks.weights, None
-        why_off = weights.why_off
-        if weights.in_memory and why_off not in (FAILED, DISCARDED) and not self._settings.run_tag:
-            why_off = (
-                "its weights were changed in memory, where they cannot be told from other engines'. A restart turns"
-                " storage on again, as does an update from a checkpoint that has every tensor of the first one. To"
-                " share pages within a training run, set run_tag"
-            )
-        elif why_off is None:
-            self._last_namespace = namespace = naming.now_serving(self._launched, weights, self._settings)
-        self._session.announce(namespace)
-        if why_off and why_off != self._why_off:
-            is_routine = self._settings.run_tag and why_off not in (FAILED, UNNAMED)
-            log.log(logging.INFO if is_routine else logging.ERROR, "kvstore is OFF for this server: %s.", why_off)
-        elif namespace and namespace != self._namespace:
-            log.info("kvstore namespace %r: %s", namespace.label, dict(namespace.traits))
-        self._namespace, self._why_off = namespace, why_off
-
     def _lookup(self, keys: list[str], transfers: Sequence[Any], extra_info: Any) -> Hit:
         """Asks about every pool in one call. A transfer's own keys are placeholders, and only their number matters."""
-        namespace = self._namespace
+        namespace = self._serving.namespace
         if namespace is None or not keys:
             return Hit(0, {}, [])
         needed = {KV: True} | {str(transfer.name): transfer.hit_policy == ALL_PAGES for transfer in transfers}
@@ -226,7 +203,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
     def _move(self, transfers: Sequence[Any], write_after: Sequence[str] | None) -> dict[str, list[bool]]:
         """Reads the transfers, or writes them after the given prefix, all in one call."""
         started_s = time.perf_counter()
-        namespace, writing = self._namespace, write_after is not None
+        namespace, writing = self._serving.namespace, write_after is not None
         transfers_with_keys = [transfer for transfer in transfers if transfer.keys]
         results: dict[str, list[bool]] = {str(transfer.name): [] for transfer in transfers}
         if namespace is None:

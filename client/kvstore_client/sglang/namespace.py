@@ -1,20 +1,17 @@
 """SGLang's namespace: all that decides a page's bytes besides its key, and is the same on every rank."""
 
-import logging
 import pkgutil
-from dataclasses import replace
 from typing import Any
 
 import sglang
 import torch
 
-from kvstore_client.engine.checkpoints import warn_if_unread
-from kvstore_client.engine.traits import in_training_run, model_label
+from kvstore_client.engine.serving import Launch
+from kvstore_client.engine.traits import model_label
 from kvstore_client.parts import Namespace
 from kvstore_client.sglang import compat, scheduler
 from kvstore_client.sglang.compat import flag
 from kvstore_client.sglang.launch_files import SWITCHES, LaunchFiles
-from kvstore_client.sglang.weight_updates import ServedWeights
 from kvstore_proto.settings import BackendSettings
 
 _PRECISION_FLAGS = (
@@ -32,10 +29,8 @@ _ROCM_INDEXER_CHOICES = {
     "fused": "sglang.kernels.ops.attention.dsa.fp8_fused_writer_hip:aiter_fused_fp8_writer_available",
 }
 
-log = logging.getLogger(__name__)
 
-
-def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[str, Any]) -> Namespace:
+def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[str, Any]) -> Launch:
     """`traits` are those that only the backend knows."""
     files, index_topk = scheduler.current.files or LaunchFiles(), scheduler.current.index_topk()
     served_name = str(flag("served_model_name") or flag("model_path"))
@@ -57,36 +52,13 @@ def at_launch(config: Any, settings: BackendSettings, anchor: Any, traits: dict[
     }
     traits = {name: str(value) for name, value in traits.items() if value not in _UNSET}
     traits |= _switch_traits(files, index_topk, kv_is_fp8="float8" in kv_format or "fp8" in str(flag("kv_cache_dtype")))
-    return Namespace(model_label(served_name, flag("model_path")), traits, anchor.page_size)
-
-
-def now_serving(launched: Namespace, weights: ServedWeights, settings: BackendSettings) -> Namespace:
-    """The namespace after the weight updates so far."""
-    traits = dict(launched.traits)
-    if weights.version is not None and settings.run_tag:
-        files = scheduler.current.files
-        traits = in_training_run(traits, files.model.config if files else None, settings.run_tag, weights.version)
-    elif weights.checkpoint:
-        if draft := traits.get("draft_weights"):
-            # SGLang loads the draft from the same path, and a separate one keeps the tensors that only it has.
-            is_separate = draft != traits["weights"]
-            traits["draft_weights"] = f"{draft} under {weights.checkpoint}" if is_separate else weights.checkpoint
-        traits["weights"] = weights.checkpoint
-    if settings.weights_tag is None:
-        for name in ("weights", "draft_weights"):
-            warn_if_unread(traits.get(name, ""))
-    return replace(launched, traits=traits)
+    namespace = Namespace(model_label(served_name, flag("model_path")), traits, anchor.page_size)
+    return Launch(namespace, files.model.config, reloads_draft=True)
 
 
 def _switch_traits(files: LaunchFiles, index_topk: int | None, kv_is_fp8: bool) -> dict[str, str]:
     defaults = compat.defaults()
-    if newer := SWITCHES.unclassified(defaults):
-        log.warning(
-            "kvstore does not know whether these switches of SGLang %s change the KV: %s. If one does, give the engines"
-            " that differ in it their own extra_backend_tag.",
-            sglang.__version__,
-            ", ".join(newer),
-        )
+    SWITCHES.warn_of_newer(defaults, f"SGLang {sglang.__version__}")
     facts = {
         "always": True,
         "with_draft": compat.has_draft(),

@@ -1,20 +1,17 @@
-"""Tracks which weights made the KV in SGLang's own caches, from the requests that its scheduler handles.
-
-Storage is on only while that is known. Only the scheduler's thread runs this, and it computes no KV meanwhile, so a
-change of state takes effect before the first page of new weights can be queued for writing.
-"""
+"""Follows the weights from the requests that SGLang's scheduler handles."""
 
 import logging
 import re
-from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from kvstore_client.engine.weights import Step, Weights, WhyOff
 from kvstore_client.sglang.scheduler import Scheduler
 
 _FROM_DISK = "UpdateWeightFromDiskReqInput"
 _FROM_IPC = "UpdateWeightsFromIPCReqInput"  # All of its buckets travel within the one request.
 _BEGIN, _END = "BeginWeightUpdateReqInput", "EndWeightUpdateReqInput"
+_STEPS = {_FROM_DISK: Step.WHOLE, _FROM_IPC: Step.WHOLE, _BEGIN: Step.BEGIN, _END: Step.END}
 _NAME_VERSION = "UpdateWeightVersionReqInput"
 _FLUSH = "FlushCacheReqInput"
 _CHANGES_WEIGHTS = re.compile(r"UpdateWeights?From\w+Input|\w+WeightUpdateReqInput")
@@ -28,8 +25,6 @@ _REFUSED = re.compile(
 _NOT_STARTED = ("Failed to get model loader", "Failed to get weights iterator")
 _ROLLED_BACK = "Rolled back to original weights."
 _NOT_FLUSHED = "Weights were updated, but the cache was not flushed"
-
-_REMEMBERED_VERSIONS = 65536
 
 UPDATING = "its weights are being updated. POST /end_weight_update, then /flush_cache"
 UNNAMED = "its weights changed in memory, and got no new weight_version. POST /update_weight_version"
@@ -46,30 +41,11 @@ class _Outcome(NamedTuple):
     checkpoint: str | None = None
 
 
-class ServedWeights:
+class ServedWeights(Weights):
     def __init__(self, scheduler: Scheduler) -> None:
-        self.checkpoint: str | None = None  # The identity of the last update from disk, or None before the first.
-        self.in_memory = False  # Whether the weights have changed since then, so that no file has them.
-        self.version: str | None = None  # The trainer's name for weights that changed in memory.
-        self.listeners: list[Callable[[], None]] = []
+        super().__init__(WhyOff(UPDATING, UNNAMED, FAILED, DISCARDED, AWAITS_FLUSH))
         self._scheduler = scheduler
-        self._used_versions: deque[str | None] = deque(maxlen=_REMEMBERED_VERSIONS)
-        self._offered_version: str | None = None
-        self._fault: str | None = None  # Why only a new update can make the weights known again.
-        self._is_updating = self._awaits_flush = self._is_handling = False
-
-    @property
-    def why_off(self) -> str | None:
-        """Why pages cannot be shared now, and the remedy."""
-        if self._fault:
-            return self._fault
-        if self._is_updating:
-            return UPDATING
-        if self.in_memory and self.version is None:
-            return UNNAMED
-        if self._awaits_flush:
-            return AWAITS_FLUSH
-        return None
+        self._is_handling = False
 
     @property
     def state(self) -> object:
@@ -98,8 +74,7 @@ class ServedWeights:
         elif not is_discarding:
             self._updated(kind, request, reply, version_before)
         elif getattr(reply, "success", True):
-            self._leave_known_weights(version_before)
-            self._fault = DISCARDED
+            self._discard(version_before)
         self._tell_listeners()
         return reply
 
@@ -127,17 +102,7 @@ class ServedWeights:
             return
 
         is_whole = kind in (_FROM_DISK, _FROM_IPC) and not self._is_updating
-        if is_whole or kind == _BEGIN:
-            self._leave_known_weights(version_before)
-            self._fault = None
-        elif not self._is_updating:
-            # Before 0.5.23 buckets come without a begin and an end, so no one can tell which is the last.
-            self._leave_known_weights(version_before)
-            self._fault = FAILED
-        self._fault = FAILED if outcome.has_failed else self._fault
-        self._is_updating = kind == _BEGIN or (self._is_updating and kind != _END)
-        if is_whole and outcome.checkpoint:
-            self.checkpoint, self.in_memory = outcome.checkpoint, False
+        self._take_step(_STEPS.get(kind, Step.BUCKET), version_before, outcome.has_failed, outcome.checkpoint)
         self._offer_version(getattr(request, "weight_version", None))
         if is_whole and reply.success and request.flush_cache:
             self._awaits_flush = not self._scheduler.drain_writes()
@@ -156,22 +121,3 @@ class ServedWeights:
             is_unchanged = is_back or message.startswith(_NOT_STARTED)
             is_refused = is_unchanged and scheduler.fails_everywhere(request.model_path)
         return _Outcome(is_refused, has_failed=not is_refused)
-
-    def _leave_known_weights(self, version_before: str | None) -> None:
-        # After a fault, SGLang's version may be that of an attempt which is now being repeated.
-        if not self._fault:
-            self._used_versions.append(version_before)
-        self.in_memory = self._awaits_flush = True
-        self.version = self._offered_version = None
-
-    def _offer_version(self, name: str | None) -> None:
-        """The last name given during an update, or the first after it, is its version, unless other weights had it."""
-        if self.in_memory and self.version is None:
-            self._offered_version = self._offered_version if name is None else name
-            if not (self._is_updating or self._fault) and self._offered_version not in (None, *self._used_versions):
-                self.version = self._offered_version
-                self._used_versions.append(self.version)
-
-    def _tell_listeners(self) -> None:
-        for listener in self.listeners:
-            listener()

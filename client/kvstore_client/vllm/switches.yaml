@@ -185,6 +185,8 @@ covered: >
 # These choose another kernel or order of summation for the same mathematics. vLLM's own results vary that much from
 # batch to batch, so they count only under VLLM_BATCH_INVARIANT.
 rounding: >
+  attention_config.mla_prefill_backend kernel_config.linear_backend kernel_config.moe_backend
+  speculative_config.moe_backend
   additional_config.decode_backend additional_config.gdn_prefill_backend additional_config.kda_decode_backend
   additional_config.kda_prefill_backend additional_config.kda_prefill_checkpoint additional_config.kda_prefill_conv
   additional_config.kda_spec_decode_backend additional_config.minimax_m3_monokernel additional_config.policy

@@ -23,7 +23,7 @@ VARIABLE_PREFIX = "KVSTORE_"
 _ROLES: dict[str, type[Settings]] = {
     "kvstore-meta": MetaSettings,
     "kvstore-node": NodeSettings,
-    "the SGLang backend": BackendSettings,
+    "the engines": BackendSettings,
 }
 _ALL_KEYS = sorted({key for model in _ROLES.values() for key in model.model_fields})
 _SECRETS = ("token", "etcd_password")

@@ -390,7 +390,7 @@ class ClientSettings(TransportSettings):
 
 
 class BackendSettings(ClientSettings, DonorSettings):
-    """The settings of an engine's adapter. SGLang takes them in `--hicache-storage-backend-extra-config`."""
+    """The settings of an engine's adapter, which SGLang and vLLM each take in their extra config."""
 
     weights_tag: values.Text | None = Field(
         default=None, description="Names the weights. Engines share pages only under the same tag."

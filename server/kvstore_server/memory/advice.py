@@ -71,7 +71,7 @@ def refusal(budget: Budget) -> str:
         remedies.append("lower engine_reserve")
     if budget.request.memory_reserve:
         remedies.append("lower memory_reserve")
-    remedy = ", ".join([*remedies, "or lower SGLang's --hicache-ratio."])
+    remedy = ", ".join([*remedies, "or lower SGLang's --hicache-ratio or vLLM's cpu_bytes_to_use."])
     lines.append(remedy[0].upper() + remedy[1:])
     if make_budget(_after_dropping_caches(budget.host), budget.request, budget.others).plans:
         freed = format_size(budget.host.memory.cache_bytes)

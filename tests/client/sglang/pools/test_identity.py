@@ -213,15 +213,3 @@ def test_a_draft_in_the_models_own_checkpoint_is_read_once(rig, monkeypatch, tmp
     with rig.get_context().override_server_args(**DRAFT | paths):
         assert LaunchFiles().traits == {"weights": "sampled", "draft_weights": "sampled"}
     read.assert_called_once()
-
-
-def test_an_update_from_disk_leaves_engines_with_separate_drafts_apart(rig):
-    from kvstore_client.parts import Namespace
-    from kvstore_client.sglang.namespace import now_serving
-
-    def updated(**traits):
-        weights = SimpleNamespace(version=None, checkpoint="new")
-        return now_serving(Namespace("model", traits), weights, SimpleNamespace(weights_tag=None)).traits
-
-    assert updated(weights="old", draft_weights="one") != updated(weights="old", draft_weights="another")
-    assert updated(weights="old", draft_weights="old") == {"weights": "new", "draft_weights": "new"}

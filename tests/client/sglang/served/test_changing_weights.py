@@ -7,11 +7,19 @@ from importlib.util import find_spec
 import pytest
 
 from kvstore_proto.errors import RefusedError
-from tests.client.sglang.served.checks import CACHED_TOKENS, check_sharing, is_same, read_from_storage, write_new_prompt
 from tests.sglang_rig import HOW_TO_RUN
-from tests.sglang_rig.server import Server, as_dynamic, by_name, model_path, random_prompt, serving
+from tests.sglang_rig.server import Server, as_dynamic, by_name, model_path
 from tests.support import needs
 from tests.support.cluster import Cluster
+from tests.support.engines import (
+    CACHED_TOKENS,
+    check_sharing,
+    is_same,
+    random_prompt,
+    read_from_storage,
+    serving,
+    write_new_prompt,
+)
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1800)]
 NAME = ("--served-model-name", "tiny")

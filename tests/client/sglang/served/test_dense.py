@@ -9,27 +9,21 @@ import pytest
 
 from kvstore_client.engine.fingerprint import fingerprint
 from kvstore_proto.errors import RefusedError
-from tests.client.sglang.served.checks import (
+from tests.client.sglang.served.checks import check_verify
+from tests.sglang_rig import PYTHON
+from tests.sglang_rig.server import Server, as_dynamic, by_name, environment, model_path
+from tests.support import wait_until
+from tests.support.cluster import Cluster
+from tests.support.engines import (
     CACHED_TOKENS,
     check_damage_shows,
     check_sharing,
-    check_verify,
     is_same,
+    random_prompt,
     read_from_storage,
+    serving,
     write_new_prompt,
 )
-from tests.sglang_rig import PYTHON
-from tests.sglang_rig.server import (
-    Server,
-    as_dynamic,
-    by_name,
-    environment,
-    model_path,
-    random_prompt,
-    serving,
-)
-from tests.support import wait_until
-from tests.support.cluster import Cluster
 from tests.support.pages import MIB, chain, put
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1200)]

@@ -2,19 +2,20 @@
 
 import pytest
 
-from tests.client.sglang.served.checks import (
+from tests.client.sglang.served.checks import check_verify, server
+from tests.sglang_rig import HOME
+from tests.sglang_rig.server import Server, as_dynamic, by_name
+from tests.support import needs
+from tests.support.engines import (
     CACHED_TOKENS,
     check_damage_shows,
     check_sharing,
-    check_verify,
     is_same,
+    random_prompt,
     read_from_storage,
-    server,
+    serving,
     write_new_prompt,
 )
-from tests.sglang_rig import HOME
-from tests.sglang_rig.server import Server, as_dynamic, by_name, random_prompt, serving
-from tests.support import needs
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1800)]
 exhaustive = pytest.mark.exhaustive

@@ -14,18 +14,19 @@ import pytest
 
 from kvstore_cli.sglang.http import SGLangApi
 from kvstore_client.engine.fingerprint import fingerprint
-from tests.client.sglang.served.checks import (
+from tests.client.sglang.served.checks import check_verify, server
+from tests.sglang_rig import MOONCAKE
+from tests.sglang_rig.server import ADMIN_KEY, model_path
+from tests.support import needs, network, wait_until
+from tests.support.engines import (
     CACHED_TOKENS,
     check_damage_shows,
     check_sharing,
-    check_verify,
     is_same,
+    random_prompt,
     read_from_storage,
-    server,
+    serving,
 )
-from tests.sglang_rig import MOONCAKE
-from tests.sglang_rig.server import ADMIN_KEY, model_path, random_prompt, serving
-from tests.support import needs, network, wait_until
 from tests.support.pages import KIB, put
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1800)]

@@ -5,11 +5,11 @@ import shlex
 
 import pytest
 
-from tests.client.sglang.served.checks import CACHED_TOKENS, is_same, write_new_prompt
 from tests.sglang_rig import PYTHON
-from tests.sglang_rig.server import ADMIN_KEY, Server, serving
+from tests.sglang_rig.server import ADMIN_KEY, Server
 from tests.support import CHECKOUT, wait_until
 from tests.support.cluster import kvstore
+from tests.support.engines import CACHED_TOKENS, is_same, serving, write_new_prompt
 
 pytestmark = [pytest.mark.sglang, pytest.mark.timeout(1200)]
 README = (CHECKOUT / "README.md").read_text().replace("\\\n", "")

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from kvstore_cli.sglang.http import Answer
+from kvstore_cli.common.engine_api import Answer
 
 
 def answer(*steps):

@@ -1,0 +1,1 @@
+"""What the commands know of vLLM: its HTTP routes, and how it names pages."""

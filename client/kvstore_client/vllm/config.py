@@ -1,0 +1,83 @@
+"""Reads `kv_connector_extra_config`, and refuses the engines that a secondary tier cannot serve."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from kvstore_proto.errors import SettingsError
+from kvstore_proto.settings import BackendSettings, load
+from kvstore_proto.settings.sizes import GIB, MIB, parse_size
+
+_DEFAULT_HOST_TIER_BYTES = GIB
+_TIER = {"type": "KVStoreTier", "module_path": "kvstore_client.vllm.tier"}
+_SPEC = "TieringOffloadingSpec"
+_KEYS_OF_VLLM = {
+    "access_mode",
+    "async_init",
+    "async_init_pin_pace",
+    "backpressure",
+    "block_size",
+    "blocks_per_chunk",
+    "cache_policy_module_path",
+    "canonical_layout",
+    "cpu_bytes_to_use",
+    "eviction_policy",
+    "max_tracker_size",
+    "offload_prompt_only",
+    "secondary_tiers",
+    "self_describing_kv_events",
+    "spec_module_path",
+    "spec_name",
+    "store_threshold",
+    "sync_load_budget_bytes",
+    "tier_poll_interval_s",
+}
+
+SPANS_HOSTS = (
+    "kvstore cannot serve a vLLM engine whose workers span hosts: it reaches only the host tier beside the scheduler,"
+    " which lacks the other hosts' KV. Keep each engine's TP and PP on one host, and add hosts by data parallelism."
+)
+
+
+def add_tier(extra_config: dict[str, Any]) -> None:
+    """Fills in what vLLM needs to put kvstore behind its host tier. It can be repeated."""
+    if extra_config.setdefault("spec_name", _SPEC) != _SPEC:
+        raise SettingsError(f"spec_name is {extra_config['spec_name']!r}, and kvstore needs {_SPEC}: leave it out")
+    try:
+        size_bytes = parse_size(extra_config.get("cpu_bytes_to_use", _DEFAULT_HOST_TIER_BYTES))
+    except SettingsError as error:
+        raise SettingsError(f"cpu_bytes_to_use: {error}") from None
+    if size_bytes < MIB:
+        raise SettingsError(f"cpu_bytes_to_use is {size_bytes} bytes: add a unit, such as 8GB")
+    tiers = extra_config.setdefault("secondary_tiers", [])
+    if not isinstance(tiers, list) or not all(isinstance(tier, dict) for tier in tiers):
+        raise SettingsError("secondary_tiers must be a list of vLLM's other tiers. kvstore adds itself to it")
+    if not any(tier.get("type") == _TIER["type"] for tier in tiers):
+        tiers.insert(0, dict(_TIER))
+    extra_config["cpu_bytes_to_use"] = size_bytes
+
+
+def settings_in(extra_config: Mapping[str, Any]) -> BackendSettings:
+    ours = {key: value for key, value in extra_config.items() if key not in _KEYS_OF_VLLM}
+    return load(BackendSettings, overrides=ours)
+
+
+def check_engine(vllm_config: Any) -> None:
+    parallel, algorithm = vllm_config.parallel_config, vllm_config.cache_config.prefix_caching_hash_algo
+    if parallel.nnodes_within_dp > 1:
+        raise SettingsError(SPANS_HOSTS)
+    if parallel.distributed_executor_backend == "external_launcher" and parallel.world_size > 1:
+        raise SettingsError(
+            "kvstore cannot serve vLLM's external_launcher with several ranks: each has a scheduler of its own, and"
+            " they would disagree on what is a hit. Use --distributed-executor-backend mp."
+        )
+    if parallel.prefill_context_parallel_size > 1:
+        raise SettingsError(
+            "kvstore cannot serve prefill context parallelism, under which vLLM does not report every worker's share"
+            " of a page. Leave out --prefill-context-parallel-size."
+        )
+    if algorithm.startswith("xxhash") and "PYTHONHASHSEED" not in os.environ:
+        raise SettingsError(
+            f"with --prefix-caching-hash-algo {algorithm}, vLLM seeds its keys at random, so no other engine could find"
+            " this one's pages. Use sha256, or give every engine the same PYTHONHASHSEED."
+        )

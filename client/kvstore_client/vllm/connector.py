@@ -1,0 +1,129 @@
+"""`KVStoreConnector`: vLLM's OffloadingConnector, with kvstore behind its host tier.
+
+vLLM builds one in each worker and one in the scheduler. Only the scheduler's speaks to kvstore, for all of them.
+"""
+
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
+from vllm.distributed.kv_transfer.kv_connector.v1.offloading.config import build_offloading_config
+from vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector import OffloadingConnector
+from vllm.v1.core import kv_cache_utils
+
+from kvstore_client.engine.embedded_node import ensure_embedded_node
+from kvstore_client.engine.patching import caller
+from kvstore_client.engine.serving import Serving
+from kvstore_client.session import Session
+from kvstore_client.vllm import config, namespace, rows
+from kvstore_client.vllm.adapters import Adapters
+from kvstore_client.vllm.pages import Pages
+from kvstore_client.vllm.tier import KVStoreTier
+from kvstore_client.vllm.weight_updates import ServedWeights
+from kvstore_proto.errors import SettingsError
+from kvstore_proto.settings.sizes import format_size
+
+_ENGINE_CORE = "vllm.v1.engine.core"
+
+log = logging.getLogger(__name__)
+
+
+class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
+    def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
+        for name in ("kvstore", "kvstore_client"):  # vLLM shows only what its own logger gets.
+            logging.getLogger(name).parent = logging.getLogger("vllm")
+        extra_config = vllm_config.kv_transfer_config.kv_connector_extra_config
+        config.add_tier(extra_config)
+        config.check_engine(vllm_config)
+        self._settings = config.settings_in(extra_config)
+        super().__init__(vllm_config, role, kv_cache_config)
+        self._share: rows.Share | None = None
+        self._pages: Pages | None = None
+        if role == KVConnectorRole.SCHEDULER:
+            self._tier = next(tier for tier in self.scheduler.manager.secondary_tiers if isinstance(tier, KVStoreTier))
+            if not (calling := caller(_ENGINE_CORE)):
+                raise SettingsError("kvstore cannot see weight updates in this vLLM, where no EngineCore builds it")
+            self._engine = calling["self"]
+
+    @classmethod
+    def build_prom_metrics(cls, vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
+        """The API server has its own copy of the configuration, and builds no connector."""
+        config.add_tier(vllm_config.kv_transfer_config.kv_connector_extra_config)
+        return super().build_prom_metrics(vllm_config, *args, **kwargs)
+
+    def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
+        super().register_kv_caches(kv_caches)
+        self._share = rows.share_of(self.connector_worker, kv_caches)
+
+    def get_handshake_metadata(self) -> rows.Share | None:
+        return self._share
+
+    def set_xfer_handshake_metadata_pp_aware(self, metadata: Mapping[tuple[int, int], rows.Share]) -> None:
+        """The last step of an engine's start. It is repeated after a sleep, with the same rows."""
+        if self._pages is None:
+            with self._freeing_host_tier_on_error():
+                self._attach([metadata[place] for place in sorted(metadata)])
+
+    def on_new_request(self, request: Any) -> None:
+        if is_shared := Adapters.check_for(request):
+            self._tier.admit(request, is_shared)
+        super().on_new_request(request)
+
+    def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> Any:
+        self._weights.note_request()
+        return super().get_num_new_matched_tokens(request, num_computed_tokens)
+
+    def _max_loadable_tokens(self, request: Any, num_computed_tokens: int) -> int | None:
+        """The tail of a hit that is longer than the host tier would push out its head, and all of it would be lost."""
+        limits = super()._max_loadable_tokens(request, num_computed_tokens), self._most_hit_tokens
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def _attach(self, shares: list[rows.Share]) -> None:
+        vllm_config, settings, tier = self._vllm_config, self._settings, self._tier
+        offloading = build_offloading_config(vllm_config, self._kv_cache_config)
+        groups = rows.groups_of(offloading, shares, tier.block_size_bytes)
+        files, parallel = namespace.LaunchFiles(vllm_config), vllm_config.parallel_config
+        name = settings.engine_name or f"vLLM on {socket.gethostname()} pid {os.getpid()}"
+        # Each data-parallel rank is an engine of its own, with requests that no other counts.
+        session = Session(settings, name, parallel.data_parallel_index, leads=True)
+        self._pages = pages = Pages(session, groups, offloading.cache.tokens_per_hash)
+        self._most_hit_tokens = pages.tokens_that_fit(tier.rows)
+        self._check_host_tier(vllm_config.model_config.max_model_len)
+        ensure_embedded_node(settings, ranks_on_host=parallel.data_parallel_size_local or 1, host_pool_bytes=0)
+
+        self._weights = ServedWeights(files.model, files.traits["weights"], files.checkpoint, files.has_draft)
+        self._weights.follow(self._engine)
+        if vllm_config.lora_config:
+            Adapters().follow(self._engine, kv_cache_utils)
+        serving = Serving(session, settings, self._weights)
+        serving.follow(namespace.at_launch(vllm_config, offloading, settings, files, shares, pages.page_tokens))
+        tier.start(session, serving, pages, settings.lookup_timeout_s)
+        for group in groups:
+            log.info("kvstore stores %s: %s", group.part.group, group.part.shape)
+
+    def _check_host_tier(self, longest_tokens: int) -> None:
+        size = format_size(self._tier.rows * self._tier.block_size_bytes)
+        if self._most_hit_tokens == 0:
+            raise SettingsError(f"vLLM's host tier has {size}, which is too small for any hit. Raise cpu_bytes_to_use.")
+        if self._most_hit_tokens is not None and self._most_hit_tokens < longest_tokens:
+            log.warning(
+                "A hit must fit in vLLM's host tier, whose %s hold %d of the %d tokens that a prompt may have."
+                " Raise cpu_bytes_to_use for longer hits.",
+                size,
+                self._most_hit_tokens,
+                longest_tokens,
+            )
+
+    @contextlib.contextmanager
+    def _freeing_host_tier_on_error(self) -> Iterator[None]:
+        """vLLM does not stop its workers if it fails this late, and their files in /dev/shm would outlive them."""
+        try:
+            yield
+        except Exception:
+            self.shutdown()
+            self._engine.model_executor.shutdown()
+            raise

@@ -1,0 +1,145 @@
+"""Each kind of KV cache and of parallelism. docs/models.md lists these."""
+
+import pytest
+
+from tests.client.vllm.served.checks import server, settled_stats, tokens_from_storage, verify, why
+from tests.support.engines import (
+    CACHED_TOKENS,
+    check_damage_shows,
+    check_sharing,
+    is_same,
+    random_prompt,
+    serving,
+    write_new_prompt,
+)
+
+pytestmark = [pytest.mark.vllm, pytest.mark.exhaustive, pytest.mark.timeout(1800)]
+TP_2, PP_2 = ("-tp", "2"), ("-pp", "2")
+PACKED = {"VLLM_KV_CACHE_LAYOUT": "BLHNC"}
+
+
+@pytest.fixture
+def cluster(cluster):
+    return cluster.start("512MB")
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "options", "groups"),
+    [
+        pytest.param("smollm2", (), {}, 1, id="dense"),
+        pytest.param("tiny-gqa", TP_2, {}, 1, id="dense at TP 2"),
+        pytest.param("tiny-gqa", PP_2, {}, 1, id="dense at PP 2"),
+        pytest.param("tiny-gqa", ("--dtype", "bfloat16"), {"blocks_per_chunk": 4}, 1, id="bfloat16 in long chunks"),
+        pytest.param("tiny-mla", PP_2, {}, 1, id="MLA at PP 2"),
+        pytest.param("tiny-window", (), {}, 2, id="window"),
+        pytest.param("tiny-window", TP_2, {}, 2, id="window at TP 2"),
+        pytest.param("tiny-window", PP_2, {}, 2, id="window at PP 2"),
+        pytest.param("tiny-window", (), {"blocks_per_chunk": 2}, 2, id="window in long chunks"),
+        pytest.param("tiny-window", (), {"env": PACKED}, 2, id="window with packed layers"),
+        pytest.param("tiny-state", (), {}, 2, id="state"),
+        pytest.param("tiny-state", TP_2, {}, 2, id="state at TP 2"),
+        pytest.param("tiny-state", PP_2, {}, 2, id="state at PP 2"),
+        pytest.param("tiny-state", (), {"blocks_per_chunk": 2}, 2, id="state in long chunks"),
+    ],
+)
+def test_a_prompt_comes_back_whole_and_counts_once(cluster, model, flags, options, groups):
+    with serving(server(cluster, model, *flags, cpu_bytes_to_use="256MB", **options)) as (served,):
+        prompt, cold = check_sharing(served, served)
+        stats = settled_stats(cluster)
+        assert (stats["lookup_tokens"], stats["fetched_tokens"]) == (3 * CACHED_TOKENS, CACHED_TOKENS)
+        assert why(cluster, "--tokens", str(prompt))["stop"] is None
+        for group in range(groups):
+            check_damage_shows(served, prompt, cold, group)
+        verified = verify(served)
+        assert verified.returncode == 0, verified.stdout + verified.stderr
+
+
+def test_a_model_with_no_full_attention_needs_only_its_last_window(cluster):
+    with serving(server(cluster, "tiny-window-only")) as (served,):
+        prompt, cold = write_new_prompt(served)
+        assert cluster.stats()["pages"] == 64 // 16
+        answer = served.generate(prompt)
+        assert is_same(answer, cold) and served.metric("vllm:external_prefix_cache_hits_total") == CACHED_TOKENS
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("tiny-gqa", {"canonical_layout": True}), ("tiny-window", {"canonical_layout": True}), ("tiny-mla", {})],
+)
+def test_tp_2_shares_with_tp_1(cluster, model, options):
+    with serving(server(cluster, model, **options), server(cluster, model, *TP_2, **options)) as servers:
+        check_sharing(*servers)
+        check_sharing(*reversed(servers))
+
+
+def test_tp_2_stays_apart_from_tp_1_in_the_default_layout(cluster):
+    with serving(server(cluster, "tiny-gqa"), server(cluster, "tiny-gqa", *TP_2)) as (one, two):
+        prompt, cold = write_new_prompt(one)
+        assert tokens_from_storage(two, prompt, cold) == 0
+        assert "tp_shards is 2 here and 1 there" in cluster.command("stats", "--since", "1h").stdout
+
+
+@pytest.mark.parametrize("blocks_per_chunk", [1, 2])
+def test_a_state_is_stored_without_the_rest_of_its_row(cluster, blocks_per_chunk):
+    with serving(server(cluster, "tiny-state", blocks_per_chunk=blocks_per_chunk)) as (served,):
+        write_new_prompt(served)
+    kv_bytes = CACHED_TOKENS * 2 * (2 * 2 * 32 * 4)  # Two layers, each with K and V for two heads of 32 floats.
+    state_bytes = 2 * (2 * 128 * 4)  # Two layers, each with the last two inputs of its convolution.
+    assert cluster.stats()["used_bytes"] == kv_bytes + state_bytes
+
+
+def test_a_window_is_kept_where_prompts_fork_once_one_has_missed_there(cluster):
+    def after(shared):
+        return shared + random_prompt(256)
+
+    with serving(server(cluster, "tiny-window")) as (served,):
+        shared = random_prompt(512)[:512]
+        for _ in range(2):
+            assert not served.generate(after(shared)).cached_tokens["storage"]
+            served.flush()
+        assert served.generate(after(shared)).cached_tokens["storage"] == 512
+        stats = settled_stats(cluster)
+        assert stats["misses"]["incomplete"] and stats["fetched_tokens"] == stats["hit_tokens"] == 512
+
+
+def test_a_hit_can_end_inside_a_block(cluster):
+    with serving(server(cluster, "tiny-state", "--block-size", "64", "--prefix-match-unit", "16")) as (served,):
+        prompt, cold = write_new_prompt(served, 1024 + 32)
+        assert tokens_from_storage(served, prompt, cold) == 1024 + 32
+
+
+def test_a_hit_longer_than_the_host_tier_is_cut_to_fit(cluster):
+    with serving(server(cluster, "tiny-gqa"), server(cluster, "tiny-gqa", cpu_bytes_to_use="1MB")) as (large, small):
+        prompt, cold = write_new_prompt(large)
+        assert tokens_from_storage(small, prompt, cold) == (32 - 1) * 16
+        assert "hold 496 of the 2048 tokens" in small.log()
+
+
+def test_each_data_parallel_rank_reads_what_the_other_wrote(cluster):
+    with serving(server(cluster, "tiny-gqa", "-dp", "2", engine_name="pair")) as (served,):
+        served.dp_rank = 0
+        prompt, cold = write_new_prompt(served)
+        served.dp_rank = 1
+        assert tokens_from_storage(served, prompt, cold) == CACHED_TOKENS
+        assert [(engine["name"], engine["ranks"]) for engine in settled_stats(cluster)["engines"]] == [("pair", 2)]
+        assert verify(served).returncode == 0
+
+
+@pytest.mark.parametrize("algorithm", ["sha256_cbor", "xxhash"])
+def test_why_follows_the_hash_algorithm_and_its_seed(cluster, algorithm):
+    flags = "--prefix-caching-hash-algo", algorithm
+    with serving(server(cluster, "tiny-gqa", *flags, env={"PYTHONHASHSEED": "7"})) as (served,):
+        prompt, _ = check_sharing(served, served)
+        assert why(cluster, "--tokens", str(prompt))["stop"] is None
+        assert "shares pages only where it is 7 too" in served.log()
+
+
+def test_an_engine_can_donate_memory_and_stops_cleanly(cluster):
+    cluster.nodes[0].kill()
+    donor = server(cluster, "tiny-gqa", dram_size="64MB", pin="off", socket_dir=str(cluster.folder / "own"))
+    with serving(donor):
+        check_sharing(donor, donor)
+        assert donor.shut_down() == 0
+        assert "Traceback" not in donor.log().partition("Application startup complete")[2]
+        assert not donor.host_tier_files()
+    cluster.await_stats(lambda stats: not stats["nodes"])
