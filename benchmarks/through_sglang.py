@@ -1,6 +1,6 @@
-"""What the SGLang backend adds to `Client`, and a real server's time to first token. Run it with the rig's Python.
+"""What the SGLang backend adds to `Client`. Run it with the rig's Python.
 
-python -m benchmarks.through_sglang backend | first-token
+python -m benchmarks.through_sglang
 """
 
 import statistics
@@ -9,9 +9,7 @@ import time
 from collections import defaultdict
 
 from tests.sglang_rig import SHIM
-from tests.sglang_rig.server import Server, by_name
 from tests.support.cluster import Cluster
-from tests.support.engines import random_prompt, serving
 from tests.support.pages import chain
 
 ROUNDS = 40
@@ -54,25 +52,6 @@ def seconds_of(call, *arguments):
     return time.perf_counter() - started
 
 
-def first_token(cluster):
-    """SmolLM2-135M on the CPU, with a prompt of 1,032 tokens."""
-    flags = by_name(meta_service_url=cluster.start("2GB").url)
-    servers = Server("smollm2", folder=cluster.folder), Server("smollm2", *flags, folder=cluster.folder)
-    times = defaultdict(list)
-    with serving(*servers) as (without, attached):
-        for _ in range(6):
-            prompt = random_prompt(1024)
-            for state, server in {"off": without, "missing": attached, "hitting": attached}.items():
-                answer = server.generate(prompt)
-                assert answer.cached_tokens["storage"] == (1024 if state == "hitting" else 0)
-                times[state].append(answer.first_token_s)
-                server.flush()
-    for state, samples in times.items():
-        print(f"kvstore {state}: {statistics.median(samples[1:]) * 1e3:.0f} ms")
-
-
 if __name__ == "__main__":
-    if not (measure := {"backend": backend, "first-token": first_token}.get(sys.argv[-1])):
-        sys.exit(__doc__)
     with Cluster() as cluster:
-        measure(cluster)
+        backend(cluster)

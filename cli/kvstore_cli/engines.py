@@ -22,5 +22,5 @@ def engine_at(url: str) -> SGLangApi | VLLMApi:
 
 
 def page_keys(tokens: Sequence[int], namespace: Namespace, extra_key: str | None, cache_salt: str | None) -> list[str]:
-    rule = vllm_keys if VLLMApi.trait in namespace.traits else sglang_keys
-    return rule.page_keys(tokens, namespace, extra_key, cache_salt)
+    keys_of = vllm_keys.page_keys if VLLMApi.trait in namespace.traits else sglang_keys.page_keys
+    return keys_of(tokens, namespace, extra_key, cache_salt)

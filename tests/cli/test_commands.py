@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import wait_until
+from tests.support import CHECKOUT, wait_until
 from tests.support.cluster import kvstore
 from tests.support.pages import MIB, chain, get, put
 
@@ -21,6 +21,11 @@ def test_up_prints_flags_that_work_and_ctrl_c_stops_both(cluster):
     wait_until(lambda: "Ctrl-C" in up.log(), 60)
     assert json.loads(re.search(r"extra-config '(.*)'", up.log())[1]) == {"meta_service_url": cluster.url}
     assert "--page-size 64" in up.log()
+    readme = (CHECKOUT / "README.md").read_text().replace("tcp://127.0.0.1:5000", cluster.url).replace("8GB", "1GB")
+    printed, tested = (
+        json.loads(re.search(r"--kv-transfer-config '(.*?)'", text, re.S)[1]) for text in (up.log(), readme)
+    )
+    assert printed == tested
     assert all(put(cluster.client(), ["k"]))
     daemons = psutil.Process(up.pid).children()
     up.popen.send_signal(signal.SIGINT)

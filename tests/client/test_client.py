@@ -27,7 +27,21 @@ def test_a_lookup_counts_the_leading_pages(client):
     assert get(client, keys) == [True] * 4 + [False] * 2 + [True] * 4
 
 
+def test_contains_answers_for_each_key_and_counts_as_no_request(shared_cluster, client):
+    keys = chain("a", 6)
+    put(client, keys[1:3])
+    put(client, keys[5:])
+    before = shared_cluster.stats()["lookup_pages"]
+    assert client.contains([*keys, keys[1]]) == [False, True, True, False, False, True, True]
+    assert shared_cluster.stats()["lookup_pages"] == before
+    with pytest.raises(TypeError, match="not one string"):
+        client.contains("a")
+    client.close()
+    assert client.contains(keys) == [False] * 6
+
+
 def test_empty_batches(client):
+    assert client.contains([]) == []
     assert (client.lookup([]), client.put([], []), client.get([], [])) == (0, [], [])
     assert (client.put_from([], [], []), client.get_into([], [], [])) == ([], [])
 

@@ -141,10 +141,7 @@ def _as_lines(budget: Budget, engines: Engines, node_bytes: int, rank_bytes: int
     if engines.reserve_bytes is not None:
         lines.append(f"  engine_reserve is {_reserve_terms(engines)}.")
     elif budget.request.engine_reserve is None:
-        lines.append(
-            "  engine_reserve is a guess. To have it worked out, give --ranks and --hicache-size for SGLang, or"
-            " --cpu-bytes-to-use for vLLM."
-        )
+        lines.append("  engine_reserve is a guess: give --ranks and --hicache-size, or --cpu-bytes-to-use for vLLM.")
     if node_bytes:
         # Rounding the reserve up takes from the donation, so the step must be small beside both.
         unit_bytes = advice.setting_unit(min(budget.engine_bytes, node_bytes))

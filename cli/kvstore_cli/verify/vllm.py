@@ -4,7 +4,7 @@ import json
 import math
 
 from kvstore_cli.common.engine_api import ANSWER_TOKENS, StatusError
-from kvstore_cli.verify.tiers import PREFIX_TOKENS, TAIL_TOKENS, Plan
+from kvstore_cli.verify.tiers import PREFIX_TOKENS, TAIL_TOKENS, Plan, random_prompt
 from kvstore_cli.vllm.http import VLLMApi
 from kvstore_proto.errors import RefusedError
 
@@ -25,11 +25,10 @@ def plan(server: VLLMApi) -> Plan:
             f"{server.url} has no route that empties its caches. Start it with VLLM_SERVER_DEV_MODE=1, where only"
             " you can reach it."
         ) from None
+    server.prefill(random_prompt(TAIL_TOKENS))  # vLLM describes its tiers only once it has run a step.
     samples = server.samples()
     caches = [sample.labels for sample in samples if sample.name == "vllm:cache_config_info"]
     tiers = [sample.labels for sample in samples if sample.name == "vllm:kv_offload_config_info"]
-    if not caches:
-        raise RefusedError(f"{server.url}/metrics does not describe the cache. Remove --disable-log-stats.")
     if len(caches) > 1:
         server.dp_rank = 0  # Each DP rank has an L1 and an L2 of its own.
     blocks_per_chunk = max((int(tier["cpu_blocks_per_chunk"] or 1) for tier in tiers), default=1)
@@ -39,9 +38,10 @@ def plan(server: VLLMApi) -> Plan:
     if caches[0].get("enable_prefix_caching") == "False":
         why_not_l1 = "The prefix cache is off. Remove --no-enable-prefix-caching."
     why_not_l2 = "The host tier did not keep the prompt. Raise cpu_bytes_to_use, and remove any store_threshold."
+    if not tiers:
+        why_not_l2 = "There is no host tier. It comes with kvstore's connector."
     why_not_l3 = "The pages were not stored, or did not come back. See `kvstore why` and the server's log."
-    # vLLM describes its tiers only once it has run a step, so an idle one may have kvstore and not say so.
-    if not any("KVStoreTier" in sample.labels.get("tier", "") for sample in samples):
+    if not any("KVStoreTier" in tier.get("tier", "") for tier in tiers):
         why_not_l3 = _NO_CONNECTOR
     return Plan(prefix_tokens, 0, server.empty_device, why_not_l1, lambda _: why_not_l2, why_not_l3)
 

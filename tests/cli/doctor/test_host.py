@@ -33,9 +33,20 @@ def test_sixteen_ranks_on_a_large_host_get_the_sums_and_a_size_for_host_and_rank
         "",
         "Recommended",
         "  one kvstore-node: dram_size 201GB (or auto, with engine_reserve 330GB)",
-        "  or in SGLang's extra config, for each of 16 ranks: dram_size 12GB",
+        "  or in the extra config, for each of 16 SGLang ranks: dram_size 12GB",
     ]
     assert report.problems == []
+
+
+def test_vllms_host_tiers_are_reserved_once_for_each_engine_and_must_fit_in_shared_memory(host):
+    both = SIXTEEN_RANKS._replace(vllm_engines=2, vllm_tier_bytes=40 * GIB, free_shm_bytes=64 * MIB)
+    report = examine_host(host, [], NodeSettings(), both)
+    assert report.json["engine_reserve_bytes"] == (16 * 20 + 2 * 40 + 10) * GIB
+    assert "for each of 16 SGLang ranks and 2 vLLM engines" in report.lines[-1]
+    assert ["80 GiB of /dev/shm" in problem.message for problem in report.problems] == [True]
+
+    alone = examine_host(host, [], NodeSettings(), both._replace(ranks=None, host_pool_bytes=None, free_shm_bytes=None))
+    assert alone.json["engine_reserve_bytes"] == (2 * 40 + 10) * GIB and not alone.problems
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 8, 16])

@@ -6,3 +6,9 @@ The scheduler, hashing, cache manager, connector, shared host tier, copy address
 
 def platform_name():
     return "vllm_cpu_shim.platform.TorchPlatform"
+
+
+def add_trainer():
+    from vllm.distributed.weight_transfer.factory import WeightTransferEngineFactory
+
+    WeightTransferEngineFactory.register_engine("from_file", "vllm_cpu_shim.trainer", "FromFile")
