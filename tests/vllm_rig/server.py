@@ -50,7 +50,6 @@ def environment():
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # With spawn, each process would import everything again.
         "VLLM_SERVER_DEV_MODE": "1",
-        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
         # Without these, vLLM reports its use, and probes a public address to learn its own.
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
@@ -65,7 +64,7 @@ class Server(EngineProcess, VLLMApi):
     def __init__(self, model, *flags, folder, env=None):
         EngineProcess.__init__(self, model, folder)
         VLLMApi.__init__(self, self.url)
-        self.env = environment() | {"VLLM_RIG_FOLDER": str(self.folder), **(env or {})}
+        self.env = environment() | {"RIG_FOLDER": str(self.folder), **(env or {})}
         self.command = [PYTHON.parent / "vllm", "serve", model_path(model), *FLAGS.split(), "--port", str(self.port)]
         self.command += flags
 

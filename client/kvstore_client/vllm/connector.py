@@ -75,7 +75,11 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
 
     def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> Any:
         self._weights.note_request()
-        return super().get_num_new_matched_tokens(request, num_computed_tokens)
+        matched = super().get_num_new_matched_tokens(request, num_computed_tokens)
+        # vLLM keeps a window or a state where prompts fork, but sees only the forks in its own tiers.
+        fork_token = min(self._tier.fork_token(request), request.num_tokens - 1)
+        request.shared_prefix_boundary = max(request.shared_prefix_boundary, fork_token)
+        return matched
 
     def _max_loadable_tokens(self, request: Any, num_computed_tokens: int) -> int | None:
         """The tail of a hit that is longer than the host tier would push out its head, and all of it would be lost."""

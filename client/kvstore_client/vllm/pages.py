@@ -48,9 +48,12 @@ class Chunk(NamedTuple):
     address: int = 0  # That of its row.
 
 
+_Run = tuple[Group, list[Chunk]]
+
+
 class Found(NamedTuple):
     stored: dict[bytes, bool]  # It has every key that was asked about.
-    hits: set[bytes]  # The keys that stand for the pages which the statistics count as found.
+    fork_token: int = 0  # Where full attention's pages end, if a window or a state is all that a hit there lacks.
 
 
 class Pages:
@@ -75,52 +78,63 @@ class Pages:
         sizes = {suffix: sum(group.sizes) for suffix, group in self._groups.items()}
         return sum(sizes[key[-_GROUP_BYTES:]] for key in keys)
 
+    def is_whole(self, key: bytes, end_token: int | None) -> bool:
+        """vLLM also offers blocks that a prompt only begins. The rest of such a block does not belong to its key."""
+        return end_token is not None and end_token % self._groups[key[-_GROUP_BYTES:]].chunk_tokens == 0
+
     def look_up(
         self, namespace: Namespace, hashes: Sequence[bytes], chunks: Collection[Chunk], is_counted: bool
     ) -> Found:
-        """`hashes` are the request's. Its pages are asked about as one chain, with every group's part at once."""
-        found = Found({chunk.key: False for chunk in chunks}, set())
-        if ends := [chunk.end_token for chunk in chunks if chunk.end_token % self.page_tokens == 0]:
-            step = self.page_tokens // self._hash_tokens
-            chain = hashes[min(ends) // self._hash_tokens - 1 : max(ends) // self._hash_tokens : step]
-            flags = self._session.lookup(
-                namespace,
-                [block_hash.hex() for block_hash in chain],
-                [group.part for group in self._dense],
-                [group.part for group in self._sparse],
-                self._prefix(hashes, min(ends)),
-                is_counted=is_counted,
-            )
-            for group, its_flags in zip(self._dense + self._sparse, flags):
-                found.stored.update(zip([block_hash + group.suffix for block_hash in chain], map(bool, its_flags)))
-            if is_counted:
-                found.hits.update(block_hash + self._anchor.suffix for block_hash in chain[: self._usable(flags)])
+        """`hashes` are the request's."""
+        on_chain = [chunk for chunk in chunks if chunk.end_token % self.page_tokens == 0]
+        found = self._look_up_chain(namespace, hashes, on_chain, is_counted) if on_chain else Found({})
         for group, between in self._by_group(chunk for chunk in chunks if chunk.end_token % self.page_tokens):
-            (its_flags,) = self._session.lookup(namespace, _page_keys(between), [group.part], is_counted=False)
-            found.stored.update(zip([chunk.key for chunk in between], map(bool, its_flags)))
+            (flags,) = self._session.lookup(namespace, _page_keys(between), [group.part], is_counted=False)
+            found.stored.update(zip([chunk.key for chunk in between], map(bool, flags)))
         return found
 
-    def read(self, namespace: Namespace, chunks: Collection[Chunk], hits: Collection[bytes]) -> list[bytes]:
-        """Returns the keys whose rows were filled. Only `hits` count as fetched, since vLLM reads more than it uses."""
-        moves = [
-            (its_chunks, _batch(group, its_chunks, counts))
-            for counts in (True, False)
-            for group, its_chunks in self._by_group(chunk for chunk in chunks if (chunk.key in hits) == counts)
-        ]
-        return _done(moves, self._session.read(namespace, [batch for _, batch in moves]))
+    def read(self, namespace: Namespace, chunks: Collection[Chunk]) -> list[bytes]:
+        """Returns the keys whose rows were filled."""
+        moves = self._by_group(chunks)
+        return _done(moves, self._session.read(namespace, [self._batch(*move) for move in moves]))
 
     def write(self, namespace: Namespace, hashes: Sequence[bytes], chunks: Collection[Chunk]) -> list[bytes]:
         """Returns the keys that are stored. Heads go first, so that eviction sees each page's parent."""
         done = []
         for runs in self._puts(chunks):
-            moves = [(run, _batch(group, run, counts=False)) for group, run in runs]
-            prefix = self._prefix(hashes, moves[0][0][0].end_token)
-            done += _done(moves, self._session.write(namespace, [batch for _, batch in moves], prefix))
+            prefix = self._prefix(hashes, runs[0][1][0].end_token)
+            done += _done(runs, self._session.write(namespace, [self._batch(*run) for run in runs], prefix))
         return done
 
-    def _puts(self, chunks: Collection[Chunk]) -> list[list[tuple[Group, list[Chunk]]]]:
+    def _look_up_chain(
+        self, namespace: Namespace, hashes: Sequence[bytes], chunks: Collection[Chunk], is_counted: bool
+    ) -> Found:
+        """One lookup has every group's part. vLLM reads a hit at once, so what lies past a usable prefix is a miss."""
+        ends, asked = [chunk.end_token for chunk in chunks], {chunk.key[-_GROUP_BYTES:] for chunk in chunks}
+        first, last, step = (tokens // self._hash_tokens for tokens in (min(ends), max(ends), self.page_tokens))
+        chain = hashes[first - 1 : last : step]
+        sparse = [group for group in self._sparse if group.suffix in asked]  # The host tier has the others.
+        flags = self._session.lookup(
+            namespace,
+            [block_hash.hex() for block_hash in chain],
+            [group.part for group in self._dense],
+            [group.part for group in sparse],
+            self._prefix(hashes, min(ends)),
+            is_counted=is_counted,
+        )
+        # This is the service's rule too: every page has the dense parts, and the last one the sparse parts.
+        usable = dense_pages = min(map(leading, flags[: len(self._dense)]), default=len(chain))
+        while usable and not all(its_flags[usable - 1] for its_flags in flags[len(self._dense) :]):
+            usable -= 1
+        stored = {chunk.key: False for chunk in chunks}
+        for group, its_flags in zip(self._dense + sparse, flags):
+            stored.update(zip([block_hash + group.suffix for block_hash in chain[:usable]], map(bool, its_flags)))
+        is_fork = self._dense and usable < dense_pages
+        return Found(stored, min(ends) + (dense_pages - 1) * self.page_tokens if is_fork else 0)
+
+    def _puts(self, chunks: Collection[Chunk]) -> list[list[_Run]]:
         """Cuts a job into runs of consecutive pages. A put has one run, and the others that lie within it."""
-        runs: list[tuple[Group, list[Chunk]]] = []
+        runs: list[_Run] = []
         between = []
         for group, its_chunks in self._by_group(chunks):
             next_end = None
@@ -132,7 +146,7 @@ class Pages:
                     runs.append((group, []))
                 runs[-1][1].append(chunk)
                 next_end = chunk.end_token + self.page_tokens
-        puts: list[list[tuple[Group, list[Chunk]]]] = []
+        puts: list[list[_Run]] = []
         covered_to = 0
         for group, run in sorted(runs, key=lambda each: (each[1][0].end_token, -len(each[1]))):
             if run[-1].end_token > covered_to:
@@ -141,7 +155,7 @@ class Pages:
             puts[-1].append((group, run))
         return puts + between
 
-    def _by_group(self, chunks: Iterable[Chunk]) -> list[tuple[Group, list[Chunk]]]:
+    def _by_group(self, chunks: Iterable[Chunk]) -> list[_Run]:
         by_suffix = defaultdict(list)
         for chunk in sorted(chunks):
             by_suffix[chunk.key[-_GROUP_BYTES:]].append(chunk)
@@ -152,23 +166,15 @@ class Pages:
         before = (end_token - 1) // self.page_tokens * self.page_tokens // self._hash_tokens
         return [hashes[before - 1].hex()] if self._full and 0 < before <= len(hashes) else []
 
-    def _usable(self, flags: Sequence[bytes]) -> int:
-        """The service's rule: every page has the dense parts, and the last one the sparse parts."""
-        dense, sparse = flags[: len(self._dense)], flags[len(self._dense) :]
-        pages = min(map(leading, dense), default=len(flags[0]))
-        while pages and not all(its_flags[pages - 1] for its_flags in sparse):
-            pages -= 1
-        return pages
+    def _batch(self, group: Group, chunks: Sequence[Chunk]) -> Batch:
+        addresses = [chunk.address + offset for chunk in chunks for offset in group.offsets]
+        sizes = group.sizes * len(chunks)
+        return Batch(group.part, _page_keys(chunks), addresses, sizes, counts_as_page=group is self._anchor)
 
 
 def _page_keys(chunks: Iterable[Chunk]) -> list[str]:
     return [chunk.key[:-_GROUP_BYTES].hex() for chunk in chunks]
 
 
-def _batch(group: Group, chunks: Sequence[Chunk], counts: bool) -> Batch:
-    addresses = [chunk.address + offset for chunk in chunks for offset in group.offsets]
-    return Batch(group.part, _page_keys(chunks), addresses, group.sizes * len(chunks), counts_as_page=counts)
-
-
-def _done(moves: Sequence[tuple[list[Chunk], Batch]], results: Sequence[bytes]) -> list[bytes]:
-    return [chunk.key for (chunks, _), flags in zip(moves, results) for chunk, is_done in zip(chunks, flags) if is_done]
+def _done(runs: Sequence[_Run], results: Sequence[bytes]) -> list[bytes]:
+    return [chunk.key for (_, chunks), flags in zip(runs, results) for chunk, is_done in zip(chunks, flags) if is_done]

@@ -82,7 +82,8 @@ def _in_packed_block(group: Any, kv_caches: Mapping[str, Any], blocks: int, bloc
         layer = group_kernel_blocks(kv_caches[name], blocks)
         start = layer.storage_offset() * layer.element_size()
         elements = 1 + sum((length - 1) * stride for length, stride in zip(layer.shape[1:], layer.stride()[1:]))
-        stop = start + max(elements * layer.element_size(), spec.page_size_bytes)
+        # A page of attention may keep scales beyond its view.
+        stop = start + max(elements * layer.element_size(), getattr(spec, "unpadded_page_size_bytes", 0))
         if layer.stride(0) * layer.element_size() != block_bytes or stop > block_bytes:
             return []
         ranges.append((start, stop))

@@ -30,7 +30,7 @@ class _Answers:
     namespace: Namespace | None = None
     preemptions: int = 0
     reads_left: dict[bytes, int] = field(default_factory=dict)
-    hits: set[bytes] = field(default_factory=set)
+    fork_token: int = 0
     is_asking: bool = False
 
 
@@ -49,6 +49,7 @@ class _Lookup(NamedTuple):
 
 class _Moved(NamedTuple):
     keys: list[bytes]
+    is_done: bool = False
     size_bytes: int = 0
     elapsed_s: float | None = None
 
@@ -76,6 +77,10 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
         """vLLM shows a tier only keys, so the connector hands over the request, which has their parents."""
         self._requests[request.request_id] = _Request(request, is_shared)
 
+    def fork_token(self, request: Any) -> int:
+        state = self._requests.get(request.request_id)
+        return state.answers.fork_token if state else 0
+
     def on_new_request(self, req_context: Any) -> Any:
         return SecondaryTierRequestContext(receives_stores=req_context.req_id in self._requests)
 
@@ -90,7 +95,7 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
             state.answers = _Answers(namespace, state.request.num_preemptions)
         if (reads_left := state.answers.reads_left.get(key)) is not None:
             return LookupResult.HIT if reads_left > 0 else LookupResult.MISS
-        if not (end_token := req_context.get_offload_key_position(key)):
+        if not self._pages.is_whole(key, end_token := req_context.get_offload_key_position(key)):
             return LookupResult.MISS
         if not state.answers.is_asking:
             self._wanted.setdefault(state, {})[key] = end_token
@@ -109,12 +114,9 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
         state = self._requests.get(job.req_context.req_id)
         if state is None or (namespace := state.answers.namespace) is None:
             return self._reads.refuse(job)
-        answers = state.answers
         for key in job.keys:
-            answers.reads_left[key] = answers.reads_left.get(key, 0) - 1
-        hits = answers.hits.intersection(job.keys)
-        answers.hits -= hits
-        self._reads.submit(job, partial(self._move, state, self._pages.read, namespace, self._chunks(job), hits))
+            state.answers.reads_left[key] = state.answers.reads_left.get(key, 0) - 1
+        self._reads.submit(job, partial(self._move, state, self._chunks(job), partial(self._pages.read, namespace)))
 
     def submit_store(self, job: Any) -> None:
         state, namespace = self._requests.get(job.req_context.req_id), self._serving.namespace
@@ -122,22 +124,23 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
         pinned_rows = sum(len(other.keys) for other in self._writes.unfinished())
         if state is None or namespace is None or (pinned_rows and pinned_rows + len(job.keys) > self.rows // 2):
             return self._writes.refuse(job)
-        hashes = state.request.block_hashes[:]
-        self._writes.submit(job, partial(self._move, state, self._pages.write, namespace, hashes, self._chunks(job)))
+        write = partial(self._pages.write, namespace, state.request.block_hashes[:])
+        self._writes.submit(job, partial(self._move, state, self._chunks(job), write))
 
     def get_finished_jobs(self) -> list[Any]:
         for (answers, chunks), found in self._lookups.finished():
-            stored, hits = found or Found({chunk.key: False for chunk in chunks}, set())
+            stored, fork_token = found or Found({chunk.key: False for chunk in chunks})
             new = {key: _MOST_READS_OF_A_KEY * is_stored for key, is_stored in stored.items()}
             answers.reads_left, answers.is_asking = new | answers.reads_left, False
-            answers.hits |= hits
+            answers.fork_token = max(answers.fork_token, fork_token)
         results = []
         for job, moved in self._reads.finished():
-            result = _result(job, moved := moved or _Moved([]))
-            if not result.success and (state := self._requests.get(job.req_context.req_id)):
-                result.successful_keys = moved.keys
-                state.answers.reads_left.update(dict.fromkeys(set(job.keys).difference(moved.keys), 0))
-            results.append(result)
+            read = moved.keys if moved else []
+            results.append(result := _result(job, moved or _Moved([])))
+            if failed := set(job.keys).difference(read):
+                result.success, result.successful_keys = False, read
+                if state := self._requests.get(job.req_context.req_id):
+                    state.answers.reads_left.update(dict.fromkeys(failed, 0))
         for job, moved in self._writes.finished():
             if moved is None and self._serving.namespace:
                 self._session.count_failed_put(self._serving.namespace, len(job.keys))
@@ -158,7 +161,8 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
     def _chunks(self, job: Any) -> list[Chunk]:
         end_of, row_bytes = job.req_context.get_offload_key_position, self.block_size_bytes
         rows = job.chunk_ids.tolist()
-        return [Chunk(end_of(key) or 0, key, self._first_row + row * row_bytes) for key, row in zip(job.keys, rows)]
+        chunks = (Chunk(end_of(key), key, self._first_row + row * row_bytes) for key, row in zip(job.keys, rows))
+        return [chunk for chunk in chunks if self._pages.is_whole(chunk.key, chunk.end_token)]
 
     def _look_up(
         self, state: _Request, answers: _Answers, hashes: list[bytes], chunks: list[Chunk], was_counted: bool
@@ -167,12 +171,11 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
             return None
         return self._pages.look_up(answers.namespace, hashes, chunks, is_counted=not was_counted)
 
-    def _move(self, state: _Request, call: Callable[..., list[bytes]], *arguments: object) -> _Moved:
+    def _move(self, state: _Request, chunks: list[Chunk], move: Callable[[list[Chunk]], list[bytes]]) -> _Moved:
         started_s = time.perf_counter()
-        keys = call(*arguments) if state.is_shared() else []
-        return _Moved(keys, self._pages.size_bytes(keys), time.perf_counter() - started_s)
+        keys = move(chunks) if state.is_shared() else []
+        return _Moved(keys, len(keys) == len(chunks), self._pages.size_bytes(keys), time.perf_counter() - started_s)
 
 
 def _result(job: Any, moved: _Moved) -> Any:
-    is_whole = len(moved.keys) == len(job.keys)
-    return JobResult(job.job_id, is_whole, transfer_time=moved.elapsed_s, transfer_bytes=moved.size_bytes)
+    return JobResult(job.job_id, moved.is_done, transfer_time=moved.elapsed_s, transfer_bytes=moved.size_bytes)

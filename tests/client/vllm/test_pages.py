@@ -59,32 +59,30 @@ def test_only_a_groups_own_bytes_leave_a_row_or_land_in_one(shared_cluster):
     for own in (slice(0, 100), slice(2048, 2148)):
         expected[own] = engine.row(written)[own]
     engine.write(hashes, [written])
-    assert engine.pages.read(engine.namespace, [read], ()) == [read.key]
+    assert engine.pages.read(engine.namespace, [read]) == [read.key]
     assert (engine.row(read) == expected).all()
     assert its_stats(shared_cluster, engine)["used_bytes"] < 1024
 
 
-def test_every_key_gets_its_own_answer_whatever_its_group_and_wherever_it_ends(shared_cluster):
-    engine, hashes = Engine(shared_cluster, "answers", FULL, STATE, FINE_WINDOW), hashes_of("a", 96)
-    chunks = [
-        *engine.chunks(hashes, FINE_WINDOW, range(96, 0, -4)),
-        *engine.chunks(hashes, STATE, [16, 48, 52]),
-        *engine.chunks(hashes, FULL, [16, 32, 48, 52, 64, 80, 96]),
-    ]
-    is_written = [index % 3 > 0 for index in range(len(chunks))]
-    engine.write(hashes, [chunk for chunk, flag in zip(chunks, is_written) if flag])
-    assert engine.stored(hashes, chunks) == is_written
-    read = engine.pages.read(engine.namespace, chunks, ())
-    assert set(read) == {chunk.key for chunk, flag in zip(chunks, is_written) if flag}
+def test_windows_that_are_finer_than_the_pages_are_found_wherever_they_end(shared_cluster):
+    engine, hashes = Engine(shared_cluster, "answers", FULL, FINE_WINDOW), hashes_of("a", 96)
+    full, window = engine.chunks(hashes, FULL, range(16, 97, 16)), engine.chunks(hashes, FINE_WINDOW, range(96, 0, -4))
+    written = full + [chunk for chunk in window if chunk.end_token in (4, 44, 48, 92, 96)]
+    engine.write(hashes, written)
+    assert engine.stored(hashes, full + window) == [chunk in written for chunk in full + window]
+    assert set(engine.pages.read(engine.namespace, full + window)) == {chunk.key for chunk in written}
 
 
-def test_a_hit_counts_only_as_far_as_every_group_can_resume(shared_cluster):
+def test_a_hit_goes_only_as_far_as_every_group_can_resume(shared_cluster):
     engine, hashes = Engine(shared_cluster, "counts", FULL, STATE), hashes_of("a", 96)
-    full = engine.chunks(hashes, FULL, range(16, 97, 16))
-    engine.write(hashes, [*full[:5], *engine.chunks(hashes, STATE, [48, 96])])
-    found = engine.pages.look_up(engine.namespace, hashes, full[1:], is_counted=True)
-    assert len(engine.pages.read(engine.namespace, full[1:5], found.hits)) == 4
-    engine.stored(hashes, full)
+    full, states = (engine.chunks(hashes, group, range(16, 97, 16)) for group in (FULL, STATE))
+    engine.write(hashes, [*full[:5], states[2], states[5]])
+    found = engine.pages.look_up(engine.namespace, hashes, full[1:] + states[1:], is_counted=True)
+    assert {key for key, is_stored in found.stored.items() if is_stored} == {full[1].key, full[2].key, states[2].key}
+    assert found.fork_token == 80
+    # Where the host tier has the state, vLLM does not ask for it.
+    assert engine.stored(hashes, full) == [True] * 5 + [False]
+    assert len(engine.pages.read(engine.namespace, [full[1], full[2], states[2]])) == 3
     shared_cluster.await_stats(lambda _: its_stats(shared_cluster, engine)["fetched_pages"])
     stats = its_stats(shared_cluster, engine)
     assert (stats["lookup_pages"], stats["hit_pages"], stats["fetched_pages"]) == (5, 2, 2)

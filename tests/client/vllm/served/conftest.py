@@ -31,9 +31,9 @@ def pair(fleet):
     readme = (CHECKOUT / "README.md").read_text().replace("\\\n", "")
     flags = re.search(r"^vllm serve MODEL (.*?')$", readme, re.M | re.S)[1]
     flags = shlex.split(flags.replace("tcp://127.0.0.1:5000", fleet.url).replace("8GB", "16MB"))
-    env = {"KVSTORE_RUN_TAG": "run", "KVSTORE_LOOKUP_TIMEOUT_S": "5"}
+    env = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "KVSTORE_RUN_TAG": "run", "KVSTORE_LOOKUP_TIMEOUT_S": "5"}
     with serving(
         Server("tiny-gqa", *NAME, *CHANGEABLE, *flags, folder=fleet.folder, env=env),
-        server(fleet, "tiny-gqa", *CHANGEABLE, cpu_bytes_to_use="16MB", run_tag="run", protocol="tcp"),
+        server(fleet, "tiny-gqa", *CHANGEABLE, cpu_bytes_to_use="16MB", protocol="tcp", env=env),
     ) as servers:
         yield servers

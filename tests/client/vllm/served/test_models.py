@@ -30,6 +30,7 @@ def cluster(cluster):
         pytest.param("tiny-gqa", TP_2, {}, 1, id="dense at TP 2"),
         pytest.param("tiny-gqa", PP_2, {}, 1, id="dense at PP 2"),
         pytest.param("tiny-gqa", ("--dtype", "bfloat16"), {"blocks_per_chunk": 4}, 1, id="bfloat16 in long chunks"),
+        pytest.param("tiny-gqa", PP_2, {"env": {"VLLM_PP_LAYER_PARTITION": "1,3"}}, 1, id="dense in uneven stages"),
         pytest.param("tiny-mla", PP_2, {}, 1, id="MLA at PP 2"),
         pytest.param("tiny-window", (), {}, 2, id="window"),
         pytest.param("tiny-window", TP_2, {}, 2, id="window at TP 2"),
@@ -79,33 +80,43 @@ def test_tp_2_stays_apart_from_tp_1_in_the_default_layout(cluster):
         assert "tp_shards is 2 here and 1 there" in cluster.command("stats", "--since", "1h").stdout
 
 
-@pytest.mark.parametrize("blocks_per_chunk", [1, 2])
-def test_a_state_is_stored_without_the_rest_of_its_row(cluster, blocks_per_chunk):
-    with serving(server(cluster, "tiny-state", blocks_per_chunk=blocks_per_chunk)) as (served,):
-        write_new_prompt(served)
+@pytest.mark.parametrize("options", [{}, {"blocks_per_chunk": 2}, {"env": PACKED}], ids=["plain", "chunks", "packed"])
+def test_a_state_is_stored_without_the_rest_of_its_row(cluster, options):
+    with serving(server(cluster, "tiny-state", **options)) as (served,):
+        prompt, cold = write_new_prompt(served)
+        used_bytes = cluster.stats()["used_bytes"]
+        assert tokens_from_storage(served, prompt, cold) == CACHED_TOKENS
     kv_bytes = CACHED_TOKENS * 2 * (2 * 2 * 32 * 4)  # Two layers, each with K and V for two heads of 32 floats.
     state_bytes = 2 * (2 * 128 * 4)  # Two layers, each with the last two inputs of its convolution.
-    assert cluster.stats()["used_bytes"] == kv_bytes + state_bytes
+    assert used_bytes == kv_bytes + state_bytes
 
 
-def test_a_window_is_kept_where_prompts_fork_once_one_has_missed_there(cluster):
+@pytest.mark.parametrize("model", ["tiny-window", "tiny-state"])
+def test_a_window_or_a_state_is_kept_where_prompts_fork_once_one_has_missed_there(cluster, model):
     def after(shared):
         return shared + random_prompt(256)
 
-    with serving(server(cluster, "tiny-window")) as (served,):
+    with serving(server(cluster, model)) as (served,):
         shared = random_prompt(512)[:512]
         for _ in range(2):
             assert not served.generate(after(shared)).cached_tokens["storage"]
             served.flush()
-        assert served.generate(after(shared)).cached_tokens["storage"] == 512
+        assert served.metric("vllm:kv_offload_tiering_read_bytes_total") == 0
+        warm = served.generate(prompt := after(shared))
+        assert warm.cached_tokens["storage"] == 512
         stats = settled_stats(cluster)
         assert stats["misses"]["incomplete"] and stats["fetched_tokens"] == stats["hit_tokens"] == 512
+        served.flush()
+        assert cluster.command("clear", "--all", "--yes").returncode == 0
+        cold = served.generate(prompt)
+        assert not any(cold.cached_tokens.values()) and is_same(warm, cold)
 
 
-def test_a_hit_can_end_inside_a_block(cluster):
+def test_a_block_that_a_prompt_only_begins_is_not_stored(cluster):
     with serving(server(cluster, "tiny-state", "--block-size", "64", "--prefix-match-unit", "16")) as (served,):
         prompt, cold = write_new_prompt(served, 1024 + 32)
-        assert tokens_from_storage(served, prompt, cold) == 1024 + 32
+        assert cluster.stats()["pages"] == 1024 // 64
+        assert tokens_from_storage(served, prompt, cold) == 1024
 
 
 def test_a_hit_longer_than_the_host_tier_is_cut_to_fit(cluster):

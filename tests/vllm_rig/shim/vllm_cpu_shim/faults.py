@@ -8,7 +8,7 @@ from pathlib import Path
 from kvstore_client.engine.patching import wrap
 from kvstore_client.session import Session
 
-FOLDER = Path(os.environ.get("VLLM_RIG_FOLDER", ""))
+FOLDER = Path(os.environ.get("RIG_FOLDER", ""))
 
 
 def install():
