@@ -72,14 +72,15 @@ class Server(EngineProcess, VLLMApi):
         self.call("/health")
 
     def stop(self):
+        self.shut_down()  # A killed server leaves its queues in /dev/shm.
         super().stop()
-        for file in self.host_tier_files():  # A killed server leaves them behind.
+        for file in self.host_tier_files():
             file.unlink()
 
     def shut_down(self):
         self.process.send_signal(signal.SIGTERM)
         with suppress(subprocess.TimeoutExpired):
-            return self.process.wait(60)
+            return self.process.wait(30)
 
     def host_tier_files(self):
         return [file for file in map(Path, re.findall(r"Created mmap file (\S+)", self.log())) if file.exists()]

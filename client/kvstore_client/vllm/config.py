@@ -8,9 +8,11 @@ from kvstore_proto.errors import SettingsError
 from kvstore_proto.settings import BackendSettings, load
 from kvstore_proto.settings.sizes import GIB, MIB, parse_size
 
+STAGE_BYTES = "kvstore_stage_bytes"  # The connector leaves this in the extra config for the spec.
+
 _DEFAULT_HOST_TIER_BYTES = GIB
 _TIER = {"type": "KVStoreTier", "module_path": "kvstore_client.vllm.tier"}
-_SPEC = "TieringOffloadingSpec"
+_SPEC = {"spec_name": "KVStoreSpec", "spec_module_path": "kvstore_client.vllm.spec"}
 _KEYS_OF_VLLM = {
     "access_mode",
     "async_init",
@@ -41,8 +43,8 @@ SPANS_HOSTS = (
 
 def add_tier(extra_config: dict[str, Any]) -> None:
     """Fills in what vLLM needs to put kvstore behind its host tier. It can be repeated."""
-    if extra_config.setdefault("spec_name", _SPEC) != _SPEC:
-        raise SettingsError(f"spec_name is {extra_config['spec_name']!r}, and kvstore needs {_SPEC}: leave it out")
+    if (spec := extra_config.get("spec_name")) not in (None, "TieringOffloadingSpec", _SPEC["spec_name"]):
+        raise SettingsError(f"spec_name is {spec!r}, and kvstore needs its own: leave it out")
     try:
         size_bytes = parse_size(extra_config.get("cpu_bytes_to_use", _DEFAULT_HOST_TIER_BYTES))
     except SettingsError as error:
@@ -54,11 +56,11 @@ def add_tier(extra_config: dict[str, Any]) -> None:
         raise SettingsError("secondary_tiers must be a list of vLLM's other tiers. kvstore adds itself to it")
     if not any(tier.get("type") == _TIER["type"] for tier in tiers):
         tiers.insert(0, dict(_TIER))
-    extra_config["cpu_bytes_to_use"] = size_bytes
+    extra_config.update(_SPEC, cpu_bytes_to_use=size_bytes)
 
 
 def settings_in(extra_config: Mapping[str, Any]) -> BackendSettings:
-    ours = {key: value for key, value in extra_config.items() if key not in _KEYS_OF_VLLM}
+    ours = {key: value for key, value in extra_config.items() if key not in (*_KEYS_OF_VLLM, STAGE_BYTES)}
     return load(BackendSettings, overrides=ours)
 
 

@@ -40,6 +40,8 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
         config.add_tier(extra_config)
         config.check_engine(vllm_config)
         self._settings = config.settings_in(extra_config)
+        if len(stages := kv_cache_config.pipeline_stages) > 1:
+            extra_config[config.STAGE_BYTES] = max(stage.bytes_per_block for stage in stages)
         super().__init__(vllm_config, role, kv_cache_config)
         self._share: rows.Share | None = None
         self._pages: Pages | None = None

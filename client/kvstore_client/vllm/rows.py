@@ -61,8 +61,8 @@ def groups_of(config: Any, shares: Sequence[Share], row_bytes: int) -> list[Grou
         raise SettingsError(SPANS_HOSTS)
     if any(share.row_bytes != row_bytes for share in shares):
         raise SettingsError(
-            "this engine's pipeline stages hold different amounts of KV, so vLLM gives them rows of different sizes in"
-            " its one host tier, and they would overwrite each other. Give each stage the same layers' worth."
+            "kvstore cannot serve this engine: its processes give their one host tier rows of different sizes, and"
+            " would overwrite each other's KV. Try it without --pipeline-parallel-size."
         )
     return [
         Group.of(

@@ -15,6 +15,7 @@ from tests.support.engines import (
 
 pytestmark = [pytest.mark.vllm, pytest.mark.exhaustive, pytest.mark.timeout(1800)]
 TP_2, PP_2 = ("-tp", "2"), ("-pp", "2")
+UNEVEN = {"VLLM_PP_LAYER_PARTITION": "1,3"}
 PACKED = {"VLLM_KV_CACHE_LAYOUT": "BLHNC"}
 
 
@@ -30,7 +31,8 @@ def cluster(cluster):
         pytest.param("tiny-gqa", TP_2, {}, 1, id="dense at TP 2"),
         pytest.param("tiny-gqa", PP_2, {}, 1, id="dense at PP 2"),
         pytest.param("tiny-gqa", ("--dtype", "bfloat16"), {"blocks_per_chunk": 4}, 1, id="bfloat16 in long chunks"),
-        pytest.param("tiny-gqa", PP_2, {"env": {"VLLM_PP_LAYER_PARTITION": "1,3"}}, 1, id="dense in uneven stages"),
+        pytest.param("tiny-gqa", PP_2, {"env": UNEVEN}, 1, id="dense in uneven stages"),
+        pytest.param("tiny-window", PP_2, {"env": UNEVEN}, 2, id="window in uneven stages"),
         pytest.param("tiny-mla", PP_2, {}, 1, id="MLA at PP 2"),
         pytest.param("tiny-window", (), {}, 2, id="window"),
         pytest.param("tiny-window", TP_2, {}, 2, id="window at TP 2"),
@@ -127,7 +129,8 @@ def test_a_hit_longer_than_the_host_tier_is_cut_to_fit(cluster):
 
 
 def test_each_data_parallel_rank_reads_what_the_other_wrote(cluster):
-    with serving(server(cluster, "tiny-gqa", "-dp", "2", engine_name="pair")) as (served,):
+    env = {"VLLM_CPU_SIM_MULTI_NUMA": "0"}  # Unless this is set, each rank wants a NUMA node of its own.
+    with serving(server(cluster, "tiny-gqa", "-dp", "2", engine_name="pair", env=env)) as (served,):
         served.dp_rank = 0
         prompt, cold = write_new_prompt(served)
         served.dp_rank = 1
