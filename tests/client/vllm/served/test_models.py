@@ -3,6 +3,7 @@
 import pytest
 
 from tests.client.vllm.served.checks import server, settled_stats, tokens_from_storage, verify, why
+from tests.support import wait_until
 from tests.support.engines import (
     CACHED_TOKENS,
     check_damage_shows,
@@ -131,6 +132,7 @@ def test_a_hit_longer_than_the_host_tier_is_cut_to_fit(cluster):
 def test_each_data_parallel_rank_reads_what_the_other_wrote(cluster):
     env = {"VLLM_CPU_SIM_MULTI_NUMA": "0"}  # Unless this is set, each rank wants a NUMA node of its own.
     with serving(server(cluster, "tiny-gqa", "-dp", "2", engine_name="pair", env=env)) as (served,):
+        wait_until(lambda: served.log().count("Application startup complete") == 2, 120)  # Either may count a hit.
         served.dp_rank = 0
         prompt, cold = write_new_prompt(served)
         served.dp_rank = 1
