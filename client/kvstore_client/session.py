@@ -4,15 +4,17 @@ import logging
 import os
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kvstore_client.cluster import Cluster
+from kvstore_client.core.feed import Cursor, News, follow
 from kvstore_client.core.get import get
 from kvstore_client.core.lookup import lookup
 from kvstore_client.core.put import put
 from kvstore_client.core.transfer import Transfer
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.counters import ClientCounter
 from kvstore_proto.pages.digests import digest_keys
 from kvstore_proto.settings import ClientSettings, Tokens
 
@@ -67,9 +69,16 @@ class Session:
         cluster = self._current()
         return cluster.run(put(Transfer(cluster.state, namespace, batches, self._threads()), _last_digest(prefix)))
 
-    def count_failed_put(self, namespace: Namespace, pages: int) -> None:
-        """For pages that an adapter gave up on before it tried to write them."""
-        self._current().count("failed_put_pages", pages, namespace.encoded)
+    def follow(
+        self, namespace: Namespace, part: Part, cursors: Mapping[int, Cursor], digests: bytes
+    ) -> dict[int, News]:
+        """What each node on this host has dropped since its cursor, and which of these pages it holds."""
+        cluster = self._current()
+        return cluster.run(follow(cluster.state, namespace.encoded, part.encoded, cursors, digests))
+
+    def count(self, name: ClientCounter, namespace: Namespace, pages: int) -> None:
+        """For pages that an adapter gave up on before it asked about them or wrote them."""
+        self._current().count(name, pages, namespace.encoded)
 
     def announce(self, namespace: Namespace | None) -> None:
         """Names the namespace in use, so that the service can tell which versions nobody serves any more."""

@@ -6,8 +6,62 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class MatchPrefixRequest(_message.Message):
+    __slots__ = ("label", "keys", "namespace_id")
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_ID_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    namespace_id: str
+    def __init__(self, label: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., namespace_id: _Optional[str] = ...) -> None: ...
+
+class MatchPrefixReply(_message.Message):
+    __slots__ = ("namespaces",)
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    namespaces: _containers.RepeatedCompositeFieldContainer[NamespaceMatch]
+    def __init__(self, namespaces: _Optional[_Iterable[_Union[NamespaceMatch, _Mapping]]] = ...) -> None: ...
+
+class NamespaceMatch(_message.Message):
+    __slots__ = ("id", "page_tokens", "pages", "hosts")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    page_tokens: int
+    pages: int
+    hosts: _containers.RepeatedCompositeFieldContainer[HostMatch]
+    def __init__(self, id: _Optional[str] = ..., page_tokens: _Optional[int] = ..., pages: _Optional[int] = ..., hosts: _Optional[_Iterable[_Union[HostMatch, _Mapping]]] = ...) -> None: ...
+
+class HostMatch(_message.Message):
+    __slots__ = ("node_names", "addresses", "boot_id", "memory_pages", "disk_pages")
+    NODE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PAGES_FIELD_NUMBER: _ClassVar[int]
+    DISK_PAGES_FIELD_NUMBER: _ClassVar[int]
+    node_names: _containers.RepeatedScalarFieldContainer[str]
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    boot_id: str
+    memory_pages: int
+    disk_pages: int
+    def __init__(self, node_names: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., memory_pages: _Optional[int] = ..., disk_pages: _Optional[int] = ...) -> None: ...
+
+class StatsRequest(_message.Message):
+    __slots__ = ("since_s",)
+    SINCE_S_FIELD_NUMBER: _ClassVar[int]
+    since_s: float
+    def __init__(self, since_s: _Optional[float] = ...) -> None: ...
+
+class StatsReply(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    def __init__(self, json: _Optional[str] = ...) -> None: ...
+
 class Request(_message.Message):
-    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "drain", "roster_version", "takes_roster_changes", "mac")
+    __slots__ = ("hello", "proof", "lookup", "place", "clear", "usage", "inspect", "register", "report", "heartbeat", "list_nodes", "drain", "match_prefix", "roster_version", "takes_roster_changes", "mac")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +74,7 @@ class Request(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     LIST_NODES_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
+    MATCH_PREFIX_FIELD_NUMBER: _ClassVar[int]
     ROSTER_VERSION_FIELD_NUMBER: _ClassVar[int]
     TAKES_ROSTER_CHANGES_FIELD_NUMBER: _ClassVar[int]
     MAC_FIELD_NUMBER: _ClassVar[int]
@@ -35,13 +90,14 @@ class Request(_message.Message):
     heartbeat: Heartbeat
     list_nodes: ListNodes
     drain: Drain
+    match_prefix: MatchPrefixRequest
     roster_version: int
     takes_roster_changes: bool
     mac: bytes
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., roster_version: _Optional[int] = ..., takes_roster_changes: bool = ..., mac: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., clear: _Optional[_Union[Clear, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., list_nodes: _Optional[_Union[ListNodes, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., match_prefix: _Optional[_Union[MatchPrefixRequest, _Mapping]] = ..., roster_version: _Optional[int] = ..., takes_roster_changes: bool = ..., mac: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "draining", "roster")
+    __slots__ = ("refusal", "challenge", "welcome", "found", "placed", "done", "inspection", "orders", "draining", "matched", "roster")
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +107,7 @@ class Reply(_message.Message):
     INSPECTION_FIELD_NUMBER: _ClassVar[int]
     ORDERS_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     refusal: Refusal
     challenge: Challenge
@@ -61,8 +118,9 @@ class Reply(_message.Message):
     inspection: Inspection
     orders: Orders
     draining: Draining
+    matched: MatchPrefixReply
     roster: Roster
-    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., placed: _Optional[_Union[Placed, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., inspection: _Optional[_Union[Inspection, _Mapping]] = ..., orders: _Optional[_Union[Orders, _Mapping]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
+    def __init__(self, refusal: _Optional[_Union[Refusal, _Mapping]] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., found: _Optional[_Union[Found, _Mapping]] = ..., placed: _Optional[_Union[Placed, _Mapping]] = ..., done: _Optional[_Union[Done, _Mapping]] = ..., inspection: _Optional[_Union[Inspection, _Mapping]] = ..., orders: _Optional[_Union[Orders, _Mapping]] = ..., draining: _Optional[_Union[Draining, _Mapping]] = ..., matched: _Optional[_Union[MatchPrefixReply, _Mapping]] = ..., roster: _Optional[_Union[Roster, _Mapping]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("message", "try_again")

@@ -67,3 +67,103 @@ class Meta(object):
             kvstore__proto_dot_kvstore__pb2.Reply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class QueryStub(object):
+    """For routers and dashboards. Where the cluster has a token, each call needs the service's query_token in its metadata,
+    as "authorization: Bearer TOKEN". A standby answers UNAVAILABLE. No call changes a statistic or the eviction order.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.MatchPrefix = channel.unary_unary(
+                '/kvstore.v1.Query/MatchPrefix',
+                request_serializer=kvstore__proto_dot_kvstore__pb2.MatchPrefixRequest.SerializeToString,
+                response_deserializer=kvstore__proto_dot_kvstore__pb2.MatchPrefixReply.FromString,
+                )
+        self.Stats = channel.unary_unary(
+                '/kvstore.v1.Query/Stats',
+                request_serializer=kvstore__proto_dot_kvstore__pb2.StatsRequest.SerializeToString,
+                response_deserializer=kvstore__proto_dot_kvstore__pb2.StatsReply.FromString,
+                )
+
+
+class QueryServicer(object):
+    """For routers and dashboards. Where the cluster has a token, each call needs the service's query_token in its metadata,
+    as "authorization: Bearer TOKEN". A standby answers UNAVAILABLE. No call changes a statistic or the eviction order.
+    """
+
+    def MatchPrefix(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Stats(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_QueryServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'MatchPrefix': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatchPrefix,
+                    request_deserializer=kvstore__proto_dot_kvstore__pb2.MatchPrefixRequest.FromString,
+                    response_serializer=kvstore__proto_dot_kvstore__pb2.MatchPrefixReply.SerializeToString,
+            ),
+            'Stats': grpc.unary_unary_rpc_method_handler(
+                    servicer.Stats,
+                    request_deserializer=kvstore__proto_dot_kvstore__pb2.StatsRequest.FromString,
+                    response_serializer=kvstore__proto_dot_kvstore__pb2.StatsReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'kvstore.v1.Query', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Query(object):
+    """For routers and dashboards. Where the cluster has a token, each call needs the service's query_token in its metadata,
+    as "authorization: Bearer TOKEN". A standby answers UNAVAILABLE. No call changes a statistic or the eviction order.
+    """
+
+    @staticmethod
+    def MatchPrefix(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kvstore.v1.Query/MatchPrefix',
+            kvstore__proto_dot_kvstore__pb2.MatchPrefixRequest.SerializeToString,
+            kvstore__proto_dot_kvstore__pb2.MatchPrefixReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Stats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/kvstore.v1.Query/Stats',
+            kvstore__proto_dot_kvstore__pb2.StatsRequest.SerializeToString,
+            kvstore__proto_dot_kvstore__pb2.StatsReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -20,6 +20,7 @@ class NodeConnection(Protocol):
     path: str  # "shm" or "tcp"
     why_not_shm: str  # set if the node is on this host and shared memory was allowed, but did not work
     mapping: Any  # the node's memory, if the connection has it mapped
+    welcome: Mapping[str, Any]  # what the node said of itself in the handshake
 
 
 class ConnectToService(NamedTuple):  # The result is the connection and the service's term.

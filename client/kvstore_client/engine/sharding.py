@@ -30,6 +30,15 @@ class Rank:
         """The rank of a server with no CP that holds the same heads."""
         return Rank(self.tp_rank % self.copies, self.copies, self.pp_rank, self.pp_size)
 
+    def among_shards(self, holder: "Rank", replicated: bool) -> tuple[int, int]:
+        """This rank's shard of the main KV and their number. A rank that only repeats another's gets one past the last.
+
+        `holder` is this rank, or the same without CP if CP ranks hold the same bytes.
+        """
+        (part,) = holder.parts("", "", is_anchor=True, replicated=replicated)
+        repeats = (replicated and self.tp_rank % self.copies > 0) or holder.cp_rank != self.cp_rank
+        return part.shards if repeats else part.shard, part.shards
+
     def parts(self, pool: str, shape: str, *, is_anchor: bool, replicated: bool, head_slices: int = 1) -> list[Part]:
         """This rank's parts of a pool, one for each slice of its heads. The anchor is the pool of the main KV."""
         if replicated:

@@ -65,6 +65,12 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._engine = self._settings.engine_name or compat.server_name()
         self._session = Session(self._settings, self._engine, compat.global_rank(), self._rank.leads)
         self._serving = Serving(self._session, self._settings, hooks.weights)
+        self.publishes_kv_events = settings.kv_events
+        self._announcer = None
+        if settings.kv_events:
+            from kvstore_client.sglang.kv_events import Announcer
+
+            self._announcer = Announcer(self._session, self._serving, self._rank.pp_size)
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
         compat.check_version(mem_pool_host)
@@ -73,6 +79,8 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         rank = self._rank_for(mem_pool_host)
         # SGLang elects the writer of replicated pages by TP rank alone, which would leave other CP ranks' unwritten.
         self.requires_rank_local_backup = rank.cp_size > 1 and rank.cp_within_tp
+        is_replicated = compat.is_replicated(self._config, mem_pool_host)
+        self.kv_event_shard, self.kv_event_shard_count = self._rank.among_shards(rank, is_replicated)
         self._is_first = not hooks.weights.listeners
         _hook_into_callers()
         launch = self._at_launch(mem_pool_host, rank)
@@ -109,18 +117,18 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         return PoolTransferResult(*self._lookup(keys, pool_transfers or (), extra_info))
 
     def batch_get_v1(self, keys: list[str], host_indices: Any, extra_info: Any = None) -> list[bool]:
-        return self.batch_get_v2([PoolTransfer(KV, host_indices, keys=keys)])[KV]
+        return self.batch_get_v2([PoolTransfer(KV, host_indices, keys=keys)], extra_info)[KV]
 
     def batch_set_v1(self, keys: list[str], host_indices: Any, extra_info: Any = None) -> list[bool]:
         return self.batch_set_v2([PoolTransfer(KV, host_indices, keys=keys)], extra_info)[KV]
 
     def batch_get_v2(self, transfers: list[Any], extra_info: Any = None) -> dict[str, list[bool]]:
-        return self._move(transfers, None)
+        return self._move(transfers, None, extra_info)
 
     def batch_set_v2(self, transfers: list[Any], extra_info: Any = None) -> dict[str, list[bool]]:
         # The prefix is sure to end at the first key's parent only where a transfer covers a whole tree node.
         whole_node = any(transfer.hit_policy == ALL_PAGES for transfer in transfers)
-        return self._move(transfers, _prefix(extra_info)[-1:] if whole_node else ())
+        return self._move(transfers, _prefix(extra_info)[-1:] if whole_node else (), extra_info)
 
     def get_stats(self) -> Any:
         """The scheduler calls this at every step."""
@@ -128,6 +136,12 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             return None
         (read_pages, read_speeds), (written_pages, write_speeds) = self._reads.take(), self._writes.take()
         return StorageMetrics(read_pages, written_pages, read_speeds, write_speeds)
+
+    def pending_kv_events(self) -> int:
+        return self._announcer.pending() if self._announcer else 0
+
+    def take_kv_events(self) -> list[Any]:
+        return self._announcer.take() if self._announcer else []
 
     def clear(self) -> None:
         """Empties the namespace that this engine uses, or used last. Every rank is asked, and one is enough."""
@@ -140,6 +154,9 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
 
     def close(self) -> None:
         self._serving.stop()
+        if announcer := self._announcer:
+            self._announcer = None
+            announcer.close()
         self._session.close()
 
     def _copying_call(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -200,7 +217,9 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             request_id = f"{next(self._nameless_lookups)} {keys[-1]}"
         return f"{self._engine} {request_id}"
 
-    def _move(self, transfers: Sequence[Any], write_after: Sequence[str] | None) -> dict[str, list[bool]]:
+    def _move(
+        self, transfers: Sequence[Any], write_after: Sequence[str] | None, extra_info: Any
+    ) -> dict[str, list[bool]]:
         """Reads the transfers, or writes them after the given prefix, all in one call."""
         started_s = time.perf_counter()
         namespace, writing = self._serving.namespace, write_after is not None
@@ -230,6 +249,8 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         else:
             outcomes = self._session.write(namespace, batches, write_after)
         (self._writes if writing else self._reads).add(batches, outcomes, started_s)
+        if self._announcer and batches:
+            self._announcer.note(namespace, batches[0], outcomes[0], extra_info)
 
         flags = io.BytesIO(b"".join(outcomes))
         for name, host, pages, buffers in moves:

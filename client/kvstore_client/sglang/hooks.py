@@ -14,6 +14,7 @@ from kvstore_client.sglang import scheduler
 from kvstore_client.sglang.weight_updates import ServedWeights
 
 weights = ServedWeights(scheduler.current)
+on_flush: list[Callable[[], None]] = []
 
 
 @functools.cache
@@ -37,6 +38,8 @@ def _flush(flush: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
     has_flushed = flush(*args, **kwargs)
     if has_flushed and scheduler.current.stages_agree(weights.state, is_together=kwargs.get("pp_all_idle", False)):
         weights.flushed()
+    for listener in on_flush if has_flushed else ():
+        listener()
     return has_flushed
 
 

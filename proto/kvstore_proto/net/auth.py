@@ -75,17 +75,17 @@ class Handshake:
         nonce = os.urandom(NONCE_BYTES)
         self.challenge: Fields = {"version": min(newest, VERSION), "nonce": nonce, "token_required": bool(tokens)}
         self._tokens, self._daemon, self._nonces = tokens, daemon, _nonce_in(hello) + nonce
-        self._proved: bytes | None = None
+        self.proved: bytes | None = None
 
     def welcome(self, proof: Fields) -> Fields:
-        self._proved = self._token_behind(field(proof, "mac", bytes), self._tokens)
-        if self._tokens and not self._proved:
+        self.proved = self._token_behind(field(proof, "mac", bytes), self._tokens)
+        if self._tokens and not self.proved:
             raise RefusedError(f"the token is not that of {self._daemon}. {_HOW_TO_SET}")
-        return {"mac": _mac(self._proved, b"daemon", self._nonces, self._daemon)}
+        return {"mac": _mac(self.proved, b"daemon", self._nonces, self._daemon)}
 
     def still_holds(self, tokens: Sequence[bytes], renewal: bytes) -> bool:
         """Whether to serve a request with this `mac`, now that these tokens are accepted."""
-        return not self._tokens or self._proved in tokens or self._token_behind(renewal, tokens) is not None
+        return not self._tokens or self.proved in tokens or self._token_behind(renewal, tokens) is not None
 
     def _token_behind(self, mac: bytes, tokens: Sequence[bytes]) -> bytes | None:
         for token in tokens:

@@ -26,7 +26,7 @@ _ROLES: dict[str, type[Settings]] = {
     "the engines": BackendSettings,
 }
 _ALL_KEYS = sorted({key for model in _ROLES.values() for key in model.model_fields})
-_SECRETS = ("token", "etcd_password")
+_SECRETS = ("token", "query_token", "etcd_password")
 _OTHER_WAY_TO_GIVE = {key: f"{key}_file" for key in _SECRETS} | {f"{key}_file": key for key in _SECRETS}
 # Kubernetes sets these for any service whose name starts with kvstore.
 _SERVICE_LINK = re.compile(r"_SERVICE_HOST$|_PORT($|_)")

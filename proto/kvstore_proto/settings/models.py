@@ -68,11 +68,14 @@ class Settings(BaseModel):
 
     def tokens(self) -> tuple[bytes, ...]:
         """All that are accepted, which is none if `auth` is off. Reads `token_file` on each call."""
-        if self.has_token and self.token is not None:
-            return credentials.split_tokens("token", os.fsencode(self.token.get_secret_value()))
-        if self.has_token and self.token_file is not None:
-            text = credentials.read_secret("token_file", self.token_file, "token")
-            return credentials.split_tokens(f"token_file {self.token_file}", text)
+        return self._tokens_in("token")
+
+    def _tokens_in(self, key: str) -> tuple[bytes, ...]:
+        secret, file = getattr(self, key), getattr(self, f"{key}_file")
+        if self.has_token and secret is not None:
+            return credentials.split_tokens(key, os.fsencode(secret.get_secret_value()))
+        if self.has_token and file is not None:
+            return credentials.split_tokens(f"{key}_file {file}", credentials.read_secret(f"{key}_file", file, "token"))
         return ()
 
     def secret(self) -> bytes | None:
@@ -102,6 +105,12 @@ class MetaSettings(Settings):
     )
     metrics_url: values.Url | None = Field(
         default="http://127.0.0.1:8000", description="Where to serve metrics and the health routes; null for nowhere."
+    )
+    query_token: values.Secret | None = Field(
+        default=None, description="A second secret, for routers and dashboards. It can only ask for matches and stats."
+    )
+    query_token_file: values.FilePath | None = Field(
+        default=None, description="A file that holds the query token. It is read again whenever it changes."
     )
     state_dir: values.FilePath = Field(
         default=Path(),
@@ -191,6 +200,24 @@ class MetaSettings(Settings):
                 raise ValueError(f"{key} is set, and etcd_url does not ask for TLS: write https://HOST:PORT")
         return self
 
+    @model_validator(mode="after")
+    def _query_token_guards_something(self) -> "MetaSettings":
+        given = [key for key in ("query_token", "query_token_file") if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError("query_token and query_token_file are both set: keep one")
+        if given and not self.has_token:
+            raise ValueError(f"{given[0]} is set, but with no token anyone can do everything: set token too")
+        return self
+
+    def query_tokens(self) -> tuple[bytes, ...]:
+        """Reads the files on each call."""
+        tokens = self._tokens_in("query_token")
+        if tokens and not set(tokens).isdisjoint(self.tokens()):
+            raise SettingsError("query_token is the cluster's own token: make it another secret")
+        if not all(token.isascii() and token.decode().isprintable() for token in tokens):
+            raise SettingsError("query_token travels in gRPC's metadata, so it must be one line of plain ASCII")
+        return tokens
+
     @property
     def listen_address(self) -> Address:
         return Address.parse(self.listen_url or self.meta_service_url)
@@ -217,6 +244,7 @@ class MetaSettings(Settings):
 
     def check(self) -> None:
         self.require_auth(self.listen_address)
+        self.query_tokens()
         if self.ha_enable:
             self.etcd_secret()
             self.etcd_tls()
@@ -402,6 +430,9 @@ class BackendSettings(ClientSettings, DonorSettings):
     )
     extra_backend_tag: values.Text | None = Field(
         default=None, description="Keeps deployments apart. Engines share pages only under the same tag."
+    )
+    kv_events: values.Switch = Field(
+        default=False, description="Announce the pages on this engine's host in the engine's own KV events."
     )
     dram_size: values.DonationSizeOrNone = Field(
         default=None, description="Memory that each rank donates through a node of its own, which ends with the rank."

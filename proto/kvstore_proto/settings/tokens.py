@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.settings.models import Settings
@@ -19,9 +20,9 @@ class Tokens:
     A process that starts with a token always has one, so no change to the file can leave a port open.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.accepted = settings.tokens()
-        self._settings = settings
+    def __init__(self, settings: Settings, read: Callable[[Any], tuple[bytes, ...]] = Settings.tokens) -> None:
+        self.accepted = read(settings)
+        self._settings, self._read_from = settings, read
         self._problem = ""
 
     @property
@@ -52,7 +53,7 @@ class Tokens:
     def _read(self) -> tuple[bytes, ...] | str:
         """The tokens, or else why they cannot be used."""
         try:
-            found = self._settings.tokens()
+            found = self._read_from(self._settings)
         except SettingsError as error:
             return str(error)
         for token in set(found).difference(self.accepted):

@@ -44,6 +44,7 @@ async def _run(settings: MetaSettings) -> None:
     http_listener = _listen_for_http(settings)
     service = Service(settings)
     reloading.keep_fresh(service.tokens)
+    reloading.keep_fresh(service.query_tokens)
     loop = asyncio.get_running_loop()
     reloading.subscribe(lambda reloaded: loop.call_soon_threadsafe(service.reconfigure, reloaded))
     limit_bytes = FIXED_BYTES + directory_budget(settings.memory_limit, read_host())

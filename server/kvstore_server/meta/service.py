@@ -22,7 +22,7 @@ _NO_DRAINS = StoredDrains()
 
 class Service:
     def __init__(self, settings: MetaSettings) -> None:
-        self.tokens = Tokens(settings)
+        self.tokens, self.query_tokens = Tokens(settings), Tokens(settings, MetaSettings.query_tokens)
         self.asked_at = -math.inf  # when a request last came up, which shows that the event loop runs
         self._settings = settings
         self._directory_bytes = directory_budget(settings.memory_limit, read_host())

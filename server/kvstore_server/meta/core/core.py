@@ -11,6 +11,7 @@ from kvstore_server.meta.core import queries, validation
 from kvstore_server.meta.core.clears import Clears
 from kvstore_server.meta.core.health import View
 from kvstore_server.meta.core.lookups import Lookups
+from kvstore_server.meta.core.matching import match_prefix
 from kvstore_server.meta.core.moving.drains import Drains
 from kvstore_server.meta.core.moving.moves import Moves
 from kvstore_server.meta.core.moving.replication import Replication
@@ -104,6 +105,9 @@ class Core:
                 return
             case "list_nodes":
                 yield self._reply(peer, request, pb.Reply(done=pb.Done()))
+                return
+            case "match_prefix":
+                yield Send(peer, pb.Reply(matched=match_prefix(store, request.match_prefix)))
                 return
             case "inspect":
                 yield queries.answer(store, peer, request.inspect, now)

@@ -13,11 +13,14 @@ from kvstore_proto.limits import (
     MAX_DRIVES,
     MAX_FRAME_BYTES,
     MAX_LABEL_CHARS,
+    MAX_LOOKUP_STEP_PAGES,
     MAX_NAME_BYTES,
     MAX_NODES,
     MAX_PART_BYTES,
 )
 from kvstore_proto.pages.digests import DIGEST_BYTES
+
+_MAX_MATCH_BYTES = 4 << 20
 
 
 def check_lookup(digests: bytes, parts: int, ancestor: bytes, request_id: str) -> None:
@@ -27,6 +30,11 @@ def check_lookup(digests: bytes, parts: int, ancestor: bytes, request_id: str) -
     if ancestor:
         _within("ancestors in a lookup", _pages(ancestor), 0, 1)
     _within("characters in a request id", len(request_id), 0, MAX_LABEL_CHARS)
+
+
+def check_match(request: pb.MatchPrefixRequest) -> None:
+    _within("keys in a match", len(request.keys), 0, MAX_LOOKUP_STEP_PAGES)
+    _within("bytes in a match", request.ByteSize(), 0, _MAX_MATCH_BYTES)
 
 
 def check_place(parent: bytes, writes: Sequence[tuple[bytes, bytes, bytes]]) -> None:

@@ -4,17 +4,17 @@ from collections import Counter
 from typing import Any
 
 from kvstore_proto.pages.digests import slice_digests
-from kvstore_proto.pages.holders import NOBODY, presence, ranges, slice_holders
+from kvstore_proto.pages.holders import NOBODY, ranges, slice_holders
 from kvstore_proto.pages.names import VERSION_TRAIT, namespace_id
 from kvstore_server.meta.core.store import Store
-from kvstore_server.meta.directory.completeness import usable_pages
+from kvstore_server.meta.directory.completeness import usable_pages, wanted_parts
 from kvstore_server.meta.directory.disk.tiers import TieredHolders
-from kvstore_server.meta.directory.tree import Holders, Tree
+from kvstore_server.meta.directory.tree import Tree
 
 
 def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, Any]:
     listed = TieredHolders(tree, digests, unavailable=set())
-    parts, sparse_parts = tree.last_wanted or (_guess_parts(listed), [])
+    parts, sparse_parts = wanted_parts(listed)
     available = TieredHolders(tree, digests, store.nodes.unavailable)
     hit_pages = usable_pages(available, parts, sparse_parts) if tree.parts else 0
     pages, disk_pages = listed.pages, available.disk_pages(hit_pages)
@@ -36,12 +36,6 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
         "nodes": dict(nodes),
         "stop": _stop(store, tree, digests, hit_pages, [*parts, *sparse_parts], now) if hit_pages < pages else None,
     }
-
-
-def _guess_parts(listed: Holders) -> list[int]:
-    """With no lookup to go by, takes a part that the first page has, or else any one."""
-    parts = list(range(len(listed.tree.parts)))
-    return ([part for part in parts if presence(listed[part])[0]] or parts)[:1]
 
 
 def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int], now: float) -> dict[str, Any]:

@@ -35,6 +35,14 @@ def usable_pages(holders: Holders, parts: Sequence[int], sparse_parts: Sequence[
     return (ends.bit_length() + 7) // 8 if sparse_parts else pages
 
 
+def wanted_parts(holders: Holders) -> tuple[list[int], list[int]]:
+    """The parts and sparse parts of the last lookup. With none to go by, one that the first page has, or else any."""
+    if holders.tree.last_wanted:
+        return holders.tree.last_wanted
+    parts = list(range(len(holders.tree.parts)))
+    return ([part for part in parts if any(presence(holders[part])[:1])] or parts)[:1], []
+
+
 def _with_every_shard(tree: Tree, part: int, holders_by_sibling: Iterable[tuple[int, bytes]]) -> int:
     by_shard: dict[int, int] = {}
     for sibling, holders in holders_by_sibling:

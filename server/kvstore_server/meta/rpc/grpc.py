@@ -1,4 +1,4 @@
-"""Carries sessions over gRPC, as `kvstore.v1.Meta/Converse`. The listener relays its callers here."""
+"""Carries sessions over gRPC, as `kvstore.v1.Meta/Converse`, beside the other services. The listener relays here."""
 
 import asyncio
 import os
@@ -11,6 +11,8 @@ import grpc
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.limits import HANDSHAKE_TIMEOUT_S, MAX_FRAME_BYTES
 from kvstore_server.daemon import health
+from kvstore_server.meta.rpc import standard
+from kvstore_server.meta.rpc.query import Queries
 from kvstore_server.meta.rpc.session import Session
 from kvstore_server.meta.service import Service
 
@@ -32,7 +34,9 @@ class GrpcServer:
     async def start(self) -> None:
         self._server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_STREAMS)
         methods: dict[str, Any] = {"Converse": grpc.stream_stream_rpc_method_handler(self._converse)}
-        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("kvstore.v1.Meta", methods)])
+        sessions = grpc.method_handlers_generic_handler("kvstore.v1.Meta", methods)
+        queries = Queries(self._service, self._admit).handler()
+        self._server.add_generic_rpc_handlers([sessions, queries, *standard.handlers(self._service)])
         self._server.add_insecure_port(f"unix-abstract:{self._name}")
         await self._server.start()
 
@@ -54,6 +58,11 @@ class GrpcServer:
 
     async def stop(self) -> None:
         await self._server.stop(grace=None)
+
+    def _admit(self, context: Any) -> bool:
+        if on_proof := self._on_proof.get(context.peer()):
+            on_proof()
+        return on_proof is not None
 
     async def _converse(self, requests: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
         # Any local process can open an abstract socket, and would then be held to none of the listener's limits.

@@ -11,6 +11,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
 from kvstore_proto.limits import MAX_FRAME_BYTES, MAX_HANDSHAKE_BYTES
 from kvstore_proto.net import auth, control
+from kvstore_proto.settings import Tokens
 from kvstore_server.meta.leader import Leader
 from kvstore_server.meta.messages import Opened, Signal, refusal
 from kvstore_server.meta.service import Service
@@ -38,7 +39,7 @@ class Session:
         self._transport = transport
         self._handshake: auth.Handshake | None = None
         self._leader: Leader | None = None  # from when the token is proved
-        self._is_closed = False
+        self._is_closed = self._only_asks = False
         self.most_bytes = MAX_HANDSHAKE_BYTES  # of a message
 
     @property
@@ -54,11 +55,13 @@ class Session:
             request = pb.Request.FromString(payload)
             if self._leader is None or self._handshake is None:
                 self._shake_hands(request)
-            elif not self._handshake.still_holds(self._service.tokens.accepted, request.mac):
+            elif not self._handshake.still_holds(self._tokens().accepted, request.mac):
                 # A refusal would fail the call. Without one, a client opens another session with its present token.
                 self.end()
             elif self._leader is not self._service.leader_now():
                 raise UnavailableError("it is no longer the leader")
+            elif self._only_asks and not (request.HasField("match_prefix") or request.inspect.question == "stats"):
+                raise RefusedError("this is the query token, which can only ask for stats. Use the cluster's token.")
             else:
                 self._leader.handle(self, request)
         except DecodeError:
@@ -84,13 +87,18 @@ class Session:
             self._is_closed = True
             self._transport.close()
 
+    def _tokens(self) -> Tokens:
+        return self._service.query_tokens if self._only_asks else self._service.tokens
+
     def _shake_hands(self, request: pb.Request) -> None:
         if self._handshake is None and request.HasField("hello"):
-            tokens = self._service.tokens.accepted
+            tokens = self._service.tokens.accepted + self._service.query_tokens.accepted
             self._handshake = auth.Handshake(control.fields_of(request.hello), tokens, auth.META)
             self.send(pb.Reply(challenge=self._handshake.challenge))
         elif self._handshake and request.HasField("proof"):
             mac = self._handshake.welcome(control.fields_of(request.proof))["mac"]
+            # A token that was retired since the hello counts as the weaker one, and then fails its next request.
+            self._only_asks = self._handshake.proved not in (None, *self._service.tokens.accepted)
             self._leader = self._service.leader_now()
             if self._leader is None:
                 raise UnavailableError("it is a standby")

@@ -8,7 +8,7 @@ from kvstore_proto.net.wire import TRANSFER_BASE_S, Status, transfer_timeout_s
 from kvstore_server.node.core.effects import Steps, Wait
 from kvstore_server.node.core.records import EXTENTS, Partition
 from kvstore_server.node.core.reporter import Reporter
-from kvstore_server.node.core.requests import Pages
+from kvstore_server.node.core.requests import Follow, Pages
 from kvstore_server.node.core.table import Table
 
 # This is less than a client allows, so that it learns that the write failed and does not suspect this node.
@@ -115,6 +115,20 @@ class Core:
                 self.table.disk.report_lacking(pages.partition, lacking)
             yield from reporter.await_ack(reporter.damaged(pages.partition, lacking), now + _TIMEOUT_S)
         return were_here
+
+    def follow(self, request: Follow) -> dict[str, object]:
+        """What has left both tiers since the cursor, and which of these parts are in either. Copies do not count."""
+        table = self.table
+        partition = Partition(request.namespace, table.epochs.of(request.namespace), request.part)
+        in_memory, on_disk = table.held(partition), table.disk.held(partition) if table.disk else {}
+        dropped = table.removals.since(request.cursor, partition)
+        gone = b"".join([digest for digest in dropped or () if digest not in in_memory and digest not in on_disk])
+        return {
+            "epoch": partition.epoch,
+            "cursor": table.removals.cursor,
+            "gone": None if dropped is None else gone,
+            "held": bytes([digest in in_memory or digest in on_disk for digest in request.digests]),
+        }
 
     def begin_copies(self, pages: Pages, now: float) -> bytes:
         """One byte a page: 1 if the caller is to fetch it and leave a copy, 0 if it is here or another will."""

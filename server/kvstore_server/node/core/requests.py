@@ -21,6 +21,21 @@ class Pages(NamedTuple):
     sizes: "array[int]"
 
 
+class Follow(NamedTuple):
+    namespace: bytes
+    part: bytes
+    cursor: int
+    digests: list[bytes]
+
+
+def follow_of(request: dict[str, Any]) -> Follow:
+    digests = field(request, "digests", bytes)
+    if len(digests) % DIGEST_BYTES or len(digests) > MAX_NODE_REQUEST_PAGES * DIGEST_BYTES:
+        raise RefusedError(f"a request must have the digests of at most {MAX_NODE_REQUEST_PAGES} pages")
+    names = field(request, "namespace", bytes), field(request, "part", bytes)
+    return Follow(*names, field(request, "cursor", int), split_digests(digests))
+
+
 def pages_of(request: dict[str, Any]) -> Pages:
     partition = Partition(
         field(request, "namespace", bytes), field(request, "epoch", int), field(request, "part", bytes)

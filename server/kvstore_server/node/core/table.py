@@ -11,6 +11,7 @@ from kvstore_server.node.core.copies import Copies
 from kvstore_server.node.core.effects import Steps
 from kvstore_server.node.core.journal import Journal
 from kvstore_server.node.core.records import EXTENTS, PARTS_A_STEP, Partition, Stored
+from kvstore_server.node.core.removals import Removals
 from kvstore_server.node.core.requests import Pages
 from kvstore_server.node.core.space import Space
 
@@ -30,6 +31,7 @@ class Disk(Protocol):
     @property
     def unerased_bytes(self) -> int: ...
     def usage(self) -> pb.DiskUsage: ...
+    def held(self, partition: Partition) -> Mapping[bytes, bytes]: ...
     def offer(self, run: Stored) -> None: ...
     def renew(self, partition: Partition, digests: Sequence[bytes], used_at: float) -> None: ...
     def drop(self, partition: Partition, digests: Sequence[bytes]) -> None: ...
@@ -59,6 +61,7 @@ class Table:
         self.has_dropped = False
         self.journal: Journal | None = None  # Only a node with a keeper has one. Copies are left out of it.
         self.disk: Disk | None = None
+        self.removals = Removals()
         self._cleared: list[Held] = []
 
     @property
@@ -143,6 +146,8 @@ class Table:
     def drop(self, partition: Partition, digests: Sequence[bytes]) -> None:
         if held := self.partitions.get(partition):
             self.has_dropped = True
+            if self.removals.is_on:
+                self.removals.note(partition, digests)
             if self.journal:
                 self.journal.dropped(partition, digests)
             held.size_bytes -= self.space.free([records.extents_of(list(map(held.pop, digests, repeat(b""))))])

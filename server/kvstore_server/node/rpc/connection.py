@@ -17,7 +17,7 @@ from kvstore_server.node.core import records
 from kvstore_server.node.core.checks import check
 from kvstore_server.node.core.disk.reads import Asking
 from kvstore_server.node.core.disk.staging import Lease
-from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, last_use_of, pages_of, parents_of
+from kvstore_server.node.core.requests import MAX_REQUEST_BYTES, Pages, follow_of, last_use_of, pages_of, parents_of
 from kvstore_server.node.node import Node
 from kvstore_server.node.rdma import Rdma
 
@@ -48,7 +48,8 @@ class Connection:
         if field(hello, "incarnation", int) != incarnation:
             raise RefusedError("another node has this address: the one asked for has ended, or advertise_url is wrong")
         self._reply(**handshake.challenge)
-        self._reply(**handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline)), **self._identity.rdma.welcome())
+        welcome = handshake.welcome(self._receive(MAX_HANDSHAKE_BYTES, deadline))
+        self._reply(**welcome, **self._identity.rdma.welcome(), has_feed=True)
         return handshake
 
     def serve(self, handshake: auth.Handshake) -> None:
@@ -82,6 +83,8 @@ class Connection:
                 case "unclaim":
                     self._node.update(partial(self._node.core.end_copies, pages_of(request)))
                     self._reply()
+                case "follow":
+                    self._reply(**self._node.update(partial(self._node.core.follow, follow_of(request))))
                 case "ping":
                     self._end_lease()
                     self._reply()

@@ -1,6 +1,6 @@
 """The disk tier as the rest of the node sees it. Its driver must run each of `tasks` for good."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from kvstore_proto import kvstore_pb2 as pb
@@ -69,6 +69,9 @@ class Tier:
         usage.file_bytes = sum(drive.file_bytes for drive in working)
         usage.is_recovering = not self._listing.is_done
         return usage
+
+    def held(self, partition: Partition) -> Mapping[bytes, bytes]:
+        return self.table.held(partition)
 
     def offer(self, run: Stored) -> None:
         self._admission.offer(run)
