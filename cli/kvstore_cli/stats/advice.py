@@ -25,7 +25,7 @@ _TO_FETCH = {
 }
 _TO_WRITE = {
     "sglang": "give SGLang --hicache-write-policy write_through",
-    "vllm": "remove vLLM's access_mode and store_threshold",
+    "vllm": "remove vLLM's access_mode",
 }
 _SLOW_DISKS = "were on nodes or disks that did not answer in time: run kvstore doctor, and upgrade any old engine."
 

@@ -37,7 +37,7 @@ def plan(server: VLLMApi) -> Plan:
     why_not_l1 = "The prompt was evicted at once. Stop other traffic."
     if caches[0].get("enable_prefix_caching") == "False":
         why_not_l1 = "The prefix cache is off. Remove --no-enable-prefix-caching."
-    why_not_l2 = "The host tier did not keep the prompt. Raise cpu_bytes_to_use, and remove any store_threshold."
+    why_not_l2 = "The host tier did not keep the prompt. Raise cpu_bytes_to_use."
     if not tiers:
         why_not_l2 = "There is no host tier. It comes with kvstore's connector."
     why_not_l3 = "The pages were not stored, or did not come back. See `kvstore why` and the server's log."

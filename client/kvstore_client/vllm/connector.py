@@ -7,7 +7,7 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
@@ -16,11 +16,12 @@ from vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector import Of
 from vllm.v1.core import kv_cache_utils
 
 from kvstore_client.engine.embedded_node import ensure_embedded_node
-from kvstore_client.engine.patching import caller
+from kvstore_client.engine.patching import caller, wrap
 from kvstore_client.engine.serving import Serving
 from kvstore_client.session import Session
 from kvstore_client.vllm import config, namespace, rows
 from kvstore_client.vllm.adapters import Adapters
+from kvstore_client.vllm.kv_events import Announcer
 from kvstore_client.vllm.pages import Pages
 from kvstore_client.vllm.tier import KVStoreTier
 from kvstore_client.vllm.weight_updates import ServedWeights
@@ -40,6 +41,8 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
         config.add_tier(extra_config)
         config.check_engine(vllm_config)
         self._settings = config.settings_in(extra_config)
+        if self._settings.kv_events and not getattr(vllm_config.kv_events_config, "enable_kv_cache_events", False):
+            raise SettingsError("kv_events needs a stream: add --kv-events-config '{\"enable_kv_cache_events\": true}'")
         if len(stages := kv_cache_config.pipeline_stages) > 1:
             extra_config[config.STAGE_BYTES] = max(stage.bytes_per_block for stage in stages)
         super().__init__(vllm_config, role, kv_cache_config)
@@ -71,12 +74,12 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
                 self._attach([metadata[place] for place in sorted(metadata)])
 
     def on_new_request(self, request: Any) -> None:
-        if is_shared := Adapters.check_for(request):
+        if is_shared := self._adapters.admit(request):
             self._tier.admit(request, is_shared)
         super().on_new_request(request)
 
     def get_num_new_matched_tokens(self, request: Any, num_computed_tokens: int) -> Any:
-        self._weights.note_request()
+        self._weights.note_request(has_media=bool(request.mm_features))
         matched = super().get_num_new_matched_tokens(request, num_computed_tokens)
         # vLLM keeps a window or a state where prompts fork, but sees only the forks in its own tiers.
         fork_token = min(self._tier.fork_token(request), request.num_tokens - 1)
@@ -85,8 +88,26 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
 
     def _max_loadable_tokens(self, request: Any, num_computed_tokens: int) -> int | None:
         """The tail of a hit that is longer than the host tier would push out its head, and all of it would be lost."""
-        limits = super()._max_loadable_tokens(request, num_computed_tokens), self._most_hit_tokens
-        return min((limit for limit in limits if limit is not None), default=None)
+        limit: int | None = super()._max_loadable_tokens(request, num_computed_tokens)
+        if self._most_hit_tokens is None or self._pages is None:
+            return limit
+        fitting = self._most_hit_tokens - num_computed_tokens % self._pages.page_tokens  # It must end with a page.
+        return fitting if limit is None else min(limit, fitting)
+
+    def take_events(self) -> Iterator[Any]:
+        yield from super().take_events()
+        if self._tier.announcer:
+            yield from self._tier.announcer.take()
+
+    def _reset(
+        self, original: Callable[..., bool], reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        if is_done := original(reset_running_requests, reset_connector):
+            if reset_connector:
+                self._adapters.caches_emptied()
+            if self._tier.announcer:
+                self._tier.announcer.inventory.repeat()
+        return is_done
 
     def _attach(self, shares: list[rows.Share]) -> None:
         vllm_config, settings, tier = self._vllm_config, self._settings, self._tier
@@ -103,11 +124,18 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
 
         self._weights = ServedWeights(files.model, files.traits["weights"], files.checkpoint, files.has_draft)
         self._weights.follow(self._engine)
+        self._adapters = Adapters()
         if vllm_config.lora_config:
-            Adapters().follow(self._engine, kv_cache_utils)
+            self._adapters.follow(self._engine, kv_cache_utils)
+        wrap(self._engine, "reset_prefix_cache", self._reset)
         serving = Serving(session, settings, self._weights)
         serving.follow(namespace.at_launch(vllm_config, offloading, settings, files, shares, pages.page_tokens))
         tier.start(session, serving, pages, settings.lookup_timeout_s)
+        if settings.kv_events:
+            block_tokens = pages.page_tokens // offloading.cache.blocks_per_chunk
+            sizes = block_tokens, offloading.cache.tokens_per_hash
+            tier.announcer = Announcer(session, serving, self._engine, pages.anchor, *sizes)
+            log.info("kvstore publishes KV events for the pages on this host that this engine writes or reads.")
         for group in groups:
             log.info("kvstore stores %s: %s", group.part.group, group.part.shape)
 

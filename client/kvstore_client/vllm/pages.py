@@ -61,8 +61,8 @@ class Pages:
         self._session, self._hash_tokens = session, hash_tokens
         self._groups = {group.suffix: group for group in groups}
         self._full = [group for group in groups if group.window_chunks is None]
-        self._anchor = min(self._full or groups, key=lambda group: group.chunk_tokens)
-        self.page_tokens = self._anchor.chunk_tokens
+        self.anchor = min(self._full or groups, key=lambda group: group.chunk_tokens)
+        self.page_tokens = self.anchor.chunk_tokens
         self._dense = [group for group in self._full if group.chunk_tokens == self.page_tokens]
         self._sparse = [group for group in groups if group not in self._dense]
 
@@ -89,7 +89,7 @@ class Pages:
         on_chain = [chunk for chunk in chunks if chunk.end_token % self.page_tokens == 0]
         found = self._look_up_chain(namespace, hashes, on_chain, is_counted) if on_chain else Found({})
         for group, between in self._by_group(chunk for chunk in chunks if chunk.end_token % self.page_tokens):
-            (flags,) = self._session.lookup(namespace, _page_keys(between), [group.part], is_counted=False)
+            (flags,) = self._session.lookup(namespace, list(map(page_key, between)), [group.part], is_counted=False)
             found.stored.update(zip([chunk.key for chunk in between], map(bool, flags)))
         return found
 
@@ -169,11 +169,11 @@ class Pages:
     def _batch(self, group: Group, chunks: Sequence[Chunk]) -> Batch:
         addresses = [chunk.address + offset for chunk in chunks for offset in group.offsets]
         sizes = group.sizes * len(chunks)
-        return Batch(group.part, _page_keys(chunks), addresses, sizes, counts_as_page=group is self._anchor)
+        return Batch(group.part, list(map(page_key, chunks)), addresses, sizes, counts_as_page=group is self.anchor)
 
 
-def _page_keys(chunks: Iterable[Chunk]) -> list[str]:
-    return [chunk.key[:-_GROUP_BYTES].hex() for chunk in chunks]
+def page_key(chunk: Chunk) -> str:
+    return chunk.key[:-_GROUP_BYTES].hex()
 
 
 def _done(runs: Sequence[_Run], results: Sequence[bytes]) -> list[bytes]:

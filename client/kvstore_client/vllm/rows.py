@@ -42,9 +42,8 @@ def share_of(worker: Any, kv_caches: Mapping[str, Any]) -> Share:
         for ref in refs:
             view = handler.cpu_tensors[ref.tensor_idx]
             size_bytes = ref.mapping.canonical_page_size_bytes if spec.config.canonical_layout else ref.page_size_bytes
-            in_block = [(0, size_bytes)]
-            if len(handler.cpu_tensors) == 1 and not spec.config.canonical_layout:
-                in_block = _in_packed_block(group, kv_caches, blocks, size_bytes) or in_block
+            may_be_packed = len(handler.cpu_tensors) == 1 and not spec.config.canonical_layout
+            in_block = _in_block(group, kv_caches, blocks, size_bytes) if may_be_packed else [(0, size_bytes)]
             for block in written:
                 at = view.storage_offset() + block * (view.shape[1] // spec.blocks_per_chunk)
                 ranges[-1] += [(at + start, at + stop) for start, stop in in_block]
@@ -75,8 +74,8 @@ def groups_of(config: Any, shares: Sequence[Share], row_bytes: int) -> list[Grou
     ]
 
 
-def _in_packed_block(group: Any, kv_caches: Mapping[str, Any], blocks: int, block_bytes: int) -> list[Range]:
-    """Where layers lie side by side in a block, vLLM copies all of it for every group. Empty if they do not."""
+def _in_block(group: Any, kv_caches: Mapping[str, Any], blocks: int, block_bytes: int) -> list[Range]:
+    """Where layers lie side by side in a block, vLLM copies all of it for every group. Only its own count."""
     ranges = []
     for name, spec in group.kv_cache_specs.items():
         layer = group_kernel_blocks(kv_caches[name], blocks)
@@ -85,7 +84,7 @@ def _in_packed_block(group: Any, kv_caches: Mapping[str, Any], blocks: int, bloc
         # A page of attention may keep scales beyond its view.
         stop = start + max(elements * layer.element_size(), getattr(spec, "unpadded_page_size_bytes", 0))
         if layer.stride(0) * layer.element_size() != block_bytes or stop > block_bytes:
-            return []
+            return [(0, block_bytes)]
         ranges.append((start, stop))
     return ranges
 

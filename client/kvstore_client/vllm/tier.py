@@ -13,14 +13,18 @@ from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, Sec
 from kvstore_client.engine.serving import Serving
 from kvstore_client.parts import Namespace
 from kvstore_client.session import Session
+from kvstore_client.vllm.kv_events import Announcer
 from kvstore_client.vllm.pages import Chunk, Found, Pages
 from kvstore_client.vllm.workers import Workers
 
 # The host tier may evict what a waiting request has read, and vLLM would then ask for it again without end.
 _MOST_READS_OF_A_KEY = 2
 _MOST_WAIT_FOR_A_THREAD_S = 10.0
+_SLOW_WRITE_S = 1.0  # A step's writes come all at once, so they are slow only once one has been open this long.
 _LOOKUP_THREADS, _READ_THREADS = 2, 4
 _WRITE_THREADS = 1  # So a chain's pieces are written in order. Each call copies on several threads of its own.
+
+_Move = Callable[[Namespace, list[Chunk]], list[bytes]]
 
 
 @dataclass
@@ -31,7 +35,7 @@ class _Answers:
     preemptions: int = 0
     reads_left: dict[bytes, int] = field(default_factory=dict)
     fork_token: int = 0
-    is_asking: bool = False
+    asked_at: float | None = None  # When the lookup that is under way was sent.
 
 
 @dataclass(eq=False)
@@ -45,6 +49,7 @@ class _Request:
 class _Lookup(NamedTuple):
     answers: _Answers
     chunks: list[Chunk]
+    is_counted: bool
 
 
 class _Moved(NamedTuple):
@@ -64,11 +69,14 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
         self._requests: dict[str, _Request] = {}
         self._wanted: dict[_Request, dict[bytes, int]] = {}  # This step's keys that have no answer, and their ends.
         self._workers: list[Workers[Any, Any]] = []
+        self._polled_at = time.monotonic()
+        self.announcer: Announcer | None = None
 
     def start(self, session: Session, serving: Serving, pages: Pages, lookup_timeout_s: float) -> None:
         """The connector calls this before the first request, once the workers have described the rows."""
         self._session, self._serving, self._pages = session, serving, pages
-        self._lookups: Workers[_Lookup, Found | None] = Workers("kvstore-lookup", _LOOKUP_THREADS, lookup_timeout_s)
+        self._most_lookup_s = 2 * lookup_timeout_s + 1  # It may wait for a thread, and then for the service.
+        self._lookups: Workers[_Lookup, Found] = Workers("kvstore-lookup", _LOOKUP_THREADS, lookup_timeout_s)
         self._reads: Workers[Any, _Moved] = Workers("kvstore-read", _READ_THREADS, _MOST_WAIT_FOR_A_THREAD_S)
         self._writes: Workers[Any, _Moved] = Workers("kvstore-write", _WRITE_THREADS, _MOST_WAIT_FOR_A_THREAD_S)
         self._workers = [self._lookups, self._reads, self._writes]
@@ -97,17 +105,18 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
             return LookupResult.HIT if reads_left > 0 else LookupResult.MISS
         if not self._pages.is_whole(key, end_token := req_context.get_offload_key_position(key)):
             return LookupResult.MISS
-        if not state.answers.is_asking:
+        if (asked_at := state.answers.asked_at) is None:
             self._wanted.setdefault(state, {})[key] = end_token
+        elif self._polled_at > asked_at + self._most_lookup_s:  # Its thread is stuck, as on an adapter's hung mount.
+            return LookupResult.MISS
         return LookupResult.RETRY
 
     def on_schedule_end(self, context: Any) -> None:
         """vLLM has walked each waiting request's whole chain by now, so one lookup covers it."""
         for state, ends in self._wanted.items():
-            chunks, answers = list(map(Chunk, ends.values(), ends)), state.answers
-            look_up = partial(self._look_up, state, answers, state.request.block_hashes[:], chunks, state.is_counted)
-            answers.is_asking = state.is_counted = True
-            self._lookups.submit(_Lookup(answers, chunks), look_up)
+            lookup = _Lookup(state.answers, list(map(Chunk, ends.values(), ends)), not state.is_counted)
+            state.answers.asked_at, state.is_counted = time.monotonic(), True
+            self._lookups.submit(lookup, partial(self._look_up, state, lookup, state.request.block_hashes[:]))
         self._wanted.clear()
 
     def submit_load(self, job: Any) -> None:
@@ -116,22 +125,27 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
             return self._reads.refuse(job)
         for key in job.keys:
             state.answers.reads_left[key] = state.answers.reads_left.get(key, 0) - 1
-        self._reads.submit(job, partial(self._move, state, self._chunks(job), partial(self._pages.read, namespace)))
+        self._reads.submit(job, partial(self._move, state, namespace, self._chunks(job), self._pages.read))
 
     def submit_store(self, job: Any) -> None:
         state, namespace = self._requests.get(job.req_context.req_id), self._serving.namespace
-        # A row is pinned until it is written, so slow writes must leave most of the host tier to the engine.
-        pinned_rows = sum(len(other.keys) for other in self._writes.unfinished())
-        if state is None or namespace is None or (pinned_rows and pinned_rows + len(job.keys) > self.rows // 2):
+        if state is None or namespace is None or self._is_backed_up(len(job.keys)):
             return self._writes.refuse(job)
-        write = partial(self._pages.write, namespace, state.request.block_hashes[:])
-        self._writes.submit(job, partial(self._move, state, self._chunks(job), write))
+        hashes = state.request.block_hashes[:]
+
+        def write(namespace: Namespace, chunks: list[Chunk]) -> list[bytes]:
+            return self._pages.write(namespace, hashes, chunks) if state.is_shared() else []
+
+        self._writes.submit(job, partial(self._move, state, namespace, self._chunks(job), write))
 
     def get_finished_jobs(self) -> list[Any]:
-        for (answers, chunks), found in self._lookups.finished():
-            stored, fork_token = found or Found({chunk.key: False for chunk in chunks})
+        self._polled_at = time.monotonic()
+        for (answers, chunks, is_counted), found in self._lookups.finished():
+            if found is None and is_counted and answers.namespace:
+                self._session.count("unanswered_pages", answers.namespace, len({chunk.end_token for chunk in chunks}))
+            stored, fork_token = found or _nothing_of(chunks)
             new = {key: _MOST_READS_OF_A_KEY * is_stored for key, is_stored in stored.items()}
-            answers.reads_left, answers.is_asking = new | answers.reads_left, False
+            answers.reads_left, answers.asked_at = new | answers.reads_left, None
             answers.fork_token = max(answers.fork_token, fork_token)
         results = []
         for job, moved in self._reads.finished():
@@ -143,20 +157,32 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
                     state.answers.reads_left.update(dict.fromkeys(failed, 0))
         for job, moved in self._writes.finished():
             if moved is None and self._serving.namespace:
-                self._session.count_failed_put(self._serving.namespace, len(job.keys))
+                self._session.count("failed_put_pages", self._serving.namespace, len(job.keys))
             results.append(_result(job, moved or _Moved([])))
         return results
 
+    def has_pending_work(self) -> bool:
+        """vLLM takes events only in a step."""
+        return bool(self.announcer and self.announcer.inventory.pending)
+
     def drain_jobs(self) -> None:
-        """This one may block. Every call that it waits for has a deadline."""
+        """This one may block. Every call to kvstore has a deadline, but a look at an adapter's files has none."""
         self._reads.drain()
         self._writes.drain()
 
     def shutdown(self) -> None:
+        if self.announcer:
+            self.announcer.inventory.close()
         if self._workers:
             self._session.close()  # This ends the calls that are waiting.
         for workers in self._workers:
             workers.stop()
+
+    def _is_backed_up(self, more_rows: int) -> bool:
+        """A row is pinned until it is written, so slow writes must leave half of the host tier to the engine."""
+        jobs = self._writes.unfinished()
+        is_slow = bool(jobs) and time.monotonic() > jobs[0].submit_time + _SLOW_WRITE_S
+        return is_slow and sum(len(job.keys) for job in jobs) + more_rows > self.rows // 2
 
     def _chunks(self, job: Any) -> list[Chunk]:
         end_of, row_bytes = job.req_context.get_offload_key_position, self.block_size_bytes
@@ -164,17 +190,22 @@ class KVStoreTier(SecondaryTierManager):  # type: ignore[misc]
         chunks = (Chunk(end_of(key), key, self._first_row + row * row_bytes) for key, row in zip(job.keys, rows))
         return [chunk for chunk in chunks if self._pages.is_whole(chunk.key, chunk.end_token)]
 
-    def _look_up(
-        self, state: _Request, answers: _Answers, hashes: list[bytes], chunks: list[Chunk], was_counted: bool
-    ) -> Found | None:
-        if answers.namespace is None or not state.is_shared():
-            return None
-        return self._pages.look_up(answers.namespace, hashes, chunks, is_counted=not was_counted)
+    def _look_up(self, state: _Request, lookup: _Lookup, hashes: list[bytes]) -> Found:
+        if lookup.answers.namespace is None or not state.is_shared():
+            return _nothing_of(lookup.chunks)
+        return self._pages.look_up(lookup.answers.namespace, hashes, lookup.chunks, lookup.is_counted)
 
-    def _move(self, state: _Request, chunks: list[Chunk], move: Callable[[list[Chunk]], list[bytes]]) -> _Moved:
+    def _move(self, state: _Request, namespace: Namespace, chunks: list[Chunk], move: _Move) -> _Moved:
         started_s = time.perf_counter()
-        keys = move(chunks) if state.is_shared() else []
-        return _Moved(keys, len(keys) == len(chunks), self._pages.size_bytes(keys), time.perf_counter() - started_s)
+        keys = move(namespace, chunks)
+        moved = _Moved(keys, len(keys) == len(chunks), self._pages.size_bytes(keys), time.perf_counter() - started_s)
+        if self.announcer and keys:
+            self.announcer.note(namespace, state.request, chunks)
+        return moved
+
+
+def _nothing_of(chunks: list[Chunk]) -> Found:
+    return Found({chunk.key: False for chunk in chunks})
 
 
 def _result(job: Any, moved: _Moved) -> Any:

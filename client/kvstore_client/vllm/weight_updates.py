@@ -15,7 +15,8 @@ CAUSES = WhyOff(
     unnamed="its weights changed in memory, and got no new weight_version. POST /update_weight_version",
     failed="a weight update failed, maybe half way or on some ranks. Update the weights again, or restart",
     discarded="its weights were released or reset. Update the weights",
-    awaits_flush="its caches still hold pages of the old weights. POST /reset_prefix_cache?reset_external=true",
+    awaits_flush="its caches still hold pages of the old weights. POST /reset_prefix_cache?reset_external=true, and"
+    " /reset_encoder_cache if the model takes images",
 )
 _STEPS = {
     "reload_weights": Step.WHOLE,
@@ -24,12 +25,14 @@ _STEPS = {
     "update_weights": Step.BUCKET,
     "finish_weight_update": Step.END,
 }
+_LEAVE_THE_TARGET = ("start_draft_weight_update", "update_config")  # So they mend no fault of its weights.
 # Trainers add methods of their own to the workers, so any other call counts as an update in memory.
 _HARMLESS = {
     "check_health",
     "checkpoint_prepare",
     "checkpoint_restore",
     "compute_weight_checksums",
+    "get_encoder_timing_stats",
     "get_model_inspection",
     "get_supported_tasks",
     "has_incomplete_weight_update",
@@ -52,7 +55,7 @@ _LEAVES_DUMMY_WEIGHTS = {"load_config": {"load_format": "auto"}}
 # vLLM tells its failures apart only in words. One that is not listed here may have stopped half way.
 _REFUSED = re.compile(
     r"Weight transfer not configured|while a weight update is already active|must be called before update_weights"
-    r"|without a matching start_weight_update"
+    r"|without a matching start_weight_update|does not support draft model|not supported with prefill_context_kv_only"
 )
 
 log = logging.getLogger(__name__)
@@ -64,19 +67,21 @@ class ServedWeights(Weights):
     def __init__(self, launched: Checkpoint, identity: str, read: Callable[[str], Checkpoint], has_draft: bool) -> None:
         super().__init__(CAUSES)
         self._launched, self._launched_identity, self._read, self._has_draft = launched, identity, read, has_draft
-        self._path = str(launched.folder)  # A reload with no path reads the last one again.
+        self._path: str | None = str(launched.folder)  # A reload with no path reads the last one again.
         self._can_name_reloads = True
-        self._has_kv = False  # Whether a request has come since the caches were last empty.
+        self._has_kv = self._has_embeddings = False  # Whether a request may have left any since they were emptied.
 
     def follow(self, engine: Any) -> None:
         self._engine = engine
         wrap(engine, "collective_rpc", self._call_workers)
         wrap(engine, "set_weight_version", self._name_version)
         wrap(engine, "reset_prefix_cache", self._reset)
+        wrap(engine, "reset_encoder_cache", self._reset_encoder)
         wrap(engine.model_executor, "sleep", self._sleep)
 
-    def note_request(self) -> None:
+    def note_request(self, has_media: bool = False) -> None:
         self._has_kv = True
+        self._has_embeddings |= has_media
 
     def _call_workers(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(original).bind(*args, **kwargs).arguments
@@ -96,23 +101,25 @@ class ServedWeights(Weights):
         return result
 
     def _changed(self, method: str, args: Any, kwargs: Any, has_failed: bool) -> None:
-        checkpoint = None
+        checkpoint, fault = None, self._fault
         if method == "reload_weights":
             try:
                 checkpoint = self._reloaded(*args, **kwargs)
             except Exception:  # It reads files at a caller's path, and an error there must not end the engine.
                 log.exception("kvstore cannot tell what a weight update did")
                 has_failed = True
-        elif method in ("update_config", "start_draft_weight_update"):
-            self._can_name_reloads = False  # A reload now reads other files, or leaves a draft that no file has.
-        elif method not in (*_STEPS, "reset_weights"):
+            if has_failed:  # The workers may or may not have taken the new path.
+                checkpoint = self._path = None
+        elif method not in (*_STEPS, *_LEAVE_THE_TARGET, "reset_weights"):
             log.warning("kvstore does not know %r, which the workers ran, and takes it for a weight update", method)
         if method == "reset_weights":
             self._discard(self._engine.get_weight_version())
         else:
-            step = _STEPS.get(method, Step.WHOLE)
-            self._take_step(step, self._engine.get_weight_version(), has_failed, None if has_failed else checkpoint)
-            self._offer_version(None)
+            self._take_step(_STEPS.get(method, Step.WHOLE), self._engine.get_weight_version(), has_failed, checkpoint)
+        if method in _LEAVE_THE_TARGET:
+            self._can_name_reloads = False  # A reload now reads other files, or leaves a draft that no file has.
+            self._fault = self._fault or fault
+        self._offer_version(None)
         self._settle()
 
     def _reloaded(
@@ -122,7 +129,7 @@ class ServedWeights(Weights):
         if weights_iterator is not None:
             return None
         self._path = weights_path or self._path
-        if not (is_checkpoint_format and self._can_name_reloads):
+        if not (self._path and is_checkpoint_format and self._can_name_reloads):
             return None
         previous = None if self.in_memory else self.checkpoint or self._launched_identity
         is_dummy = self._launched_identity.startswith("dummy")
@@ -140,8 +147,17 @@ class ServedWeights(Weights):
         is_done = original(reset_running_requests, reset_connector)
         if is_done and reset_connector:
             self._has_kv = False
-            self._settle()
+            self._note_reset()
         return is_done
+
+    def _reset_encoder(self, original: Callable[[], None]) -> None:
+        original()
+        self._has_embeddings = False
+        self._note_reset()
+
+    def _note_reset(self) -> None:
+        if self._awaits_flush:
+            self._settle()
 
     def _sleep(self, original: Callable[[int], None], level: int = 1) -> None:
         if level == 2 and "weights" not in self._engine.model_executor.sleeping_tags:
@@ -152,5 +168,5 @@ class ServedWeights(Weights):
 
     def _settle(self) -> None:
         """Trainers often empty the caches before an update and not after, which is as good if nothing ran between."""
-        self._awaits_flush = self._has_kv
+        self._awaits_flush = self._has_kv or self._has_embeddings
         self._tell_listeners()

@@ -40,7 +40,8 @@ class Workers(Generic[Task, Result]):
             thread.start()
 
     def submit(self, task: Task, work: Callable[[], Result]) -> None:
-        if len(self._open) >= MAX_OPEN_TASKS or not self._threads:
+        # A task that was given up stays in the queue until a thread comes to it.
+        if max(len(self._open), self._queue.qsize()) >= MAX_OPEN_TASKS or not self._threads:
             return self.refuse(task)
         future: Future[Result | None] = Future()
         self._open.append((task, _Open(future, time.monotonic() + self._most_wait_s)))

@@ -42,6 +42,9 @@ class Engine:
     def reset_prefix_cache(self, reset_running_requests=False, reset_connector=False):
         return not self.is_busy
 
+    def reset_encoder_cache(self):
+        pass
+
     def call(self, method, failure=None, **kwargs):
         self.failure = failure
         with suppress(RuntimeError):
@@ -152,3 +155,30 @@ def test_a_reload_is_not_known_by_its_path_once_the_configuration_has_changed(ol
     assert engine.call("reload_weights") == read(old).identity
     engine.call("update_config", overrides={"model_config": {"model": "elsewhere"}})
     assert engine.call("reload_weights") == CAUSES.unnamed
+
+
+def test_after_a_failed_reload_nobody_knows_which_path_the_next_one_reads(old, new):
+    engine = Engine(old)
+    engine.call("reload_weights", "out of memory", weights_path=str(new))
+    assert engine.call("reload_weights") == CAUSES.unnamed
+    assert engine.call("reload_weights", weights_path=str(old)) == read(old).identity
+
+
+def test_an_update_of_the_draft_does_not_mend_the_target(old):
+    engine = Engine(old, has_draft=True)
+    engine.call("start_weight_update")
+    engine.call("update_weights", "NCCL error")
+    engine.call("start_draft_weight_update")
+    engine.call("finish_weight_update")
+    engine.set_weight_version("1")
+    assert engine.state == CAUSES.failed
+
+
+def test_an_images_old_embeddings_keep_storage_off_too_but_only_after_an_update(old):
+    engine = Engine(old)
+    engine.weights.note_request(has_media=True)
+    engine.reset_prefix_cache(reset_connector=True)
+    assert engine.state == read(old).identity
+    assert engine.update("1") == CAUSES.awaits_flush
+    engine.reset_encoder_cache()
+    assert engine.state == "1"

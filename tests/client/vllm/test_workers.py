@@ -51,3 +51,13 @@ def test_tasks_past_the_bound_fail_at_once(gate):
     workers.stop()
     workers.submit("after the end", int)
     assert len(workers.finished()) == MAX_OPEN_TASKS + 1
+
+
+def test_tasks_that_were_given_up_count_towards_the_bound_while_the_thread_is_stuck(gate):
+    workers = held(gate, 0)
+    for number in range(2 * MAX_OPEN_TASKS):
+        workers.submit(number, int)
+        assert workers.finished() == [(number, None)]
+    assert workers._queue.qsize() <= MAX_OPEN_TASKS
+    gate.set()
+    workers.stop()

@@ -8,6 +8,7 @@ import pytest
 
 from kvstore_proto.errors import RefusedError
 from tests.client.vllm.served.checks import tokens_from_storage, why
+from tests.support import wait_until
 from tests.support.engines import CACHED_TOKENS, check_sharing, is_same, random_prompt, write_new_prompt
 from tests.vllm_rig.server import model_path
 
@@ -28,7 +29,8 @@ def update_in_memory(served, model, version):
 def writes_nothing(fleet, served):
     before = fleet.stats()["written_pages"]
     served.generate(random_prompt(256))
-    served.post("/reset_prefix_cache")
+    served.empty_device()
+    wait_until(lambda: not served.metric("vllm:kv_offload_tiering_active_cascade_jobs"))
     return fleet.stats()["written_pages"] == before
 
 

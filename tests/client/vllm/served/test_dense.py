@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -150,7 +151,9 @@ def test_writes_that_hang_leave_half_of_the_host_tier_and_the_rest_are_counted_a
 
     served, before = pair[1], failed_puts()
     with served.holding_writes():
-        for _ in range(9):  # The host tier has rows for eight such prompts.
+        served.prefill(random_prompt(CACHED_TOKENS))
+        time.sleep(1)  # The write is slow from now on.
+        for _ in range(8):  # The host tier has rows for eight such prompts.
             served.prefill(prompt := random_prompt(CACHED_TOKENS))
         served.empty_device()
         assert served.generate(prompt).cached_tokens["host"] == CACHED_TOKENS
