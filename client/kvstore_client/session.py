@@ -70,11 +70,11 @@ class Session:
         return cluster.run(put(Transfer(cluster.state, namespace, batches, self._threads()), _last_digest(prefix)))
 
     def follow(
-        self, namespace: Namespace, part: Part, cursors: Mapping[int, Cursor], digests: bytes
+        self, namespace: Namespace, parts: Sequence[Part], cursors: Mapping[int, Cursor], digests: bytes
     ) -> dict[int, News]:
         """What each node on this host has dropped since its cursor, and which of these pages it holds."""
         cluster = self._current()
-        return cluster.run(follow(cluster.state, namespace.encoded, part.encoded, cursors, digests))
+        return cluster.run(follow(cluster.state, namespace.encoded, [part.encoded for part in parts], cursors, digests))
 
     def count(self, name: ClientCounter, namespace: Namespace, pages: int) -> None:
         """For pages that an adapter gave up on before it asked about them or wrote them."""

@@ -1,6 +1,6 @@
-"""Asks the nodes on this host which parts they hold, and which they have dropped."""
+"""Asks the nodes on this host which pages they hold, and which they have dropped."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kvstore_client.core.effects import Steps
@@ -15,7 +15,7 @@ class Cursor(NamedTuple):
 
 
 class News(NamedTuple):
-    """One node's. It was all true at one moment."""
+    """One node's answer, all of which was true at one moment. It holds a page while it has all of the parts."""
 
     cursor: Cursor
     gone: list[bytes] | None  # The digests that it has dropped since the last cursor. None if any may have gone.
@@ -23,9 +23,9 @@ class News(NamedTuple):
 
 
 def follow(
-    state: ClientState, namespace: bytes, part: bytes, cursors: Mapping[int, Cursor], digests: bytes
+    state: ClientState, namespace: bytes, parts: Sequence[bytes], cursors: Mapping[int, Cursor], digests: bytes
 ) -> Steps[dict[int, News]]:
-    """Both are by incarnation. A node that does not answer, or has no feed, is left out."""
+    """The cursors and the result are by incarnation. A node that does not answer, or has no feed, is left out."""
     news = {}
     for node in [node for node in state.node_map.nodes.values() if node.is_on_this_host]:
         deadline = state.clock() + wire.STALL_S
@@ -35,7 +35,7 @@ def follow(
             yield from node.release(connection)
             continue
         last = cursors.get(node.incarnation, Cursor())
-        fields = {"op": "follow", "namespace": namespace, "part": part, "cursor": last.position, "digests": digests}
+        fields = {"op": "follow", "namespace": namespace, "parts": parts, "cursor": last.position, "digests": digests}
         match (yield from node.ask_on(connection, wire.message(fields), deadline)):
             case {"epoch": int(epoch), "cursor": int(position), "gone": bytes() | None as gone, "held": bytes(held)}:
                 # A clear raises the epoch.

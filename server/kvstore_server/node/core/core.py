@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.net.wire import TRANSFER_BASE_S, Status, transfer_timeout_s
@@ -117,17 +118,24 @@ class Core:
         return were_here
 
     def follow(self, request: Follow) -> dict[str, object]:
-        """What has left both tiers since the cursor, and which of these parts are in either. Copies do not count."""
+        """Which pages have left since the cursor, and which of these are here.
+
+        A page is here while each of the parts is in memory or on disk. Copies do not count.
+        """
         table = self.table
-        partition = Partition(request.namespace, table.epochs.of(request.namespace), request.part)
-        in_memory, on_disk = table.held(partition), table.disk.held(partition) if table.disk else {}
-        dropped = table.removals.since(request.cursor, partition)
-        gone = b"".join([digest for digest in dropped or () if digest not in in_memory and digest not in on_disk])
+        epoch = table.epochs.of(request.namespace)
+        partitions = [Partition(request.namespace, epoch, part) for part in request.parts]
+        dropped = table.removals.since(request.cursor, partitions)
+        here = {*request.digests, *(dropped or ())}
+        for partition in partitions:
+            on_disk = table.disk.held(partition) if table.disk else {}
+            not_in_memory = filterfalse(table.held(partition).__contains__, here)
+            here -= set(filterfalse(on_disk.__contains__, not_in_memory))
         return {
-            "epoch": partition.epoch,
+            "epoch": epoch,
             "cursor": table.removals.cursor,
-            "gone": None if dropped is None else gone,
-            "held": bytes([digest in in_memory or digest in on_disk for digest in request.digests]),
+            "gone": None if dropped is None else b"".join(set(dropped) - here),
+            "held": bytes(map(here.__contains__, request.digests)),
         }
 
     def begin_copies(self, pages: Pages, now: float) -> bytes:

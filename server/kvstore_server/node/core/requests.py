@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kvstore_proto import native
 from kvstore_proto.errors import RefusedError
-from kvstore_proto.limits import MAX_NAME_BYTES, MAX_NODE_REQUEST_PAGES, MAX_PART_BYTES
+from kvstore_proto.limits import MAX_CALL_PARTS, MAX_NAME_BYTES, MAX_NODE_REQUEST_PAGES, MAX_PART_BYTES
 from kvstore_proto.net.wire import field
 from kvstore_proto.pages.digests import DIGEST_BYTES, split_digests
 from kvstore_server.node.core.records import Partition
@@ -23,17 +23,18 @@ class Pages(NamedTuple):
 
 class Follow(NamedTuple):
     namespace: bytes
-    part: bytes
+    parts: list[bytes]
     cursor: int
     digests: list[bytes]
 
 
 def follow_of(request: dict[str, Any]) -> Follow:
-    digests = field(request, "digests", bytes)
-    if len(digests) % DIGEST_BYTES or len(digests) > MAX_NODE_REQUEST_PAGES * DIGEST_BYTES:
-        raise RefusedError(f"a request must have the digests of at most {MAX_NODE_REQUEST_PAGES} pages")
-    names = field(request, "namespace", bytes), field(request, "part", bytes)
-    return Follow(*names, field(request, "cursor", int), split_digests(digests))
+    parts, digests = request.get("parts"), field(request, "digests", bytes)
+    if not isinstance(parts, list) or set(map(type, parts)) != {bytes} or len(parts) > MAX_CALL_PARTS:
+        raise RefusedError(f"a request to follow must name from 1 to {MAX_CALL_PARTS} parts")
+    if len(digests) % DIGEST_BYTES or len(digests) * len(parts) > MAX_NODE_REQUEST_PAGES * DIGEST_BYTES:
+        raise RefusedError(f"a request to follow must have whole digests, for at most {MAX_NODE_REQUEST_PAGES} parts")
+    return Follow(field(request, "namespace", bytes), parts, field(request, "cursor", int), split_digests(digests))
 
 
 def pages_of(request: dict[str, Any]) -> Pages:

@@ -146,8 +146,7 @@ class Table:
     def drop(self, partition: Partition, digests: Sequence[bytes]) -> None:
         if held := self.partitions.get(partition):
             self.has_dropped = True
-            if self.removals.is_on:
-                self.removals.note(partition, digests)
+            self.removals.note(partition, digests)
             if self.journal:
                 self.journal.dropped(partition, digests)
             held.size_bytes -= self.space.free([records.extents_of(list(map(held.pop, digests, repeat(b""))))])

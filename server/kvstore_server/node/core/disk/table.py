@@ -154,7 +154,7 @@ class DiskTable:
     def _pop(self, partition: Partition, digests: Sequence[bytes]) -> list[bytes]:
         held = self.partitions.get(partition, _NOTHING)
         dead = [held.pop(digest) for digest in digests if digest in held]
-        if self._dram.removals.is_on:
+        if not self._dram.is_stale(partition):  # A large clear would overflow the feed of every other namespace.
             self._dram.removals.note(partition, digests)
         if not held:
             self.partitions.pop(partition, None)
