@@ -47,7 +47,8 @@ def why(
         candidates = [each for each in candidates if each.page_tokens and (not server or server.trait in each.traits)]
         if not candidates:
             kind = f"{ENGINES[server.trait]} server" if server else "engine"
-            raise RefusedError(f"no {kind} has used that namespace or this cluster, so nothing of it is stored")
+            where = "that namespace" if namespace else "this cluster"
+            raise RefusedError(f"no {kind} has read or written a page in {where} yet, so nothing of it is stored")
     if not candidates:
         raise RefusedError("no client has used this cluster, so nothing is stored")
     answers = [
@@ -57,7 +58,9 @@ def why(
     ]
     if not answers:
         page = counted(min(candidate.page_tokens for candidate in candidates), "token")
-        raise RefusedError(f"{counted(len(ids), 'token')} fill no page of {page}, and only full pages are stored")
+        raise RefusedError(
+            f"a prompt of {counted(len(ids), 'token')} fills no page of {page}, and only full pages are stored"
+        )
     answers.sort(key=lambda answer: (-answer["stored_pages"], not _was_ever_there(answer)))
     if as_json:
         print(json.dumps({"namespaces": answers}))

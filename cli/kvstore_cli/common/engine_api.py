@@ -58,7 +58,7 @@ class EngineApi(ABC):
     def __init__(self, url: str) -> None:
         if not url.startswith(("http://", "https://")):
             raise SettingsError(f"{url!r} is not the URL of an engine. Write it as http://127.0.0.1:30000.")
-        self.url = url.rstrip("/")
+        self.url = url.rstrip("/").removesuffix("/v1")  # That is how OpenAI's clients are given it.
         self.dp_rank: int | None = None  # The data-parallel rank that gets every prompt.
 
     @abstractmethod
@@ -120,7 +120,7 @@ class EngineApi(ABC):
             with error:
                 found = f"{self.url}{route} answered {error.code}: {error.read(500).decode(errors='replace')!r}."
             if error.code in (401, 403):
-                found += f" Set {variable} to the server's key."
+                found += f" {variable} is not the server's key." if key else f" Set {variable} to the server's key."
             raise StatusError(error.code, found) from None
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)

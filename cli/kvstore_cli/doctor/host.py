@@ -140,6 +140,8 @@ def _as_lines(budget: Budget, engines: Engines, node_bytes: int, rank_bytes: int
     lines.append(f"  usable {format_size(budget.usable_bytes)}")
     if engines.reserve_bytes is not None:
         lines.append(f"  engine_reserve is {_reserve_terms(engines)}.")
+        if engines.ranks and engines.host_pool_bytes is None:
+            lines.append("  It lacks SGLang's host pools: give --hicache-size.")
     elif budget.request.engine_reserve is None:
         lines.append("  engine_reserve is a guess: give --ranks and --hicache-size, or --cpu-bytes-to-use for vLLM.")
     if node_bytes:

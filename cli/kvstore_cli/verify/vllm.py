@@ -9,10 +9,7 @@ from kvstore_cli.vllm.http import VLLMApi
 from kvstore_proto.errors import RefusedError
 
 _NOT_FOUND = 404
-_NO_CONNECTOR = (
-    "kvstore is not attached. Add the --kv-transfer-config that `kvstore up` prints, and remove any"
-    " --kv-offloading-size, which replaces the connector."
-)
+_NO_CONNECTOR = "kvstore is not attached. Add the --kv-transfer-config that `kvstore up` prints."
 
 
 def plan(server: VLLMApi) -> Plan:
@@ -37,7 +34,7 @@ def plan(server: VLLMApi) -> Plan:
     why_not_l1 = "The prompt was evicted at once. Stop other traffic."
     if caches[0].get("enable_prefix_caching") == "False":
         why_not_l1 = "The prefix cache is off. Remove --no-enable-prefix-caching."
-    why_not_l2 = "The host tier did not keep the prompt. Raise cpu_bytes_to_use."
+    why_not_l2 = "The host tier did not keep the prompt. Raise cpu_bytes_to_use, and remove any access_mode."
     if not tiers:
         why_not_l2 = "There is no host tier. It comes with kvstore's connector."
     why_not_l3 = "The pages were not stored, or did not come back. See `kvstore why` and the server's log."

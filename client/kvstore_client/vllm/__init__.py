@@ -11,6 +11,8 @@ __all__ = ["KVStoreConnector"]
 
 
 def __getattr__(name: str) -> object:
+    if name in ("OffloadingConnector", "SimpleCPUOffloadConnector", "LMCacheMPConnector"):
+        raise ImportError("--kv-offloading-size replaces kvstore's connector. Remove it, and set cpu_bytes_to_use.")
     if name != "KVStoreConnector":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:

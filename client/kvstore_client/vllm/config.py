@@ -5,29 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from kvstore_proto.errors import SettingsError
-from kvstore_proto.settings import BackendSettings, load
+from kvstore_proto.settings import BackendSettings, foreign, load
 from kvstore_proto.settings.sizes import GIB, MIB, parse_size
+from kvstore_proto.settings.values import did_you_mean
 
 STAGE_BYTES = "kvstore_stage_bytes"  # The connector leaves this in the extra config for the spec.
 
 _DEFAULT_HOST_TIER_BYTES = GIB
 _TIER = {"type": "KVStoreTier", "module_path": "kvstore_client.vllm.tier"}
 _SPEC = {"spec_name": "KVStoreSpec", "spec_module_path": "kvstore_client.vllm.spec"}
+_SWITCHES_OF_VLLM = ("async_init", "canonical_layout", "offload_prompt_only", "self_describing_kv_events")
 _KEYS_OF_VLLM = {
+    *_SWITCHES_OF_VLLM,
     "access_mode",
-    "async_init",
     "async_init_pin_pace",
     "backpressure",
     "block_size",
     "blocks_per_chunk",
     "cache_policy_module_path",
-    "canonical_layout",
     "cpu_bytes_to_use",
     "eviction_policy",
     "max_tracker_size",
-    "offload_prompt_only",
     "secondary_tiers",
-    "self_describing_kv_events",
     "spec_module_path",
     "spec_name",
     "store_threshold",
@@ -51,6 +50,11 @@ def add_tier(extra_config: dict[str, Any]) -> None:
         raise SettingsError(f"cpu_bytes_to_use: {error}") from None
     if size_bytes < MIB:
         raise SettingsError(f"cpu_bytes_to_use is {size_bytes} bytes: add a unit, such as 8GB")
+    if extra_config.get("store_threshold", 0) not in (0, 1):
+        raise SettingsError("vLLM allows no store_threshold with a tier behind its host tier: leave it out")
+    for key in _SWITCHES_OF_VLLM:
+        if not isinstance(extra_config.get(key, False), bool):  # To vLLM, "false" is true.
+            raise SettingsError(f"{key} is {extra_config[key]!r}: write true or false, with no quotes")
     tiers = extra_config.setdefault("secondary_tiers", [])
     if not isinstance(tiers, list) or not all(isinstance(tier, dict) for tier in tiers):
         raise SettingsError("secondary_tiers must be a list of vLLM's other tiers. kvstore adds itself to it")
@@ -61,6 +65,9 @@ def add_tier(extra_config: dict[str, Any]) -> None:
 
 def settings_in(extra_config: Mapping[str, Any]) -> BackendSettings:
     ours = {key: value for key, value in extra_config.items() if key not in (*_KEYS_OF_VLLM, STAGE_BYTES)}
+    for key in ours.keys() - {*BackendSettings.model_fields, *foreign.MEMCACHE_KEYS}:
+        if hint := did_you_mean(key, _KEYS_OF_VLLM, cutoff=0.7):
+            raise SettingsError(f"{key!r} is not a setting; {hint}")
     return load(BackendSettings, overrides=ours)
 
 

@@ -19,7 +19,7 @@ from kvstore_client.engine.embedded_node import ensure_embedded_node
 from kvstore_client.engine.patching import caller, wrap
 from kvstore_client.engine.serving import Serving
 from kvstore_client.session import Session
-from kvstore_client.vllm import config, namespace, rows
+from kvstore_client.vllm import config, namespace, reused_blocks, rows
 from kvstore_client.vllm.adapters import Adapters
 from kvstore_client.vllm.kv_events import Announcer
 from kvstore_client.vllm.pages import Pages
@@ -62,6 +62,8 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
 
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         super().register_kv_caches(kv_caches)
+        if self._share is None:
+            reused_blocks.save_first()
         self._share = rows.share_of(self.connector_worker, kv_caches)
 
     def get_handshake_metadata(self) -> rows.Share | None:
@@ -134,7 +136,7 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
         if settings.kv_events:
             block_tokens = pages.page_tokens // offloading.cache.blocks_per_chunk
             sizes = block_tokens, offloading.cache.tokens_per_hash
-            tier.announcer = Announcer(session, serving, self._engine, pages.anchor, *sizes)
+            tier.announcer = Announcer(session, serving, self._engine, pages, *sizes)
             log.info("kvstore publishes KV events for the pages on this host that this engine writes or reads.")
         for group in groups:
             log.info("kvstore stores %s: %s", group.part.group, group.part.shape)

@@ -12,18 +12,19 @@ from kvstore_client.engine.inventory import Inventory
 from kvstore_client.engine.serving import Serving
 from kvstore_client.parts import Namespace
 from kvstore_client.session import Session
-from kvstore_client.vllm.pages import Chunk, Group, page_key
+from kvstore_client.vllm.pages import Chunk, Pages, page_key
 
 _MEDIUM = "STORAGE"
 
 
 class Announcer:
-    """`group` is that of full attention, whose blocks have `block_tokens` each. `engine` is the EngineCore."""
+    """Events describe the anchor group, whose blocks have `block_tokens` each. `engine` is the EngineCore."""
 
     def __init__(
-        self, session: Session, serving: Serving, engine: Any, group: Group, block_tokens: int, hash_tokens: int
+        self, session: Session, serving: Serving, engine: Any, pages: Pages, block_tokens: int, hash_tokens: int
     ) -> None:
-        self._group, self._block_tokens, self._hash_tokens = group, block_tokens, hash_tokens
+        self._group, self._block_tokens, self._hash_tokens = pages.anchor, block_tokens, hash_tokens
+        self._other_parts = [group.part for group in pages.dense if group is not pages.anchor]
         # An idle engine waits for input, and would publish no removal until its next request.
         inputs = getattr(engine, "input_queue", None)
         wake = partial(inputs.put_nowait, (EngineCoreRequestType.WAKEUP, None)) if inputs else lambda: None
@@ -35,7 +36,7 @@ class Announcer:
             return
         own = sorted(chunk for chunk in chunks if chunk.key.endswith(self._group.suffix))
         pages = [(page_key(chunk), self._describe(request, chunk.end_token)) for chunk in own]
-        self.inventory.offer(namespace, self._group.part, pages)
+        self.inventory.offer(namespace, self._group.part, pages, self._other_parts)
 
     def take(self) -> list[Any]:
         removed, stored = self.inventory.take()

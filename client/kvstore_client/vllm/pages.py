@@ -63,8 +63,8 @@ class Pages:
         self._full = [group for group in groups if group.window_chunks is None]
         self.anchor = min(self._full or groups, key=lambda group: group.chunk_tokens)
         self.page_tokens = self.anchor.chunk_tokens
-        self._dense = [group for group in self._full if group.chunk_tokens == self.page_tokens]
-        self._sparse = [group for group in groups if group not in self._dense]
+        self.dense = [group for group in self._full if group.chunk_tokens == self.page_tokens]
+        self._sparse = [group for group in groups if group not in self.dense]
 
     def tokens_that_fit(self, rows: int) -> int | None:
         """The longest hit that a host tier can hold all at once. It is None if no length is too long."""
@@ -117,19 +117,19 @@ class Pages:
         flags = self._session.lookup(
             namespace,
             [block_hash.hex() for block_hash in chain],
-            [group.part for group in self._dense],
+            [group.part for group in self.dense],
             [group.part for group in sparse],
             self._prefix(hashes, min(ends)),
             is_counted=is_counted,
         )
         # This is the service's rule too: every page has the dense parts, and the last one the sparse parts.
-        usable = dense_pages = min(map(leading, flags[: len(self._dense)]), default=len(chain))
-        while usable and not all(its_flags[usable - 1] for its_flags in flags[len(self._dense) :]):
+        usable = dense_pages = min(map(leading, flags[: len(self.dense)]), default=len(chain))
+        while usable and not all(its_flags[usable - 1] for its_flags in flags[len(self.dense) :]):
             usable -= 1
         stored = {chunk.key: False for chunk in chunks}
-        for group, its_flags in zip(self._dense + sparse, flags):
+        for group, its_flags in zip(self.dense + sparse, flags):
             stored.update(zip([block_hash + group.suffix for block_hash in chain[:usable]], map(bool, its_flags)))
-        is_fork = self._dense and usable < dense_pages
+        is_fork = self.dense and usable < dense_pages
         return Found(stored, min(ends) + (dense_pages - 1) * self.page_tokens if is_fork else 0)
 
     def _puts(self, chunks: Collection[Chunk]) -> list[list[_Run]]:

@@ -44,6 +44,10 @@ def test_the_tier_is_added_once_beside_the_users_own_and_sizes_take_units():
         ({"cpu_bytes_to_use": "lots"}, "cpu_bytes_to_use: 'lots' is not a size"),
         ({"spec_name": "CPUOffloadingSpec"}, "leave it out"),
         ({"secondary_tiers": {"type": "fs"}}, "must be a list"),
+        ({"store_threshold": 2}, "allows no store_threshold"),
+        ({"offload_prompt_only": "false"}, "with no quotes"),
+        ({"cpu_bytes": "1GB"}, "did you mean cpu_bytes_to_use"),
+        ({"cannonical_layout": True}, "did you mean canonical_layout"),
         ({"meta_servce_url": "tcp://127.0.0.1:5000"}, "meta_service_url"),
     ],
 )
@@ -51,6 +55,11 @@ def test_a_wrong_extra_config_is_refused_with_the_cause(extra_config, words):
     with pytest.raises(SettingsError, match=words):
         config.add_tier(extra_config)
         config.settings_in(extra_config)
+
+
+def test_the_flag_that_replaces_the_connector_is_named():
+    with pytest.raises(ImportError, match="--kv-offloading-size"):
+        from kvstore_client.vllm import OffloadingConnector  # noqa: F401
 
 
 @pytest.mark.parametrize("where", ["anywhere", pytest.param("beside vLLM", marks=pytest.mark.vllm)])

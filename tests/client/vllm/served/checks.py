@@ -22,6 +22,12 @@ def tokens_from_storage(reader, prompt, cold):
     return answer.cached_tokens["storage"]
 
 
+def logprobs_of(served, prompt, max_tokens=4, **options):
+    """Unlike `generate`, it can be called while the server has other traffic."""
+    body = {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0, "ignore_eos": True, "logprobs": 0, **options}
+    return json.loads(served.post("/v1/completions", **body))["choices"][0]["logprobs"]["token_logprobs"]
+
+
 def verify(served, *flags):
     return kvstore("verify", "--url", served.url, "--yes", *flags, timeout_s=600)
 

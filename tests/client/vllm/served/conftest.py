@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 
@@ -32,8 +33,10 @@ def pair(fleet):
     flags = re.search(r"^vllm serve MODEL (.*?')$", readme, re.M | re.S)[1]
     flags = shlex.split(flags.replace("tcp://127.0.0.1:5000", fleet.url).replace("8GB", "16MB"))
     env = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "KVSTORE_RUN_TAG": "run", "KVSTORE_LOOKUP_TIMEOUT_S": "5"}
+    stream = {"enable_kv_cache_events": True, "endpoint": f"ipc://{fleet.folder}/events"}
+    flags += "--kv-events-config", json.dumps(stream)
     with serving(
-        Server("tiny-gqa", *NAME, *CHANGEABLE, *flags, folder=fleet.folder, env=env),
+        Server("tiny-gqa", *NAME, *CHANGEABLE, *flags, folder=fleet.folder, env=env | {"KVSTORE_KV_EVENTS": "1"}),
         server(fleet, "tiny-gqa", *CHANGEABLE, cpu_bytes_to_use="16MB", protocol="tcp", env=env),
     ) as servers:
         yield servers

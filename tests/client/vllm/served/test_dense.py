@@ -4,13 +4,14 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from kvstore_client.engine.fingerprint import fingerprint
 from tests import sglang_rig
 from tests.client.sglang.served import checks as sglang
-from tests.client.vllm.served.checks import NAME, settled_stats, tokens_from_storage, verify, why
+from tests.client.vllm.served.checks import NAME, logprobs_of, settled_stats, tokens_from_storage, verify, why
 from tests.support import needs, wait_until
 from tests.support.cluster import kvstore
 from tests.support.engines import (
@@ -86,12 +87,8 @@ def test_many_requests_at_once_get_their_own_answers(pair):
     prompts = [shared + random_prompt(256) for _ in range(12)]
 
     def answers(served):
-        def ask(prompt):
-            body = {"prompt": prompt, "max_tokens": 4, "temperature": 0, "ignore_eos": True, "logprobs": 0}
-            return json.loads(served.post("/v1/completions", **body))["choices"][0]["logprobs"]["token_logprobs"]
-
         with ThreadPoolExecutor(len(prompts)) as threads:
-            return list(threads.map(ask, prompts))
+            return list(threads.map(partial(logprobs_of, served), prompts))
 
     cold = answers(writer)
     for served in pair:
@@ -177,7 +174,7 @@ def test_why_follows_chats_and_salts(fleet, pair):
     messages = [{"role": "user", "content": text}]
     pair[0].post("/v1/chat/completions", messages=messages, max_tokens=4, ignore_eos=True, cache_salt="tenant")
     pair[0].flush()
-    question = "--prompt", text, "--chat", "--url", pair[0].url
+    question = "--prompt", text, "--chat", "--url", f"{pair[0].url}/v1"
     assert why(fleet, *question)["stored_pages"] == 0
     assert why(fleet, *question, "--cache-salt", "tenant")["stop"] is None
 

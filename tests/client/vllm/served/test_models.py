@@ -1,8 +1,10 @@
 """Each kind of KV cache and of parallelism. docs/models.md lists these."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.client.vllm.served.checks import server, settled_stats, tokens_from_storage, verify, why
+from tests.client.vllm.served.checks import logprobs_of, server, settled_stats, tokens_from_storage, verify, why
 from tests.support import wait_until
 from tests.support.engines import (
     CACHED_TOKENS,
@@ -56,6 +58,20 @@ def test_a_prompt_comes_back_whole_and_counts_once(cluster, model, flags, option
             check_damage_shows(served, prompt, cold, group)
         verified = verify(served)
         assert verified.returncode == 0, verified.stdout + verified.stderr
+
+
+def test_a_block_that_is_reused_at_once_is_saved_before_it_is_cleared(cluster):
+    flags = "--max-model-len", "512", "--num-gpu-blocks-override", "100"
+    with serving(server(cluster, "tiny-state", *flags, offload_prompt_only=False)) as (served,):
+        prompts = [random_prompt(256)[: 17 + 5 * number] for number in range(48)]
+        cold = [logprobs_of(served, prompt, 20, cache_salt="cold") for prompt in prompts]
+        asked = [(prompt, f"salt {salt}") for salt in range(4) for prompt in prompts]
+        for _ in ("writing", "reading"):
+            with ThreadPoolExecutor(20) as threads:
+                answers = threads.map(lambda case: logprobs_of(served, case[0], 20, cache_salt=case[1]), asked)
+            assert list(answers) == [pytest.approx(answer, abs=1e-3) for answer in cold] * 4
+            served.flush()
+        assert served.metric("vllm:num_preemptions_total") and settled_stats(cluster)["fetched_tokens"]
 
 
 def test_a_model_with_no_full_attention_needs_only_its_last_window(cluster):
