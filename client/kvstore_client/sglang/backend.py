@@ -236,7 +236,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
             host, parts, shared = self._pools[str(transfer.name)]
             pages = host.pages(transfer.host_indices, len(transfer.keys))
             buffers = host.sources(pages) if writing else host.targets(pages)
-            moves.append((str(transfer.name), host, pages, buffers))
+            moves.append((transfer, host, parts, pages, buffers))
             for part, (addresses, sizes, _) in zip(parts, buffers):
                 batch = Batch(part, transfer.keys, addresses, sizes, None, shared, self._counts(transfer, batches))
                 # A block's key is its last page's, so the key before it is not its parent.
@@ -249,21 +249,24 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         else:
             outcomes = self._session.write(namespace, batches, write_after)
         (self._writes if writing else self._reads).add(batches, outcomes, started_s)
-        if self._announcer and batches:
-            self._announcer.note(namespace, batches[0], outcomes[0], extra_info)
 
         flags = io.BytesIO(b"".join(outcomes))
-        for name, host, pages, buffers in moves:
+        for transfer, host, parts, pages, buffers in moves:
             done = list(map(bool, _in_all([flags.read(len(pages)) for _ in buffers], len(pages))))
             if not writing:
                 host.finish_read(pages, buffers, done)
-            results[name] += done
+            results[str(transfer.name)] += done
+            if (announcer := self._announcer) and parts and self._stands_for_page(transfer):
+                announcer.note(namespace, parts, itertools.compress(transfer.keys, done), extra_info)
         return results
 
     def _counts(self, transfer: Any, earlier: list[Batch]) -> bool:
-        """Whether stats count this part as the page. That is the KV's first part, or else any full pool's first."""
-        if not self._rank.leads or any(batch.counts_as_page for batch in earlier):
-            return False
+        """Whether stats count this part as the page. Only one part of one rank may, or pages would count twice."""
+        is_counted = any(batch.counts_as_page for batch in earlier)
+        return self._rank.leads and not is_counted and self._stands_for_page(transfer)
+
+    def _stands_for_page(self, transfer: Any) -> bool:
+        """The KV does, or else any full pool. A window or a recurrent state is stored for only some of the pages."""
         anchor = self._pools[KV]
         return self._pools[str(transfer.name)] is anchor if anchor.parts else bool(transfer.hit_policy == ALL_PAGES)
 
