@@ -1,15 +1,17 @@
 """The docs' commands run, their links lead somewhere, and the messages that they quote exist."""
 
+import ctypes
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
-from kvstore_client.parts import Namespace, Part
+from kvstore_cli.sglang.page_keys import page_keys
+from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
-from tests.support import CHECKOUT
-from tests.support.cluster import run_program
+from tests.support import CHECKOUT, wait_until
+from tests.support.cluster import Cluster, run_program
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
@@ -17,6 +19,7 @@ LINES = [
     line for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S) for line in block.replace("\\\n", "").splitlines()
 ]
 COMMANDS = [shlex.split(line, comments=True) for line in LINES if line.startswith("kvstore")]
+CLIENT_EXAMPLE, ROUTER_EXAMPLE = re.findall(r"```python\n(.*?)```", TEXT, re.S)
 TESTED_ELSEWHERE = ("up", "demo", "bench", "verify", "--prompt")  # They need SGLang, a fixed port, or much time.
 
 
@@ -43,8 +46,30 @@ def test_commands(cluster, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_python_example(cluster):
-    (example,) = re.findall(r"```python\n(.*?)```", TEXT, re.S)
-    assert cluster.start("8MB").run_script(example.replace("tcp://127.0.0.1:5000", cluster.url)) == ""
+    assert cluster.start("8MB").run_script(CLIENT_EXAMPLE.replace("tcp://127.0.0.1:5000", cluster.url)) == ""
+
+
+def test_the_example_router_goes_where_the_prefix_is_unless_that_host_is_busy(capsys, monkeypatch):
+    monkeypatch.setenv("no_grpc_proxy", "127.0.0.1")
+    with Cluster(token="the cluster's own token") as cluster:
+        cluster.start("8MB", query_token="a token for the routers")
+        router = {}
+        exec(ROUTER_EXAMPLE.replace("127.0.0.1:5000", cluster.url.removeprefix("tcp://")), router)
+        namespace, tokens = Namespace("my-model", page_tokens=64), list(range(650))
+        keys = page_keys(tokens, namespace, None, None)
+        session = Session(cluster.settings, "engine", 0)
+        cluster.callback(session.close)
+        page = ctypes.create_string_buffer(64)
+        session.write(namespace, [Batch(Part(), keys, [ctypes.addressof(page)] * 10, [64] * 10)])
+
+        def choice(tokens, busy_tokens, token="a token for the routers"):
+            return router["choose"]("my-model", tokens, {"node0": busy_tokens, "elsewhere": 0}, token)
+
+        wait_until(lambda: choice(tokens, 4 * 640 - 1) == "node0")
+        assert choice(tokens, 4 * 640 + 1) == "elsewhere"
+        assert [choice([*tokens[:200], *tokens], 4 * 192 + more) for more in (-1, 1)] == ["node0", "elsewhere"]
+        assert choice(tokens[1:], 1) == "elsewhere"
+        assert choice(tokens, 1, "a wrong token") == "elsewhere" and "query_token" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,5 @@
 """Joining and leaving a cluster, and the background tasks that reconnect to the service and probe suspect nodes."""
 
-import contextlib
 import math
 
 from kvstore_client.core.effects import Sleep, Steps, together
@@ -28,13 +27,14 @@ class Maintenance:
     def __init__(self, state: ClientState) -> None:
         self._state = state
         self._reported_at = -math.inf
+        self._refusal = ""  # Why the service refused the last report that failed.
 
     def attach(self) -> Steps[None]:
         """Raises KVStoreError if no service answers within the timeout, or at once if it refuses."""
         state = self._state
         deadline = state.clock() + state.settings.attach_timeout_s
         while not ((yield from state.meta.reconnect()) and (yield from self._report())):
-            error = state.meta.why_down
+            error = RefusedError(self._refusal) if self._refusal else state.meta.why_down
             if isinstance(error, RefusedError) or state.clock() > deadline:
                 raise error or UnavailableError("the metadata service takes connections, and does not answer")
             yield Sleep(RETRY_EVERY_S)
@@ -94,7 +94,9 @@ class Maintenance:
                 node.incarnation for node in state.node_map.nodes.values() if node.has_failed
             )
             requests = pb.Request(usage=usage), pb.Request(list_nodes=pb.ListNodes())
-            with contextlib.suppress(KVStoreError):
+            try:
                 yield from state.ask(*requests, deadline=state.clock() + _TIMEOUT_S)
                 return True
+            except KVStoreError as error:
+                self._refusal = str(error) if isinstance(error, RefusedError) else ""
         return False

@@ -67,7 +67,7 @@ class Session:
         except DecodeError:
             self.refuse(RefusedError("a message is malformed"))
         except KVStoreError as error:
-            if isinstance(error, RefusedError) and not self.is_authenticated:
+            if isinstance(error, RefusedError) and (self._only_asks or not self.is_authenticated):
                 _log_refusal(str(error), time.monotonic() // _LOG_EVERY_S)
             self.refuse(error)
 
