@@ -27,7 +27,7 @@ def test_a_refusal_gives_the_sums_and_the_remedy(tmp_path):
         "  available 14 GiB (6 GiB of it page cache), container limit leaves 13 GiB, reserve 2 GiB,"
         " page tables for 8 clients 194.6 MiB",
         "  Set dram_size to 10GB or less, raise the container's memory limit, lower memory_reserve,"
-        " or lower SGLang's --hicache-ratio.",
+        " or lower SGLang's --hicache-ratio or vLLM's cpu_bytes_to_use.",
     ]
 
 
