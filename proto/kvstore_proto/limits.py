@@ -2,6 +2,7 @@
 
 MAX_PART_BYTES = 1 << 30
 MAX_FRAME_BYTES = 64 << 20
+MAX_QUERY_BYTES = 2 << 20  # A router's message is parsed in one step, and may have a key for every two bytes.
 MAX_HANDSHAKE_BYTES = 4096  # a message from a caller that has yet to prove the token
 MAX_CALL_PAGES = 1 << 20
 MAX_CALL_PARTS = 256

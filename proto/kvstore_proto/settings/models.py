@@ -99,6 +99,7 @@ class MetaSettings(Settings):
     """The settings of `kvstore-meta`."""
 
     RELOADABLE = Settings.RELOADABLE | {"namespace_quotas", "evict_threshold_high", "evict_threshold_low"}
+    RELOADABLE |= {"query_token", "query_token_file"}
 
     listen_url: values.Url | None = Field(
         default=None, description="Where to listen, if not on meta_service_url. Needed when that lists several."

@@ -18,6 +18,7 @@ log = logging.getLogger("kvstore.reloading")
 log.setLevel(logging.INFO)
 
 _TOKEN_KEYS = frozenset({"token", "token_file"})
+_QUERY_TOKEN_KEYS = frozenset({"query_token", "query_token_file"})
 
 _lock = threading.Lock()  # It guards the next two.
 _subscribers: list[Callable[[Any], object]] = []
@@ -75,6 +76,8 @@ def _reload(running: Settings, read: Callable[[], Settings]) -> Settings:
     changed = [key for key in changed if key not in model.UNUSED]
     # The ports were chosen, and peers were admitted, by whether there is a token. So only a restart can change that.
     reloadable = model.RELOADABLE if running.has_token and wanted.has_token else model.RELOADABLE - _TOKEN_KEYS
+    if not all(any(getattr(each, key, None) for key in _QUERY_TOKEN_KEYS) for each in (running, wanted)):
+        reloadable -= _QUERY_TOKEN_KEYS
     taken = {key: getattr(wanted, key) for key in changed if key in reloadable}
     settings = running.model_copy(update=taken)
     logging.getLogger("kvstore").setLevel(settings.log_level.upper())
@@ -90,7 +93,7 @@ def _reload(running: Settings, read: Callable[[], Settings]) -> Settings:
 
 
 def _describe(key: str, old: Settings, new: Settings) -> str:
-    if key == "token":
-        return "token has changed"
+    if key in ("token", "query_token"):
+        return f"{key} has changed"
     before, after = (json.dumps(settings.model_dump(mode="json")[key]) for settings in (old, new))
     return f"{key} was {before} and is now {after}"

@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 
+from kvstore_proto.errors import SettingsError
 from kvstore_proto.pages.epochs import Epochs
 from kvstore_proto.settings import MetaSettings, Tokens
 from kvstore_server.memory.host import read_host
@@ -22,7 +23,8 @@ _NO_DRAINS = StoredDrains()
 
 class Service:
     def __init__(self, settings: MetaSettings) -> None:
-        self.tokens, self.query_tokens = Tokens(settings), Tokens(settings, MetaSettings.query_tokens)
+        self.query_tokens = Tokens(settings, MetaSettings.query_tokens)
+        self.tokens = Tokens(settings, self._cluster_tokens)
         self.asked_at = -math.inf  # when a request last came up, which shows that the event loop runs
         self._settings = settings
         self._directory_bytes = directory_budget(settings.memory_limit, read_host())
@@ -100,3 +102,8 @@ class Service:
             move_bytes_per_s=settings.move_bandwidth,
             page_ttl_s=settings.page_ttl_s or math.inf,
         )
+
+    def _cluster_tokens(self, settings: MetaSettings) -> tuple[bytes, ...]:
+        if not set(tokens := settings.tokens()).isdisjoint(self.query_tokens.accepted):
+            raise SettingsError("the new token is the query token, which routers hold: make it another secret")
+        return tokens

@@ -17,10 +17,9 @@ from kvstore_proto.limits import (
     MAX_NAME_BYTES,
     MAX_NODES,
     MAX_PART_BYTES,
+    MAX_QUERY_BYTES,
 )
 from kvstore_proto.pages.digests import DIGEST_BYTES
-
-_MAX_MATCH_BYTES = 4 << 20
 
 
 def check_lookup(digests: bytes, parts: int, ancestor: bytes, request_id: str) -> None:
@@ -34,7 +33,7 @@ def check_lookup(digests: bytes, parts: int, ancestor: bytes, request_id: str) -
 
 def check_match(request: pb.MatchPrefixRequest) -> None:
     _within("keys in a match", len(request.keys), 0, MAX_LOOKUP_STEP_PAGES)
-    _within("bytes in a match", request.ByteSize(), 0, _MAX_MATCH_BYTES)
+    _within("bytes in a match", request.ByteSize(), 0, MAX_QUERY_BYTES)
 
 
 def check_place(parent: bytes, writes: Sequence[tuple[bytes, bytes, bytes]]) -> None:

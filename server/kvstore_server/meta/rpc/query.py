@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from kvstore_proto import kvstore_pb2 as pb
+from kvstore_proto.limits import MAX_QUERY_BYTES
 from kvstore_server.meta.service import Service
 
 NAME = "kvstore.v1.Query"
@@ -37,22 +38,26 @@ class Queries:
         return grpc.method_handlers_generic_handler(NAME, handlers)
 
     async def _match_prefix(self, payloads: AsyncIterator[bytes], context: Any) -> bytes:
-        request = await self._receive(payloads, context, pb.MatchPrefixRequest)
-        return (await self._ask(pb.Request(match_prefix=request), context)).matched.SerializeToString()
+        request = pb.Request(match_prefix={})
+        await self._receive(payloads, context, request.match_prefix)
+        return (await self._ask(request, context)).matched.SerializeToString()
 
     async def _stats(self, payloads: AsyncIterator[bytes], context: Any) -> bytes:
-        request = await self._receive(payloads, context, pb.StatsRequest)
+        await self._receive(payloads, context, request := pb.StatsRequest())
         question = pb.Inspect(question="stats", arguments=json.dumps({"since_s": request.since_s or None}))
         reply = await self._ask(pb.Request(inspect=question), context)
         return pb.StatsReply(json=reply.inspection.answer).SerializeToString()
 
-    async def _receive(self, payloads: AsyncIterator[bytes], context: Any, kind: Any) -> Any:
+    async def _receive(self, payloads: AsyncIterator[bytes], context: Any, into: Message) -> None:
         if why := self._why_refused(dict(context.invocation_metadata()).get("authorization", "")):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, why)
         if not self._admit(context):
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "call the service's own port")
         try:
-            return kind.FromString(await anext(payloads))
+            if (size_bytes := len(payload := await anext(payloads))) > MAX_QUERY_BYTES:
+                why = f"the request has {size_bytes} bytes; the most is {MAX_QUERY_BYTES}"
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, why)
+            into.MergeFromString(payload)
         except (DecodeError, StopAsyncIteration):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the request is missing or malformed")
 

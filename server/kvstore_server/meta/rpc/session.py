@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import KVStoreError, RefusedError, UnavailableError
-from kvstore_proto.limits import MAX_FRAME_BYTES, MAX_HANDSHAKE_BYTES
+from kvstore_proto.limits import MAX_FRAME_BYTES, MAX_HANDSHAKE_BYTES, MAX_QUERY_BYTES
 from kvstore_proto.net import auth, control
 from kvstore_proto.settings import Tokens
 from kvstore_server.meta.leader import Leader
@@ -102,7 +102,7 @@ class Session:
             self._leader = self._service.leader_now()
             if self._leader is None:
                 raise UnavailableError("it is a standby")
-            self.most_bytes = MAX_FRAME_BYTES
+            self.most_bytes = MAX_QUERY_BYTES if self._only_asks else MAX_FRAME_BYTES
             self._leader.handle(self, Opened(self._handshake.challenge["version"]))
             self.send(pb.Reply(welcome=pb.Welcome(mac=mac, term=self._leader.term)))
         else:

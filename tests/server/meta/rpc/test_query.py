@@ -3,8 +3,10 @@
 import contextlib
 import json
 import shutil
+import signal
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import grpc
@@ -72,6 +74,25 @@ def test_the_first_call_may_be_far_longer_than_a_stranger_may_send(guarded):
     assert refusal.code() == grpc.StatusCode.INVALID_ARGUMENT and "keys in a match" in refusal.details()
 
 
+def test_a_huge_request_is_refused_before_it_is_parsed(guarded):
+    refusal = ask(guarded.url, pb.MatchPrefixRequest(label="test", keys=["k" * (1 << 20)] * 3))
+    assert refusal.code() == grpc.StatusCode.INVALID_ARGUMENT and "the request has" in refusal.details()
+
+
+def test_health_watches_leave_places_for_other_calls_and_free_their_own(guarded):
+    def is_served(watch):
+        with contextlib.suppress(grpc.RpcError):
+            return bool(next(watch))
+
+    with grpc.insecure_channel(target(guarded.url), [("grpc.enable_http_proxy", 0)]) as channel:
+        QueryStub(channel).MatchPrefix(STORED, metadata=[("authorization", f"Bearer {QUERY_TOKEN}")])
+        start = partial(channel.unary_stream("/grpc.health.v1.Health/Watch"), b"", timeout=60)
+        served = [watch for watch in (start() for _ in range(300)) if is_served(watch)]
+        assert len(served) == 64 and ask(guarded.url).namespaces
+        served[0].cancel()
+        wait_until(lambda: is_served(start()))
+
+
 @pytest.mark.parametrize("since_s", [-1, float("nan"), float("inf")])
 def test_a_wrong_window_is_refused(guarded, since_s):
     refusal = ask(guarded.url, pb.StatsRequest(since_s=since_s), call="Stats")
@@ -114,6 +135,22 @@ def test_a_retired_query_token_stops_working_on_an_open_connection(guarded):
             (guarded.folder / "query").write_text(new)
             wait_until(lambda new=new: works(new))
             assert not works(old)
+
+
+@pytest.mark.slow
+def test_the_query_token_is_reloaded_unseen_and_never_becomes_the_clusters(cluster):
+    config, token_file = cluster.folder / "meta.json", cluster.folder / "token"
+    token_file.write_text(TOKEN)
+    config.write_text(json.dumps({"query_token": "the routers' first token"}))
+    meta = cluster.start(config=config, token_file=token_file).meta
+    config.write_text(json.dumps({"query_token": QUERY_TOKEN}))
+    meta.popen.send_signal(signal.SIGHUP)
+    wait_until(lambda: not isinstance(ask(cluster.url), grpc.RpcError))
+    assert "query_token has changed" in meta.log() and "routers" not in meta.log()
+
+    token_file.write_text(QUERY_TOKEN)
+    wait_until(lambda: "the new token is the query token" in meta.log())
+    assert "query token" in cluster.command("clear", "--all", "--yes", env={"KVSTORE_TOKEN": QUERY_TOKEN}).stderr
 
 
 @pytest.mark.slow
