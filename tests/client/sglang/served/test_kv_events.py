@@ -87,6 +87,7 @@ def test_dynamo_prefers_the_worker_whose_host_holds_a_prefix_until_it_is_evicted
     cluster.start("64MB")
     events_url = f"tcp://127.0.0.1:{cluster.reserve_port()}"
     with serving(server(cluster, model, *flags, *publishing(events_url), kv_events=True)) as (holder,):
+        assert "only pages that this engine has written or read since it started, and only at PP 1" in holder.log()
         add_workers(cluster, router, holder, events_url)
         prompt = random_prompt(CACHED_TOKENS)
         assert router.picks(prompt) == {HOLDER, OTHER}
