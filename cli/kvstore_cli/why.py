@@ -38,8 +38,9 @@ def why(
         raise SettingsError("give one of: page keys, --tokens, or --prompt with --url")
     settings = cluster_settings(meta_service_url, config, token_file)
     ids = _parse_tokens(_text(tokens)) if tokens is not None else []
-    server = None if prompt is None else engine_at(url)
-    if server and prompt is not None:
+    server = None
+    if prompt is not None:
+        server = engine_at(url)
         ids = server.tokenize(_tokenize_request(_text(prompt), chat))
 
     candidates = [known.namespace for known in known_namespaces(settings, namespace)]

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from kvstore_client.core.feed import Cursor, News
@@ -45,14 +45,11 @@ class Inventory(Generic[Page]):
     def pending(self) -> int:
         return len(self._to_remove) + len(self._to_store)
 
-    def offer(
-        self, namespace: Namespace, part: Part, pages: Iterable[tuple[str, Page]], other_parts: Sequence[Part] = ()
-    ) -> None:
+    def offer(self, namespace: Namespace, parts: tuple[Part, ...], pages: Iterable[tuple[str, Page]]) -> None:
         """These were just written or read, parents first. A page counts while one node has all of these parts of it.
 
         The first offer decides which parts those are, and an offer of any others is ignored.
         """
-        parts = (part, *other_parts)
         self._parts = self._parts or parts
         if parts == self._parts and len(self._offers) < MAX_PAGES:
             self._offers.extend([(namespace, key, page) for key, page in pages])

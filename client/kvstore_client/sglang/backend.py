@@ -83,7 +83,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self.kv_event_shard, self.kv_event_shard_count = self._rank.among_shards(rank, is_replicated)
         self._is_first = not hooks.weights.listeners
         _hook_into_callers()
-        launch = self._at_launch(mem_pool_host, rank)
+        launch = self._at_launch(mem_pool_host, rank, is_replicated)
         if mem_pool_host.page_size == 1 and self._is_first and self._rank.leads and compat.global_rank() == 0:
             log.warning(_PAGE_SIZE_1)
         self._serving.follow(launch)
@@ -173,8 +173,7 @@ class KVStoreBackend(HiCacheStorage):  # type: ignore[misc]
         self._pools[name] = _Stored(host, parts[: host.slices], shared)
         log.info("kvstore stores the %s pool: %s", name, host.shape)
 
-    def _at_launch(self, anchor: Any, rank: Rank) -> Launch:
-        is_replicated = compat.is_replicated(self._config, anchor)
+    def _at_launch(self, anchor: Any, rank: Rank, is_replicated: bool) -> Launch:
         tp_shards = 1 if is_replicated else rank.tp_size * max(1, self._pools[KV].host.slices)
         traits = {"tp_shards": tp_shards, "cp_size": rank.cp_size, "lora_paths": adapters.key_by_content()}
         return naming.at_launch(self._config, self._settings, anchor, traits)

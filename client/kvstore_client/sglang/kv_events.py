@@ -39,7 +39,7 @@ class Announcer:
         """SGLang describes the pages of each read and write, as the events that it would publish for them."""
         described = (getattr(extra_info, "extra_info", None) or {}).get("kv_event_metadata") or {}
         if pages := [(key, described[key]) for key in keys if key in described]:
-            self._inventory.offer(namespace, parts[0], pages, parts[1:])
+            self._inventory.offer(namespace, tuple(parts), pages)
 
     def pending(self) -> int:
         return self._inventory.pending

@@ -24,7 +24,7 @@ class Announcer:
         self, session: Session, serving: Serving, engine: Any, pages: Pages, block_tokens: int, hash_tokens: int
     ) -> None:
         self._group, self._block_tokens, self._hash_tokens = pages.anchor, block_tokens, hash_tokens
-        self._other_parts = [group.part for group in pages.dense if group is not pages.anchor]
+        self._parts = tuple(group.part for group in pages.dense or [pages.anchor])
         # An idle engine waits for input, and would publish no removal until its next request.
         inputs = getattr(engine, "input_queue", None)
         wake = partial(inputs.put_nowait, (EngineCoreRequestType.WAKEUP, None)) if inputs else lambda: None
@@ -36,7 +36,7 @@ class Announcer:
             return
         own = sorted(chunk for chunk in chunks if chunk.key.endswith(self._group.suffix))
         pages = [(page_key(chunk), self._describe(request, chunk.end_token)) for chunk in own]
-        self.inventory.offer(namespace, self._group.part, pages, self._other_parts)
+        self.inventory.offer(namespace, self._parts, pages)
 
     def take(self) -> list[Any]:
         removed, stored = self.inventory.take()

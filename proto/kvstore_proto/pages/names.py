@@ -83,6 +83,11 @@ def namespace_id(encoded: bytes) -> str:
     return xxh3_128_hexdigest(encoded)
 
 
+def short_id(encoded: bytes) -> str:
+    """The id that people and routers see, and name a namespace by."""
+    return namespace_id(encoded)[:8]
+
+
 @lru_cache(maxsize=1024)
 def _encode_part(part: Part) -> bytes:
     return _encode(part)

@@ -44,7 +44,7 @@ class Engine:
         assert self.move(self.session.write, keys, **options)
 
     def offer(self, keys, parts=(PAGE,)):
-        self.inventory.offer(self.serving.namespace, parts[0], [(key, key) for key in keys], parts[1:])
+        self.inventory.offer(self.serving.namespace, tuple(parts), [(key, key) for key in keys])
 
     def write(self, keys, **options):
         self.store(keys, **options)

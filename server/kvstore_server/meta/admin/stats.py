@@ -7,7 +7,7 @@ from typing import Any
 
 from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS, TRANSPORT_COUNTERS, TRANSPORTS
 from kvstore_proto.net.wire import VERSION
-from kvstore_proto.pages.names import namespace_id
+from kvstore_proto.pages.names import short_id
 from kvstore_proto.settings import Address
 from kvstore_server.meta.events import DiskState, NodeState, Reason, Snapshot
 from kvstore_server.meta.stats.collector import Collector
@@ -51,7 +51,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "silent_nodes": [_node(collector, node) for node in snapshot.suspect_nodes],
         "namespaces": [
             {
-                "id": namespace_id(namespace.encoded)[:8],
+                "id": short_id(namespace.encoded),
                 "label": namespace.label,
                 "traits": dict(namespace.traits),
                 "page_tokens": namespace.page_tokens,

@@ -3,7 +3,7 @@
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.pages.digests import DIGEST_BYTES, digest_keys
 from kvstore_proto.pages.holders import HOLDER_BYTES, NOBODY, ranges
-from kvstore_proto.pages.names import namespace_id
+from kvstore_proto.pages.names import short_id
 from kvstore_server.meta.core import validation
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages, wanted_parts
@@ -23,7 +23,7 @@ def match_prefix(store: Store, request: pb.MatchPrefixRequest) -> pb.MatchPrefix
         parts, sparse_parts = wanted_parts(holders)
         if pages := usable_pages(holders, parts, sparse_parts):
             page_tokens = tree.namespace.page_tokens  # A client may name any number, and the field has 32 bits.
-            match = reply.namespaces.add(id=_short_id(tree), pages=pages)
+            match = reply.namespaces.add(id=short_id(tree.namespace.encoded), pages=pages)
             match.page_tokens = int(page_tokens) if page_tokens < 1 << 32 else 0
             _add_hosts(match, store.nodes, holders, (parts or sparse_parts)[0])
     if len(trees) > 1:
@@ -35,8 +35,8 @@ def _named(store: Store, request: pb.MatchPrefixRequest) -> list[Tree]:
     """The oldest comes first. Retired weights often have the longest match, but no engine would read it."""
     label, retired = request.label, store.versions.retired
     trees = [tree for tree in store.trees.values() if tree.namespace.label == label]
-    if short_id := request.namespace_id:
-        return [tree for tree in trees if _short_id(tree) == short_id]
+    if its_id := request.namespace_id:
+        return [tree for tree in trees if short_id(tree.namespace.encoded) == its_id]
     return [tree for tree in trees if tree.namespace.encoded not in retired] if retired else trees
 
 
@@ -89,7 +89,3 @@ def _held(holders: Holders, part: int, pages: int) -> dict[int, int]:
                         bits[number] = bits.get(number, 0) | ((1 << (end - first)) - 1) << (first_bit + start + first)
     bits.pop(NOBODY, None)
     return bits
-
-
-def _short_id(tree: Tree) -> str:
-    return namespace_id(tree.namespace.encoded)[:8]

@@ -7,7 +7,7 @@ from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.limits import MAX_CALL_PAGES
 from kvstore_proto.pages.digests import DIGEST_BYTES
-from kvstore_proto.pages.names import namespace_id
+from kvstore_proto.pages.names import short_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.core.why import explain
 from kvstore_server.meta.events import DiskState, DrainState, NamespaceState, NodeState, Snapshot
@@ -27,7 +27,7 @@ def answer(store: Store, peer: Peer, inspect: pb.Inspect, now: float) -> Send | 
         case "namespaces", dict():
             namespaces = [
                 {
-                    "id": namespace_id(name)[:8],
+                    "id": short_id(name),
                     "encoded": name.decode(),
                     "pages": tree.pages,
                     "disk_pages": tree.disk.pages if tree.disk else 0,

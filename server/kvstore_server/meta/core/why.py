@@ -5,7 +5,7 @@ from typing import Any
 
 from kvstore_proto.pages.digests import slice_digests
 from kvstore_proto.pages.holders import NOBODY, ranges, slice_holders
-from kvstore_proto.pages.names import VERSION_TRAIT, namespace_id
+from kvstore_proto.pages.names import VERSION_TRAIT, short_id
 from kvstore_server.meta.core.store import Store
 from kvstore_server.meta.directory.completeness import usable_pages, wanted_parts
 from kvstore_server.meta.directory.disk.tiers import TieredHolders
@@ -26,7 +26,7 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
                 by_node[store.nodes.by_number[number].info.name] += stop - start
         nodes |= by_node
     return {
-        "id": namespace_id(tree.namespace.encoded)[:8],
+        "id": short_id(tree.namespace.encoded),
         "label": tree.namespace.label,
         VERSION_TRAIT: tree.namespace.traits.get(VERSION_TRAIT),
         "page_tokens": tree.namespace.page_tokens,
@@ -49,7 +49,7 @@ def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int]
         "remembers_s": now - store.reasons.ghosts.reaches_back_to,
         "other_namespaces": [
             {
-                "id": namespace_id(other.namespace.encoded)[:8],
+                "id": short_id(other.namespace.encoded),
                 "label": other.namespace.label,
                 "differs": tree.namespace.differences(other.namespace),
             }
