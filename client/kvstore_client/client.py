@@ -43,6 +43,7 @@ class Client:
         self._namespace.encoded  # noqa: B018  A label that is too long is refused now.
         self._name = loaded.engine_name or f"{socket.gethostname()} pid {os.getpid()}"
         self._session = Session(loaded, engine=self._name, rank=0)
+        self._session.announce(self._namespace)
 
     def lookup(self, keys: Sequence[str], prefix: Sequence[str] = ()) -> int:
         """How many leading keys are stored."""

@@ -16,6 +16,7 @@ from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.counters import ClientCounter
 from kvstore_proto.pages.digests import digest_keys
+from kvstore_proto.pages.names import short_id
 from kvstore_proto.settings import ClientSettings, Tokens
 
 _MAX_DEFAULT_THREADS = 4
@@ -81,9 +82,10 @@ class Session:
         self._current().count(name, pages, namespace.encoded)
 
     def announce(self, namespace: Namespace | None) -> None:
-        """Names the namespace in use, so that the service can tell which versions nobody serves any more."""
+        """Names the namespace in use, so that the service can tell who uses which, and which versions are retired."""
         telemetry = self._current().state.telemetry
         telemetry.served_version = namespace.encoded if namespace and namespace.is_version else b""
+        telemetry.namespace_id = short_id(namespace.encoded) if namespace else ""
 
     def clear(self, namespace: Namespace, who: str) -> None:
         cluster = self._current()

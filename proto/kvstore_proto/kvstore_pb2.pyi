@@ -320,7 +320,7 @@ class Clear(_message.Message):
     def __init__(self, namespace: _Optional[bytes] = ..., who: _Optional[str] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("engine", "rank", "world_size", "counts", "latencies", "served_version", "boot_id", "avoided_nodes", "unreachable_nodes", "slow_nodes")
+    __slots__ = ("engine", "rank", "world_size", "counts", "latencies", "served_version", "boot_id", "avoided_nodes", "unreachable_nodes", "slow_nodes", "namespace_id")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -331,6 +331,7 @@ class Usage(_message.Message):
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
     UNREACHABLE_NODES_FIELD_NUMBER: _ClassVar[int]
     SLOW_NODES_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_ID_FIELD_NUMBER: _ClassVar[int]
     engine: str
     rank: int
     world_size: int
@@ -341,7 +342,8 @@ class Usage(_message.Message):
     avoided_nodes: _containers.RepeatedScalarFieldContainer[int]
     unreachable_nodes: _containers.RepeatedScalarFieldContainer[int]
     slow_nodes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ..., boot_id: _Optional[str] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., unreachable_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
+    namespace_id: str
+    def __init__(self, engine: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., counts: _Optional[_Iterable[_Union[Count, _Mapping]]] = ..., latencies: _Optional[_Iterable[_Union[Latency, _Mapping]]] = ..., served_version: _Optional[bytes] = ..., boot_id: _Optional[str] = ..., avoided_nodes: _Optional[_Iterable[int]] = ..., unreachable_nodes: _Optional[_Iterable[int]] = ..., slow_nodes: _Optional[_Iterable[int]] = ..., namespace_id: _Optional[str] = ...) -> None: ...
 
 class Count(_message.Message):
     __slots__ = ("name", "namespace", "node", "value", "reason", "transport")

@@ -12,7 +12,7 @@ from kvstore_proto.pages.digests import count_digests, slice_digests, split_dige
 from kvstore_proto.pages.holders import ALREADY_STORED, leading, presence
 from kvstore_server.meta import events, messages
 from kvstore_server.meta.directory.span import estimate_memory
-from kvstore_server.meta.events import Reason
+from kvstore_server.meta.events import EVICTIONS, Reason
 from kvstore_server.node.core.records import Partition
 from tests.server.meta.model import listed_in
 from tests.simulator.cluster import Observer
@@ -153,7 +153,7 @@ class Checks(Observer):
     def _check_drain_lacked_room(self, used_bytes, removals):
         """`used_bytes` is what all nodes held before this step's evictions, with the draining ones."""
         store, config = self._store, self._cluster.config
-        has_evicted = any(removal.reason is Reason.EVICTED and self._had_a_head(removal) for removal in removals)
+        has_evicted = any(removal.reason in EVICTIONS and self._had_a_head(removal) for removal in removals)
         if has_evicted and config.memory_limit_bytes == math.inf and not config.quota_bytes:
             staying = [node for node in store.nodes.connected.values() if not node.is_draining]
             writes = [held for held in store.reservations.by_ticket.values() if not held.is_pull]
@@ -205,7 +205,7 @@ class Checks(Observer):
             self._used_bytes,
             sum(node.used_bytes for node in self._store.nodes.connected.values()),
         )
-        if any(removal.reason is Reason.EVICTED for removal in removals) and self._makes_room(request):
+        if any(removal.reason in EVICTIONS for removal in removals) and self._makes_room(request):
             is_confined = isinstance(request, pb.Request) and request.place.avoided_nodes
             self._check_evicted((before - self._used_bytes) / (CONFINED_WRITER_FACTOR if is_confined else 1))
             self._useful_bytes += (before - self._used_bytes) * self._had_a_head(removals[-1])
@@ -338,7 +338,7 @@ class Checks(Observer):
         self.exercised["exact counters"] += 1
         for name in ("lookup_pages", "hit_pages", "fetched_pages"):
             assert stats[name] == counts[name], f"{name} is {stats[name]}, and the engines saw {counts[name]}"
-        assert stats["evicted_pages"] == counts["removed_pages", Reason.EVICTED]
+        assert stats["evicted_pages"] == sum(counts["removed_pages", reason] for reason in EVICTIONS)
         if not any(ledger.damaged for ledger in self._ledgers.values()):
             removed_pages = sum(counts["removed_pages", reason] for reason in Reason)
             assert stats["written_pages"] - removed_pages == stats["pages"]

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from kvstore_proto.pages.digests import NO_DIGEST, digest_keys, split_digests
 from kvstore_server.meta.directory.tree import lineage
-from kvstore_server.meta.events import Reason
+from kvstore_server.meta.events import EVICTIONS, Reason
 
 
 def digests_of(keys):
@@ -43,7 +43,7 @@ class Ledger:
             # A clear may overtake the unlisting of a lost node's pages, or the other way round.
             is_race = reason in (Reason.CLEARED, Reason.NODE_LOST)
             self.reasons[page] = {reason} | (self.reasons[page] & {Reason.CLEARED} if is_race else set())
-            (self.evicted.add if reason is Reason.EVICTED else self.evicted.discard)(page)
+            (self.evicted.add if reason in EVICTIONS else self.evicted.discard)(page)
             self.promised -= {(part.encoded, page) for part in self.model.parts}
 
     def note_clear(self, epoch, tree, now):

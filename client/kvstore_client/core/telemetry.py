@@ -9,7 +9,7 @@ from kvstore_proto.counters import LATENCY_BUCKETS, ClientCounter, Stage
 
 class Telemetry:
     def __init__(self, engine: str, rank: int, world_size: int | None, clock: Clock) -> None:
-        self.served_version = b""
+        self.served_version, self.namespace_id = b"", ""
         self._engine = engine.encode(errors="replace").decode()
         self._rank, self._world_size, self._clock = rank, world_size, clock
         self._counts: Counter[tuple[str, bytes, int, str, str]] = Counter()
@@ -35,7 +35,7 @@ class Telemetry:
 
     def take(self) -> pb.Usage:
         usage = pb.Usage(engine=self._engine, rank=self._rank, world_size=self._world_size)
-        usage.served_version = self.served_version
+        usage.served_version, usage.namespace_id = self.served_version, self.namespace_id
         for (name, namespace, node, reason, transport), value in self._counts.items():
             usage.counts.add(name=name, namespace=namespace, node=node, value=value, reason=reason, transport=transport)
         for stage, (buckets, total_s) in self._latencies.items():

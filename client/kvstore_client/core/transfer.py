@@ -98,7 +98,7 @@ class Transfer:
                 continue
             if statuses:
                 request.record(statuses)
-                count(_MOVED[this.op], request.done_bytes, transport=transport)
+                count(_MOVED[this.op], request.done_bytes, self.namespace, transport=transport)
             if stands_in_for:
                 count("fallbacks", node=request.node.incarnation, transport=stands_in_for)
             # One that failed by itself is no measure of speed. One that crawled until the time ran out has failed.

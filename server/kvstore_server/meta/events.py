@@ -35,6 +35,10 @@ class Reason(str, Enum):
     UNREACHABLE = "unreachable"
     CORRUPT = "corrupt"
     FORGOTTEN = "forgotten"
+    OVER_QUOTA = "over_quota"
+
+
+EVICTIONS = Reason.EVICTED, Reason.OVER_QUOTA
 
 
 class Ranking(Protocol):

@@ -67,6 +67,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
             {
                 "name": name,
                 "ranks": ranks,
+                "namespace_id": engine.namespace_id or None,
                 "protocol_version": engine.version,
                 **{error: engine.errors[error] for error in ERROR_COUNTERS},
                 "transports": _transports(engine.by_transport),

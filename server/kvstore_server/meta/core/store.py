@@ -25,6 +25,7 @@ from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Match, Tree
 from kvstore_server.meta.directory.versions import Versions
 from kvstore_server.meta.events import (
+    EVICTIONS,
     Event,
     NamespaceCreated,
     NamespaceDropped,
@@ -340,7 +341,7 @@ class Store:
         """A page has left the store only if none of the tiers that `may_keep` it has a part."""
         namespace, gone = loss.tree.namespace, loss.digests
         self.reasons.ghosts.add(gone, namespace.salt, loss.reason, now)
-        if dram and dram.disk and loss.reason is Reason.EVICTED:
+        if dram and dram.disk and loss.reason in EVICTIONS:
             self.disks.cut_off.note_eviction(dram, gone)
         for tier in may_keep:
             gone = tier.lacking(gone)

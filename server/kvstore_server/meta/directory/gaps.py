@@ -23,7 +23,7 @@ from kvstore_server.meta.directory.directory import (
 from kvstore_server.meta.directory.ghosts import Ghosts
 from kvstore_server.meta.directory.span import Span
 from kvstore_server.meta.directory.tree import Tree
-from kvstore_server.meta.events import Cohort, Reason
+from kvstore_server.meta.events import EVICTIONS, Cohort, Reason
 
 MAX_GAPS = 65536  # of each kind; the pages behind older ones are left to the policy
 _MAX_CUT_SHORT = 1024
@@ -158,7 +158,7 @@ class Gaps:
         if not tree.has_evicted or digest == NO_DIGEST or (tree, digest) in self._coming or tree.is_on_disk(digest):
             return False
         removal = self._ghosts.find(digest, tree.namespace.salt)
-        return removal is not None and removal.reason in (Reason.EVICTED, Reason.INCOMPLETE)
+        return removal is not None and removal.reason in (*EVICTIONS, Reason.INCOMPLETE)
 
     def _is_due(self) -> bool:
         oldest, directory = next(iter(self._in_grace.values()), None), self._directory
@@ -196,10 +196,11 @@ class Gaps:
         self._descents = {} if leaf is span else {span: leaf.parent}
         if leaf.holds:
             return None
-        if leaf is not span or page + 1 < span.pages:
-            return Victim(leaf, page + 1 if leaf is span else 0)
-        # Lookups stop at the partial page itself, so it keeps the reason for which they did.
         removal = self._ghosts.find(gap[1], span.tree.namespace.salt)
+        if leaf is not span or page + 1 < span.pages:
+            reason = removal.reason if removal and removal.reason in EVICTIONS else Reason.EVICTED
+            return Victim(leaf, page + 1 if leaf is span else 0, reason)
+        # Lookups stop at the partial page itself, so it keeps the reason for which they did.
         is_lost = removal and removal.reason in (Reason.NODE_LOST, Reason.CORRUPT)
         return Victim(leaf, page, removal.reason if removal and is_lost else Reason.INCOMPLETE)
 

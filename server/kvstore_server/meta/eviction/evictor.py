@@ -15,6 +15,7 @@ from kvstore_server.meta.directory.policy import Policy
 from kvstore_server.meta.directory.span import PAGE_MEMORY_BYTES, Span
 from kvstore_server.meta.directory.tree import Tree
 from kvstore_server.meta.directory.versions import Versions
+from kvstore_server.meta.events import Reason
 
 # A unit of work is one part of one leaf, or this many pages, or this many spans looked at.
 MAX_STEP_WORK = 128
@@ -134,8 +135,8 @@ class Evictor:
     def _victim_in(self, tree: Tree) -> Victim | None:
         victim = self._gaps.victim()
         if victim and victim.leaf.tree is tree:
-            return victim
-        return next((Victim(leaf) for _, leaf in self._sampled(tree.spans)), None)
+            return victim._replace(reason=Reason.OVER_QUOTA) if victim.reason is Reason.EVICTED else victim
+        return next((Victim(leaf, reason=Reason.OVER_QUOTA) for _, leaf in self._sampled(tree.spans)), None)
 
     def _victim_on(self, nodes: Collection[Node], write_bytes: int) -> Victim | None:
         """Pages on other nodes go only within the space that would be kept free ahead in any case."""

@@ -17,6 +17,7 @@ class Engine:
         self.errors: Counter[str] = Counter()
         self.by_transport: Counter[tuple[str, str]] = Counter()  # by transport and name
         self.world_size = self.version = 0
+        self.namespace_id = ""  # An engine of release 70896e6 does not say.
         self.heard_at: dict[int, float] = {}  # by rank
 
     def live_ranks(self, now: float) -> int:
@@ -40,6 +41,7 @@ class Engines:
         rank = usage.rank % _MAX_RANKS
         is_back = now - engine.heard_at.get(rank, now) >= _GONE_AFTER_S and not engine.live_ranks(now)
         engine.heard_at[rank], engine.world_size, engine.version = now, usage.world_size, version
+        engine.namespace_id = usage.namespace_id[:MAX_LABEL_CHARS]
         for count in usage.counts:
             if count.name in ERROR_COUNTERS:
                 engine.errors[count.name] += count.value

@@ -50,7 +50,7 @@ class Collector:
             case events.Written():
                 recent[event.namespace.encoded]["written_pages"] += event.new_pages
                 self.curve.written(event)
-            case events.Removed() if event.reason is events.Reason.EVICTED:
+            case events.Removed() if event.reason in events.EVICTIONS:
                 self.eviction_age_s.add(event.idle_s, pages := count_digests(event.digests))
                 recent[event.namespace.encoded]["evicted_pages"] += pages
             case events.FirstHit():
