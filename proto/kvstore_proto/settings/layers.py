@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar, get_args
 from pydantic import ValidationError
 
 from kvstore_proto.errors import SettingsError
-from kvstore_proto.settings import foreign
+from kvstore_proto.settings import foreign, memcache
 from kvstore_proto.settings.models import BackendSettings, KeeperSettings, MetaSettings, NodeSettings, Settings
 from kvstore_proto.settings.reader import read_file
 from kvstore_proto.settings.values import did_you_mean, plain, split_paths
@@ -98,8 +98,8 @@ def _known_keys(
 ) -> dict[str, _Given]:
     """Returns the keys that `model` takes, in their usual spelling. It warns of the others, or refuses them."""
     layer: dict[str, _Given] = {}
-    notes = []
-    for spelling, value in written.items():
+    settings, notes = memcache.translate(written, _ALL_KEYS, source, is_meta=issubclass(model, MetaSettings))
+    for spelling, value in settings:
         key = re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", plain(spelling))).lower()
         if key in model.model_fields:
             if repr(layer.setdefault(key, _Given(value, source)).value) != repr(value):

@@ -1,4 +1,7 @@
-"""Reads a JSON, YAML or TOML settings file as people save it. No message quotes the file: it may hold the token."""
+"""Reads a settings file as people save it: JSON, YAML, TOML, or Ascend MemCache's `KEY = VALUE`.
+
+No message quotes the file, which may hold the token.
+"""
 
 import json
 import re
@@ -19,6 +22,8 @@ _CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # People copy these from 
 _JSON_STRING = r'"(?:[^"\\\n]|\\.)*"'
 _JSON_COMMENT = re.compile(rf"({_JSON_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _JSON_TRAILING_COMMA = re.compile(rf"({_JSON_STRING})|,(?=\s*[}}\]])")
+_MEMCACHE_LINE = re.compile(r"^[ \t]*ock\.mmc\.[\w.-]+[ \t]*=", re.MULTILINE | re.IGNORECASE)
+_CONF_LINE = re.compile(r"""([\w.-]+)\s*=(?:\s*"([^"]*)"|\s*'([^']*)'|(.*?))(?:\s+#.*)?""")
 
 
 class _BadFileError(Exception):
@@ -61,7 +66,7 @@ def _parse(text: str, suffix: str) -> dict[str, object]:
         suffix = ".json"
     elif suffix not in parsers:
         suffix = ".toml" if re.search(r"^\s*[\w.-]+\s*=", text, re.MULTILINE) else ".yaml"
-    document = parsers[suffix](text)
+    document = _parse_conf(text) if _MEMCACHE_LINE.search(text) else parsers[suffix](text)
     if not isinstance(document, dict):
         raise _BadFileError('must hold settings by name, such as {"dram_size": "4GB"}')
     for key, value in document.items():
@@ -93,6 +98,21 @@ def _typo(line: str) -> str | None:
     if any(mark in line for mark in _FULL_WIDTH_MARKS):
         return "has a full-width comma or colon: use the ASCII one"
     return None
+
+
+def _parse_conf(text: str) -> object:
+    """MemCache takes neither quotes nor a comment after a value, but guides to it show both."""
+    pairs = []
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line or line.startswith(("#", ";", "//")):
+            continue
+        if not (match := _CONF_LINE.fullmatch(line)):
+            raise _BadFileError(_typo(line) or "expected KEY = VALUE, or a comment that starts with #", number)
+        value = match[2] or match[3] or (match[4] or "").strip()
+        if value.startswith(tuple(_CURLY_QUOTES)):
+            raise _BadFileError(str(_typo(value)), number)
+        pairs.append((match[1], value))
+    return _unique(pairs)
 
 
 def _parse_json(text: str) -> object:

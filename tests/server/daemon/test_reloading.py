@@ -83,6 +83,11 @@ def test_a_setting_that_needs_a_restart_is_named_each_time_and_the_rest_take_eff
     assert all(put(served.client(), ["without a token"]))
 
 
+def test_memcaches_own_file_is_reloaded(served):
+    write(served).write_text("ock.mmc.evict_threshold_high = 70\nock.mmc.tls.enable = false\n")
+    assert "evict_threshold_high was 99.5 and is now 70" in hang_up(served.meta)
+
+
 def test_a_flag_still_wins_over_the_file(served):
     write(served, state_dir="elsewhere")
     assert "state_dir" not in hang_up(served.meta)
