@@ -18,14 +18,18 @@ _POLICIES = {"hit_density": "kvstore", "lru": "LRU", "optimum": "Optimum"}
 
 
 def replay(
-    trace: Annotated[Path, typer.Argument(help="Mooncake's format, as kvstore-meta's trace_file records it.")],
+    trace: Annotated[
+        Path, typer.Argument(help="A trace in Mooncake's or Qwen-Bailian's format, or kvstore-meta's trace_file.")
+    ],
     capacities: Annotated[
         str, typer.Option(help="Percentages of the trace's distinct pages, separated by commas.")
     ] = "2,5,10,25",
     disk: Annotated[
         str | None, typer.Option(help="Sizes of disk to try behind each capacity, as percentages too, such as 25,50.")
     ] = None,
-    block_tokens: Annotated[int, typer.Option(min=1, help="Tokens that each of the trace's hash_ids covers.")] = 512,
+    block_tokens: Annotated[
+        int, typer.Option(min=1, help="Tokens that each of the trace's hash_ids covers: 16 in Qwen-Bailian's.")
+    ] = 512,
     as_json: Json = False,
 ) -> None:
     """Run a trace through the eviction policy at several capacities, beside LRU and the optimum."""

@@ -19,6 +19,7 @@ SAVED = {
     "gzip": gzip.compress(TEXT.encode()),
     "bom and blank lines": TEXT.replace("\n", "\r\n \r\n").encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
+    "ids with a point": TEXT.replace("7, 8, 9", "7.0, 8.0, 9.0").encode(),
     "no last newline": TEXT.rstrip().encode(),
 }
 
@@ -34,6 +35,9 @@ def test_a_trace_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
     [
         (TEXT.encode() + b"\n{oops\n", "line 4: not JSON"),
         (TEXT.encode() + b'{"hash_ids": 3}', 'line 3: a request needs "hash_ids"'),
+        (b'{"hash_ids": [1e17]}', "a list of whole numbers"),
+        (json.dumps(LINES).encode(), "line 1: this is a JSON array"),
+        (json.dumps(LINES, indent=2).encode(), "line 1: this is a JSON array"),
         (SAVED["gzip"][:-12], "cut short"),
         (TEXT[:20].encode(), "line 1: not JSON"),
         (b"", "has no request"),
