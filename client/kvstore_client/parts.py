@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kvstore_proto.pages.digests import Key
 from kvstore_proto.pages.names import Namespace, Part
 
-__all__ = ["Batch", "Namespace", "Part"]
+__all__ = ["Batch", "Key", "Namespace", "Part"]
 
 
 class Batch(NamedTuple):
     """One part of several pages. Addresses and sizes run page after page."""
 
     part: Part
-    keys: Sequence[str]
+    keys: Sequence[Key]
     addresses: Sequence[int]
     sizes: Sequence[int]
     piece_counts: Sequence[int] | None = None  # for each page; None if all pages have the same number

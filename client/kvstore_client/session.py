@@ -12,7 +12,7 @@ from kvstore_client.core.get import get
 from kvstore_client.core.lookup import lookup
 from kvstore_client.core.put import put
 from kvstore_client.core.transfer import Transfer
-from kvstore_client.parts import Batch, Namespace, Part
+from kvstore_client.parts import Batch, Key, Namespace, Part
 from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.counters import ClientCounter
 from kvstore_proto.pages.digests import digest_keys
@@ -39,10 +39,10 @@ class Session:
     def lookup(
         self,
         namespace: Namespace,
-        keys: Sequence[str],
+        keys: Sequence[Key],
         parts: Sequence[Part],
         sparse_parts: Sequence[Part] = (),
-        prefix: Sequence[str] = (),
+        prefix: Sequence[Key] = (),
         request_id: str = "",
         is_counted: bool = True,
     ) -> list[bytes]:
@@ -66,7 +66,7 @@ class Session:
         cluster = self._current()
         return cluster.run(get(Transfer(cluster.state, namespace, batches, self._threads())))
 
-    def write(self, namespace: Namespace, batches: Sequence[Batch], prefix: Sequence[str] = ()) -> list[bytes]:
+    def write(self, namespace: Namespace, batches: Sequence[Batch], prefix: Sequence[Key] = ()) -> list[bytes]:
         cluster = self._current()
         return cluster.run(put(Transfer(cluster.state, namespace, batches, self._threads()), _last_digest(prefix)))
 
@@ -114,5 +114,5 @@ class Session:
         return self._settings.copy_threads or min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_THREADS)
 
 
-def _last_digest(prefix: Sequence[str]) -> bytes:
+def _last_digest(prefix: Sequence[Key]) -> bytes:
     return digest_keys([prefix[-1]]) if prefix is not None and len(prefix) else b""

@@ -19,7 +19,8 @@ LINES = [
     line for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S) for line in block.replace("\\\n", "").splitlines()
 ]
 COMMANDS = [shlex.split(line, comments=True) for line in LINES if line.startswith("kvstore")]
-CLIENT_EXAMPLE, ROUTER_EXAMPLE = re.findall(r"```python\n(.*?)```", TEXT, re.S)
+# The example in client.md needs torch, so tests/client/test_tensors.py runs it.
+CLIENT_EXAMPLE, ROUTER_EXAMPLE = re.findall(r"```python\n(?!import torch)(.*?)```", TEXT, re.S)
 TESTED_ELSEWHERE = ("up", "demo", "bench", "verify", "--prompt")  # They need SGLang, a fixed port, or much time.
 
 

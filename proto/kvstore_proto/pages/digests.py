@@ -9,14 +9,24 @@ from kvstore_proto import native
 DIGEST_BYTES = 16
 NO_DIGEST = bytes(DIGEST_BYTES)
 
+Key = str | bytes  # A str is the same key as its UTF-8.
+
 split_digests = native.split_digests
 
 
-def digest_keys(keys: Sequence[str]) -> bytes:
+def digest_keys(keys: Sequence[Key]) -> bytes:
     try:
-        return b"".join(map(xxh3_128_digest, map(str.encode, keys)))
-    except UnicodeEncodeError:
-        return b"".join(xxh3_128_digest(key.encode(errors="surrogatepass")) for key in keys)
+        return b"".join(map(xxh3_128_digest, map(str.encode, keys)))  # type: ignore[arg-type]
+    except (TypeError, UnicodeEncodeError):
+        return b"".join(xxh3_128_digest(_encoded(key, index)) for index, key in enumerate(keys))
+
+
+def _encoded(key: object, index: int) -> bytes:
+    if isinstance(key, bytes):
+        return key
+    if isinstance(key, str):
+        return key.encode(errors="surrogatepass")
+    raise TypeError(f"keys[{index}] must be a str or bytes, not {type(key).__name__}: convert it") from None
 
 
 def count_digests(digests: bytes) -> int:
