@@ -12,7 +12,7 @@ from kvstore_cli.doctor.report import Problem, Report
 from kvstore_client.core.nodes import PROBE
 from kvstore_client.transports.registry import Transports
 from kvstore_proto import kvstore_pb2 as pb
-from kvstore_proto.errors import KVStoreError, cause
+from kvstore_proto.errors import KVStoreError, UnavailableError, cause
 from kvstore_proto.rdma.agent import has_agent
 from kvstore_proto.settings import Address, ClientSettings, Tokens
 from kvstore_proto.settings.sizes import format_size
@@ -27,8 +27,7 @@ def examine_cluster(settings: ClientSettings) -> Report:
     try:
         nodes, stats = admin.nodes(settings), admin.inspect(settings, "stats")
     except KVStoreError as error:
-        problems = [Problem("error", plain(error))]
-        return Report({"meta_service_url": url, "nodes": None}, [f"Cluster: {url} was not reached."], problems)
+        return _not_reached(url, error, was_asked_for="meta_service_url" in settings.model_fields_set)
     with ThreadPoolExecutor(_MAX_THREADS) as threads:
         tried = list(threads.map(partial(_try_node, settings), nodes))
     problems = [problem for _, problem in tried if problem]
@@ -49,6 +48,14 @@ def examine_cluster(settings: ClientSettings) -> Report:
     lines = [f"Cluster: {url} answers, and has {counted(len(nodes), 'node')}."]
     lines += table(["Node", "Address", "Capacity", "Path from here"], rows)
     return Report({"meta_service_url": url, "nodes": listed}, lines, problems + rdma_problems)
+
+
+def _not_reached(url: str, error: KVStoreError, was_asked_for: bool) -> Report:
+    """A host may be sized before any cluster runs, and another program may have the default port."""
+    if not was_asked_for and isinstance(error, UnavailableError):
+        return Report(None, [f"Cluster: none answers at {url}. Give --meta-service-url to check one elsewhere."], [])
+    problem = Problem("error" if was_asked_for else "warning", plain(error))
+    return Report({"meta_service_url": url, "nodes": None}, [f"Cluster: {url} was not reached."], [problem])
 
 
 def _try_rdma(settings: ClientSettings, nodes: list[pb.NodeInfo]) -> tuple[dict[int, bool], list[Problem]]:

@@ -56,7 +56,10 @@ def doctor(
     prefill_rate: Annotated[
         str, typer.Option(help="KV that this host's engines compute in a second: tokens a second times bytes a token.")
     ] = "1GB",
-    meta_service_url: Annotated[str | None, typer.Option(help="Check this cluster too.")] = None,
+    meta_service_url: Annotated[
+        str | None,
+        typer.Option(help="The cluster. Default: KVSTORE_META_SERVICE_URL, or tcp://127.0.0.1:5000 if one runs there."),
+    ] = None,
     protocol: Annotated[str | None, typer.Option(help="With rdma, move a page by RDMA to each node and back.")] = None,
     device_name: DeviceName = None,
     rdma_open_port: OpenPort = False,
@@ -87,11 +90,9 @@ def doctor(
     vllm_engines = vllm_engines or int(tier_bytes > 0)
     engines = Engines(ranks, pool_bytes, _an_engine_is_running(), vllm_engines, tier_bytes, free_shm_bytes)
     host = examine_host(read_host(), read_claims(), settings, engines, keeping)
-    cluster = Report(None, ["Cluster: not checked. Give --meta-service-url to check one."], [])
-    if "meta_service_url" in settings.model_fields_set:
-        # Pass on only what was given, since a node's default socket_dir would hide where other nodes say theirs is.
-        given = settings.model_fields_set & ClientSettings.model_fields.keys()
-        cluster = examine_cluster(ClientSettings(**{key: getattr(settings, key) for key in given}))
+    # Pass on only what was given, since a node's default socket_dir would hide where other nodes say theirs is.
+    given = settings.model_fields_set & ClientSettings.model_fields.keys()
+    cluster = examine_cluster(ClientSettings(**{key: getattr(settings, key) for key in given}))
     disk = Report(None, [], [])
     if settings.disk_dir and settings.disk_size:
         disk = examine_disk(settings.disk_dir, settings.disk_size, prefill_bytes_per_s)

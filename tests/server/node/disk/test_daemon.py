@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import needs, patched, wait_until
-from tests.support.cluster import kvstore
 from tests.support.disk import bytes_in, fill
 from tests.support.pages import KIB, MIB, chain, get, mixed_size, page_of, put
 
@@ -232,9 +231,11 @@ def test_stats_names_a_write_limit_that_costs_hits(cluster):
 
 
 @pytest.mark.slow
-def test_doctor_measures_a_drive_leaves_nothing_there_and_says_when_it_is_too_slow(tmp_path):
+def test_doctor_measures_a_drive_leaves_nothing_there_and_says_when_it_is_too_slow(cluster, tmp_path):
+    cluster.start()  # Otherwise doctor would try whatever has the default port.
+
     def doctor(*flags):
-        run = kvstore("doctor", "--disk-dir", tmp_path / "new", "--json", *flags)
+        run = cluster.command("doctor", "--disk-dir", tmp_path / "new", "--json", *flags)
         report = json.loads(run.stdout)
         return run.returncode, report["disk"], " ".join(problem["message"] for problem in report["problems"])
 
