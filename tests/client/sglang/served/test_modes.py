@@ -138,6 +138,12 @@ def test_dp_attention_groups_share_with_each_other_and_with_a_plain_server(clust
 
 
 @exhaustive
+def test_verify_reaches_every_tier_of_one_data_parallel_rank(cluster):
+    with serving(server(cluster.start("256MB"), "tiny-qwen3", "--dp-size", "2")) as (split,):
+        check_verify(split, "kv")
+
+
+@exhaustive
 @pytest.mark.parametrize("model", ["tiny-mla", "tiny-qwen3"])
 def test_context_parallel_ranks_store_one_copy_and_share_it_with_a_plain_server(cluster, model):
     flags = ("--tp-size", "2", "--attn-cp-size", "2", "--enable-prefill-cp", "--cp-strategy", "zigzag")
