@@ -104,11 +104,12 @@ def _parse_flags(name: str, model: type[Settings]) -> argparse.Namespace:
     )
     known = ["--config", "--check", "--version", "--supervised", "--help"]
     group = parser.add_argument_group("settings")
+    defaults = model().model_dump(mode="json")
     for key, field in model.model_fields.items():
         flag = "--" + key.replace("_", "-")
         known.append(flag)
         bare = "true" if field.annotation is bool else None
-        description = str(field.description).replace("%", "%%")
+        description = _with_default(str(field.description), defaults[key]).replace("%", "%%")
         group.add_argument(flag, metavar="VALUE", nargs="?" if bare else None, const=bare, help=description)
         if "_" in key:
             group.add_argument(f"--{key}", dest=key, nargs="?" if bare else None, const=bare, help=argparse.SUPPRESS)
@@ -121,3 +122,11 @@ def _parse_flags(name: str, model: type[Settings]) -> argparse.Namespace:
     if unknown:
         raise SettingsError("an argument follows no flag: give a file as --config FILE, and quote a value with spaces")
     return flags
+
+
+def _with_default(description: str, default: object) -> str:
+    if "Default: " in description or "By default" in description:  # It is worked out at the start, so words say it.
+        return description
+    if default in (None, {}):
+        return f"{description} Default: not set."
+    return f"{description} Default: {default if isinstance(default, str) else json.dumps(default)}."
