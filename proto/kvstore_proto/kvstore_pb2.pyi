@@ -169,7 +169,7 @@ class Welcome(_message.Message):
     def __init__(self, mac: _Optional[bytes] = ..., term: _Optional[int] = ...) -> None: ...
 
 class NodeInfo(_message.Message):
-    __slots__ = ("incarnation", "name", "host", "port", "boot_id", "socket_dir", "capacity_bytes", "pinned", "segments", "world_size")
+    __slots__ = ("incarnation", "name", "host", "port", "boot_id", "socket_dir", "capacity_bytes", "pinned", "segments", "world_size", "has_keeper")
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +180,7 @@ class NodeInfo(_message.Message):
     PINNED_FIELD_NUMBER: _ClassVar[int]
     SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    HAS_KEEPER_FIELD_NUMBER: _ClassVar[int]
     incarnation: int
     name: str
     host: str
@@ -190,7 +191,8 @@ class NodeInfo(_message.Message):
     pinned: bool
     segments: _containers.RepeatedCompositeFieldContainer[SegmentInfo]
     world_size: int
-    def __init__(self, incarnation: _Optional[int] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., boot_id: _Optional[str] = ..., socket_dir: _Optional[str] = ..., capacity_bytes: _Optional[int] = ..., pinned: bool = ..., segments: _Optional[_Iterable[_Union[SegmentInfo, _Mapping]]] = ..., world_size: _Optional[int] = ...) -> None: ...
+    has_keeper: bool
+    def __init__(self, incarnation: _Optional[int] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., boot_id: _Optional[str] = ..., socket_dir: _Optional[str] = ..., capacity_bytes: _Optional[int] = ..., pinned: bool = ..., segments: _Optional[_Iterable[_Union[SegmentInfo, _Mapping]]] = ..., world_size: _Optional[int] = ..., has_keeper: bool = ...) -> None: ...
 
 class SegmentInfo(_message.Message):
     __slots__ = ("size_bytes", "numa_node", "huge_pages", "is_staging")

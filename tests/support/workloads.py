@@ -101,7 +101,7 @@ def _curve(capacity_pages, requests):
     collector = Collector(simulation.core.ranking, 0)
     simulation.on_event = lambda event: collector.record(event, 0)
     _hit_percent(simulation, requests, None)
-    return collector.curve
+    return collector.curves.memory
 
 
 def _hit_percent(simulation, requests, starts):

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from kvstore_cli.common.text import plain
+from kvstore_cli.common.text import plain, some_of
 
-_MOST_NAMED = 5
 _KINDS = {"unreachable_from": "cannot be reached from", "slow_from": "is slow from"}
 
 
@@ -14,9 +13,8 @@ def complaints(stats: dict[str, Any]) -> list[str]:
     for node in stats["nodes"]:
         for kind, words in _KINDS.items():
             if engines := node.get(kind):
-                more = f" and {len(engines) - _MOST_NAMED} more" if len(engines) > _MOST_NAMED else ""
                 shunned = ", so all other hosts avoid it" if node["is_shunned"] else ""
-                who = ", ".join(engines[:_MOST_NAMED]) + more
+                who = some_of(engines)
                 sentences.append(plain(f"node {node['name']!r} at {node['address']} {words} {who}{shunned}"))
     return sentences
 

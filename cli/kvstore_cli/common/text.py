@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from kvstore_proto.errors import SettingsError
 
 ENGINES = {"sglang": "SGLang", "vllm": "vLLM"}  # By the trait that holds the version.
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\s*")
+_LEAST_NAME_CELLS = 12
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)\s*")
 
 
 def plain(label: object) -> str:
@@ -28,6 +29,10 @@ def engine_of(traits: Mapping[str, str]) -> str | None:
 
 def percent(part: float, whole: float) -> str:
     return f"{100 * part / whole:.1f}%" if whole else "-"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return plain(", ".join(names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def counted(count: int, noun: str) -> str:
@@ -54,15 +59,28 @@ def bar(share: float, width: int = 30) -> str:
     return "█" * filled + "·" * (width - filled)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    """Aligns the first column to the left and the rest to the right. A table with no rows has no lines."""
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> list[str]:
+    """Aligns the first column to the left and the rest to the right. A table with no rows has no lines.
+
+    To fit a `width`, the first column's cells lose their middle, since names mostly differ at their ends.
+    """
     cells = [[plain(cell) for cell in row] for row in [header, *rows]] if rows else []
     widths = [max(map(cell_len, column)) for column in zip(*cells)]
+    if width and cells:
+        widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths[1:]), _LEAST_NAME_CELLS))
+        cells = [[_shortened(row[0], widths[0]), *row[1:]] for row in cells]
     lines = []
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths)]
         lines.append("  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip())
     return lines
+
+
+def _shortened(name: str, cells: int) -> str:
+    if cell_len(name) <= cells:
+        return name
+    tail = set_cell_size(name[::-1], cells // 2)[::-1]
+    return f"{set_cell_size(name, cells - cells // 2 - 1)}…{tail}"
 
 
 def differences(differs: Mapping[str, Mapping[str, str | None]]) -> str:

@@ -1,1 +1,1 @@
-"""`kvstore stats` and `kvstore top`: the service's stats as text, with advice."""
+"""`kvstore stats` and `kvstore top`: the service's stats as answers to an operator's questions."""

@@ -1,22 +1,27 @@
-"""One sentence of advice, where the stats support one."""
+"""What to do now. It goes by the cluster's present state and its last few minutes, whatever period is shown."""
 
-from typing import Any
+import difflib
+from collections.abc import Iterator
+from itertools import combinations
 
 from kvstore_cli.common.complaints import complaints, failed_drives
-from kvstore_cli.common.text import ENGINES, differences, percent, plain
-from kvstore_proto.pages.names import VERSION_TRAIT
+from kvstore_cli.common.text import ENGINES, differences, duration, percent, plain, some_of
+from kvstore_cli.stats import outlook
+from kvstore_cli.stats.sections import Stats, model_name
+from kvstore_proto.pages.names import VERSION_TRAIT, Namespace
 from kvstore_proto.settings.sizes import format_size
 
 _ENOUGH_PAGES = 100
 _NOTABLE_SHARE = 0.1
-_NOTABLE_GAIN = 0.03
+_NOTABLE_GAIN = 0.05
+_MOST_COMPARED = 16  # namespaces of one model
 _BY_REASON = {
-    "unreachable": "were on nodes that did not answer: run kvstore doctor on the engines' hosts.",
-    "node_lost": "were on a node that ended: only a kvstore-node with a keeper has them again after a restart.",
-    "cleared": "had been cleared: kvstore stats --since 1h shows by whom.",
+    "unreachable": "was on a node, or behind a service, that did not answer in time: run kvstore doctor on the"
+    " engines' hosts.",
+    "cleared": "had been cleared: kvstore stats --since 1d shows by whom.",
     "incomplete": "lacked one rank's or one pool's part: look for failed puts by engine.",
     "expired": "had expired: raise page_ttl_s, if you may keep pages for longer.",
-    "corrupt": "failed their checksum: check the memory, the drives and the network of the nodes.",
+    "corrupt": "failed its checksum: check the memory, the drives and the network of the nodes.",
 }
 _TO_FETCH = {
     "sglang": "lower prefetch_threshold, give SGLang a larger host pool, or use --hicache-storage-prefetch-policy"
@@ -25,61 +30,124 @@ _TO_FETCH = {
 }
 _TO_WRITE = {
     "sglang": "give SGLang --hicache-write-policy write_through",
-    "vllm": "remove vLLM's access_mode",
+    "vllm": "remove vLLM's access_mode, or start a server that writes",
 }
-_SLOW_DISKS = "were on nodes or disks that did not answer in time: run kvstore doctor, and upgrade any old engine."
 
 
-def advise(stats: dict[str, Any]) -> str | None:
-    """Returns only the most pressing advice."""
-    if not stats["nodes"]:
-        return "No node is serving: start kvstore-node, or put dram_size in an engine's extra config."
-    if complaints(stats):
-        return "Some engines have trouble with a node: run kvstore doctor on their hosts, and check the node's link."
-    if failed_drives(stats):
-        return "A node has taken a drive out: mend it or make room on it, then restart that node."
-    if stats.get("directory", {}).get("is_at_limit"):
-        return "The metadata service evicts to stay within its own memory: raise its memory_limit, or use larger pages."
-    lately = stats["lately"] if stats["lately"]["lookup_pages"] >= _ENOUGH_PAGES else stats
-    asked = lately["lookup_pages"]
-    if asked >= _ENOUGH_PAGES:
-        reason = max(_BY_REASON, key=lambda reason: lately["misses"].get(reason, 0))
-        if lately["misses"][reason] >= _NOTABLE_SHARE * asked:
-            cause = _SLOW_DISKS if reason == "unreachable" and stats.get("disk") else _BY_REASON[reason]
-            return f"{percent(lately['misses'][reason], asked)} of the pages asked for {cause}"
-        for event in reversed(stats["events"]):
-            differs = event["differs"] if event["kind"] == "namespace_new" else {}
-            is_sibling = differs and differs.keys().isdisjoint({"label", VERSION_TRAIT})
-            is_sibling = is_sibling and not differs.keys() >= ENGINES.keys()
-            if is_sibling and lately["misses"]["never_written"] >= asked / 2:
-                return f"Engines serving {plain(event['label'])} do not share pages: {differences(differs)}."
-        # The curves assume a disk that takes every page, so they would put the blame on memory.
-        if (disk := stats.get("disk")) and disk["skipped_bytes"] > _NOTABLE_SHARE * (
-            offered := disk["skipped_bytes"] + disk["admitted_bytes"]
-        ):
-            skipped = percent(disk["skipped_bytes"], offered)
-            return f"The disks skipped {skipped} of what was put: raise disk_write_limit, or use faster or more drives."
-        rates = {point["memory_factor"]: point["hit_rate"] for point in stats["curve"]}
-        for factor, words in {2: "Twice", 4: "Four times"}.items():
-            if rates and stats["evicted_pages"] and rates[factor] - rates[1] >= _NOTABLE_GAIN:
-                return f"{words} the memory would raise the hit rate from {rates[1]:.0%} to about {rates[factor]:.0%}."
-        points = [] if disk or not stats["evicted_pages"] else stats.get("disk_curve", [])
-        for point in points:
-            if point["hit_rate"] - points[0]["hit_rate"] >= _NOTABLE_GAIN:
-                size = format_size(point["disk_bytes"])
-                return f"{size} of disk would raise the hit rate to about {point['hit_rate']:.0%}: see disk_dir."
-        if stats["ranks"] and lately["found_not_fetched_pages"] >= max(lately["hit_pages"] / 2, _ENOUGH_PAGES):
-            return f"Most pages found were not fetched: {_remedies(stats, _TO_FETCH)}."
-        if not stats["written_pages"] and not stats["pages"] and not stats["hit_pages"]:
-            return f"Engines ask and write nothing: {_remedies(stats, _TO_WRITE)}."
-    if stats["world_size"] and 0 < stats["ranks"] < stats["world_size"]:
-        return f"Only {stats['ranks']} of the {stats['world_size']} ranks expected have come: see the others' logs."
-    if stats["written_pages"] >= 10 * _ENOUGH_PAGES and stats["never_asked_pages"] >= 0.95 * stats["written_pages"]:
-        return "Almost nothing written has been asked for: prompts do not repeat, or the engines' caches serve them."
+def advise(stats: Stats) -> list[str]:
+    """The most pressing comes first."""
+    if not stats["nodes"] and not stats["silent_nodes"]:
+        return ["No node is serving: start kvstore-node, or put dram_size in an engine's extra config."]
+    faults = list(_faults(stats))
+    busy = [model for model in stats["models"] if model["current"]["asked_pages"] >= _ENOUGH_PAGES]
+    by_model = [sentence for model in busy for sentence in _of_model(stats, model, has_fault=bool(faults))]
+    return [*faults, *by_model, *_of_room(stats, busy), *_of_settings(stats)]
+
+
+def _faults(stats: Stats) -> Iterator[str]:
+    if silent := [node["name"] for node in stats["silent_nodes"]]:
+        yield f"Node {some_of(silent)} has stopped answering: check its host, and its link to the metadata service."
+    if lost := stats["lost_nodes"]:
+        names, when = some_of([node["name"] for node in lost]), duration(lost[-1]["ago_s"])
+        yield f"Node {names} was lost {when} ago, and is not back: read its log, and start it again."
+    if said := complaints(stats):
+        yield f"Run kvstore doctor on these engines' hosts, and check the link: {some_of(said, 3)}."
+    if drives := failed_drives(stats):
+        yield f"Mend the drive or make room on it, then restart its node: {some_of(drives, 3)}."
+
+
+def _of_model(stats: Stats, model: Stats, has_fault: bool) -> Iterator[str]:
+    current, name = model["current"], model_name(model)
+    namespaces = [each for each in stats["namespaces"] if each["id"] in model["namespace_ids"]]
+    asked, misses = current["asked"], current["misses"]
+    causes = dict(_BY_REASON)
+    if has_fault:
+        del causes["unreachable"]
+    if bare := [node["name"] for node in stats["nodes"] if not node.get("has_keeper")]:
+        causes["node_lost"] = (
+            f"was lost with a node: run {some_of(bare)} with a keeper, so that a restart loses nothing."
+        )
+    for reason, cause in causes.items():
+        if misses.get(reason, 0) >= _NOTABLE_SHARE * asked:
+            yield f"{percent(misses[reason], asked)} of what {name} has just asked for {cause}"
+    if misses["never_written"] >= asked / 2 and model["label"] is not None and (apart := _apart(stats, namespaces)):
+        yield f"Engines serving {name} do not share pages: {apart}."
+    if current["found_not_fetched"] >= max(current["fetched"], _NOTABLE_SHARE * asked) and (
+        remedy := _remedy(namespaces, _TO_FETCH)
+    ):
+        yield f"Most of what {name} found was not fetched: {remedy}."
+    is_empty = not (model["pages"] or model["disk_bytes"] or current["written_pages"])
+    if is_empty and misses["never_written"] == asked and (remedy := _remedy(namespaces, _TO_WRITE)):
+        yield f"Engines serving {name} ask, and write nothing: {remedy}."
+    if misses.get("over_quota", 0) >= _NOTABLE_SHARE * asked:
+        for namespace in filter(namespaces.__contains__, outlook.bound_by_quota(stats)):
+            if option := _first_notable(outlook.quota_options(stats, namespace)):
+                yield _would_gain(option, "see namespace_quotas")
+                break
+
+
+def _apart(stats: Stats, namespaces: list[Stats]) -> str | None:
+    """What sets apart two namespaces that are both in use, unless they are meant to differ."""
+    running = {engine.get("namespace_id") for engine in stats["engines"] if engine["ranks"]}
+    in_use = [
+        Namespace(each["label"], each["traits"])
+        for each in sorted(namespaces, key=lambda each: -each["lately"]["lookup_pages"])
+        # An engine of release 70896e6 does not name its namespace, so its traffic has to tell.
+        if each["id"] in running or (None in running and _has_traffic(each["lately"]))
+    ]
+    for ours, theirs in combinations(in_use[:_MOST_COMPARED], 2):
+        differs = ours.differences(theirs)
+        if differs and VERSION_TRAIT not in differs and not differs.keys() >= ENGINES.keys():
+            return differences(differs)
     return None
 
 
-def _remedies(stats: dict[str, Any], by_engine: dict[str, str]) -> str:
-    """Those for the engines that use the cluster, or for all if it cannot tell."""
-    in_use = [name for name in by_engine if any(name in namespace["traits"] for namespace in stats["namespaces"])]
-    return "; or ".join(by_engine[name] for name in in_use or by_engine)
+def _has_traffic(counts: Stats) -> bool:
+    return bool(counts["lookup_pages"] or counts["written_pages"])
+
+
+def _of_room(stats: Stats, busy: list[Stats]) -> Iterator[str]:
+    """The curve looks far back, so it counts only while some model still misses evicted pages."""
+    if stats.get("directory", {}).get("is_at_limit"):
+        yield "The metadata service evicts to stay within its own memory: raise its memory_limit, or use larger pages."
+    elif not any(
+        misses["evicted"] + misses["forgotten"] >= _NOTABLE_GAIN * model["current"]["asked"]
+        for model in busy
+        for misses in [model["current"]["misses"]]
+    ):
+        return
+    elif skipped := outlook.skipped_share(stats):
+        yield f"The disks skipped {skipped:.0%} of what was put: raise disk_write_limit, or use faster or more drives."
+    elif option := _first_notable([option for option in outlook.memory_options(stats) if option.size_bytes]):
+        yield _would_gain(option, "see dram_size")
+    elif option := _first_notable(outlook.disk_options(stats)):
+        yield _would_gain(option, "see disk_dir and disk_size")
+
+
+def _of_settings(stats: Stats) -> Iterator[str]:
+    labels = list({namespace["label"] for namespace in stats["namespaces"]})
+    for label in stats["unmatched_quotas"][:3] if labels else ():
+        near = difflib.get_close_matches(label, labels, n=1)
+        hint = f"did you mean {plain(near[0])}?" if near else "correct namespace_quotas, unless it has yet to start."
+        yield f"The quota for {plain(label)} matches no model: {hint}"
+    if stats["world_size"] and 0 < stats["ranks"] < stats["world_size"]:
+        yield f"Only {stats['ranks']} of the {stats['world_size']} ranks expected have come: see the others' logs."
+    if why := stats["period"]["why_unsaved"]:
+        yield f"These stats will not survive a restart, so check the service's state_dir: {plain(why)}."
+
+
+def _first_notable(options: list[outlook.Option]) -> outlook.Option | None:
+    return next((option for option in options if option.gain >= _NOTABLE_GAIN), None)
+
+
+def _would_gain(option: outlook.Option, how: str) -> str:
+    size = format_size(option.size_bytes or 0)
+    what = f"{option.name} {size}" if option.name.endswith(" of") else f"{option.name} ({size})"
+    return f"With {what}, the hit rate would be about {100 * option.gain:.0f} points higher: {how}."
+
+
+def _remedy(namespaces: list[Stats], by_engine: dict[str, str]) -> str:
+    """It is empty for programs other than the engines, which may mean to do as they do."""
+    return "; or ".join(
+        remedy for engine, remedy in by_engine.items() if any(engine in each["traits"] for each in namespaces)
+    )

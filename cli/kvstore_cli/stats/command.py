@@ -4,68 +4,86 @@ import contextlib
 import itertools
 import json
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
-from kvstore_cli.common import admin
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
 from kvstore_cli.common.text import parse_duration, plain
-from kvstore_cli.stats.advice import advise
-from kvstore_cli.stats.view import describe
+from kvstore_cli.stats import report
+from kvstore_cli.stats.screen import Screen, Update
+from kvstore_cli.stats.sections import Stats
+from kvstore_cli.stats.view import describe, sections
 from kvstore_proto.errors import UnavailableError
 
-_TOP_WINDOW_S = 30
+PrefillSpeed = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[MODEL=]TOKENS",
+        help="The tokens that one GPU prefills in a second, to show the GPU time saved. Repeat it for each model.",
+    ),
+]
 
 
 def stats(
     meta_service_url: MetaUrl = None,
-    since: Annotated[str | None, typer.Option(help="Show what changed in this long, such as 15m or 1h.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="The period, such as 15m, 1d or 7d, with what changed in it. Default: an hour.")
+    ] = None,
+    prefill_speed: PrefillSpeed = None,
     config: Config = None,
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
-    """Show what is stored, the hit rate, and why pages missed."""
-    since_s = None if since is None else parse_duration(since, "--since")
-    answer = admin.inspect(cluster_settings(meta_service_url, config, token_file), "stats", since_s=since_s)
-    print(_as_json(answer) if as_json else "\n".join(describe(answer, with_changes=since is not None)))
+    """Show each model's hit rate and savings, why pages missed, whether more room would help, and what to do."""
+    since_s, speeds = (
+        None if since is None else parse_duration(since, "--since"),
+        report.parse_speeds(prefill_speed or ()),
+    )
+    answer, console = report.ask(cluster_settings(meta_service_url, config, token_file), since_s, speeds), Console()
+    width = console.width if console.is_terminal else None
+    print(json.dumps(answer) if as_json else describe(answer, since is not None, width))
 
 
 def top(
     meta_service_url: MetaUrl = None,
     interval: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between updates.")] = 1.0,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many updates.")] = None,
+    since: Annotated[str, typer.Option(help="The period of the hit rate.")] = "30s",
+    prefill_speed: PrefillSpeed = None,
     config: Config = None,
     token_file: TokenFile = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON at each update.")] = False,
 ) -> None:
-    """Show the same as stats, live. Ctrl-C ends it."""
+    """Show the same as stats, live. The arrows scroll, and q quits."""
+    since_s, speeds = parse_duration(since, "--since"), report.parse_speeds(prefill_speed or ())
     settings, console = cluster_settings(meta_service_url, config, token_file), Console()
-    ask = partial(admin.inspect, settings, "stats", since_s=_TOP_WINDOW_S)
-    answer, error = ask(), ""
-    is_screen = console.is_terminal and not as_json
-    live = Live(console=console, screen=True, auto_refresh=False, vertical_overflow="crop")
-    with contextlib.suppress(KeyboardInterrupt), live if is_screen else contextlib.nullcontext():
-        for update in range(count) if count else itertools.count():
-            if update:
-                time.sleep(interval)
-                try:
-                    answer, error = ask(), ""
-                except UnavailableError as unavailable:
-                    error = str(unavailable)
-            title = f"kvstore top  {settings.meta_service_url}  {time.strftime('%H:%M:%S')}"
-            text = "\n".join([title, "", *([plain(error)] if error else describe(answer, with_changes=False))])
-            if is_screen:
-                live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
-            elif as_json:
-                print(json.dumps({"error": error}) if error else _as_json(answer), flush=True)
-            else:
-                print(text, end="\n\n", flush=True)
+    answers = itertools.islice(_answers(partial(report.ask, settings, since_s, speeds), interval), count)
+
+    def title() -> str:
+        return f"kvstore top  {time.strftime('%H:%M:%S')}  {plain(settings.meta_service_url)}"
+
+    def as_update(answer: Stats) -> Update:
+        return title(), [[answer["error"]]] if "error" in answer else sections(answer, with_changes=False)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        if console.is_terminal and not console.is_dumb_terminal and not as_json:
+            Screen(console, as_update(next(answers))).run(map(as_update, answers))
+            return
+        for answer in answers:
+            text = json.dumps(answer) if as_json else f"{title()}\n\n{answer.get('error') or describe(answer, False)}\n"
+            print(text, flush=True)
 
 
-def _as_json(answer: dict[str, Any]) -> str:
-    return json.dumps(answer | {"advice": advise(answer)})
+def _answers(ask: Callable[[], Stats], interval_s: float) -> Iterator[Stats]:
+    """Only the first must come. Later, a service that is away may return."""
+    yield ask()
+    while True:
+        time.sleep(interval_s)
+        try:
+            yield ask()
+        except UnavailableError as error:
+            yield {"error": plain(error)}

@@ -1,5 +1,6 @@
 """What the core says has happened. Statistics, the log and the trace recorder learn of nothing else."""
 
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -105,6 +106,15 @@ class Resized(NamedTuple):
     disk_factor: float = 0.0  # how many times as much the disks hold
 
 
+class QuotaSize(NamedTuple):
+    capacity_pages: float  # at the present mean size of the namespace's pages; infinite while none is stored
+    memory_share: float  # of the whole capacity
+
+
+class QuotasSized(NamedTuple):
+    quotas: Mapping[bytes, QuotaSize]  # by encoded namespace, for all that have a quota
+
+
 class OutOfMemory(NamedTuple):
     """The directory reached the service's memory limit, and these pages were evicted for that."""
 
@@ -115,6 +125,7 @@ class NodeChanged(NamedTuple):
     change: NodeChange
     info: pb.NodeInfo
     used_bytes: int
+    stored_share: float = 0.0  # those bytes, as a share of all that the nodes' memory holds
 
 
 class NamespaceCreated(NamedTuple):
@@ -186,6 +197,7 @@ class NamespaceState(NamedTuple):
     pages: int
     used_bytes: int
     disk_pages: int = 0  # Some may be in DRAM too.
+    disk_bytes: int = 0
 
 
 class Snapshot(NamedTuple):
@@ -199,6 +211,7 @@ class Snapshot(NamedTuple):
     memory_limit_bytes: float
     replica_bytes: int
     page_ttl_s: float
+    quota_bytes: Mapping[str, int]  # by label
 
 
 Event = (
@@ -208,6 +221,7 @@ Event = (
     | Written
     | Removed
     | Resized
+    | QuotasSized
     | OutOfMemory
     | UsageReported
     | PullFailed

@@ -94,6 +94,7 @@ class Leader:
     def resign(self) -> None:
         for task in self._tasks:
             task.cancel()
+        self.collector.sample(time.monotonic())
         self.handle(None, Signal.RESIGN)
         self._has_resigned = True
         del self._core, self.collector  # An idle session keeps this object for as long as it stays connected.
@@ -155,7 +156,7 @@ class Leader:
             late_s = time.monotonic() - due_at
             with health.watched("the tick"):
                 self.handle(None, messages.Tick(time.time(), late_s if late_s > TICK_S else 0.0))
-                self.collector.counters.tick(time.monotonic())
+                self.collector.tick(time.monotonic())
 
     async def _save(
         self, what: str, save: Callable[[], None], saved: type[messages.EpochsSaved | messages.DrainsSaved]

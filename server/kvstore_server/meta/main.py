@@ -26,6 +26,7 @@ from kvstore_server.meta.garbage import collect_only_leaks
 from kvstore_server.meta.ha.drain_store import DrainFile
 from kvstore_server.meta.ha.election import Election
 from kvstore_server.meta.ha.epoch_store import EpochFile
+from kvstore_server.meta.ha.history_store import HistoryFile
 from kvstore_server.meta.leader import StoredDrains
 from kvstore_server.meta.memory_limit import FIXED_BYTES, directory_budget
 from kvstore_server.meta.rpc.grpc import GrpcServer
@@ -42,13 +43,17 @@ def main() -> None:
 async def _run(settings: MetaSettings) -> None:
     listener = _listen(settings)
     http_listener = _listen_for_http(settings)
-    service = Service(settings)
+    history_file = HistoryFile(settings.state_dir)
+    service = Service(settings, history_file.history)
     reloading.keep_fresh(service.tokens)
     reloading.keep_fresh(service.query_tokens)
     loop = asyncio.get_running_loop()
     reloading.subscribe(lambda reloaded: loop.call_soon_threadsafe(service.reconfigure, reloaded))
     limit_bytes = FIXED_BYTES + directory_budget(settings.memory_limit, read_host())
-    jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [partial(collect_only_leaks, limit_bytes)]
+    jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
+        partial(collect_only_leaks, limit_bytes),
+        history_file.keep_saved,
+    ]
     if settings.ha_enable:
         jobs.append(Election(settings, service).run)
     else:
@@ -76,6 +81,7 @@ async def _run(settings: MetaSettings) -> None:
         task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await task
+    await history_file.save()
 
 
 def _listen(settings: MetaSettings) -> socket.socket:

@@ -16,17 +16,19 @@ from kvstore_server.meta.leader import EpochSaver, Leader, StoredDrains
 from kvstore_server.meta.memory_limit import directory_budget
 from kvstore_server.meta.messages import Reconfigured
 from kvstore_server.meta.stats.collector import Collector
+from kvstore_server.meta.stats.history import History
 
 MOST_DOUBT_S = 5.0  # for which requests wait, once the lease may have ended
 _NO_DRAINS = StoredDrains()
 
 
 class Service:
-    def __init__(self, settings: MetaSettings) -> None:
+    def __init__(self, settings: MetaSettings, history: History | None = None) -> None:
         self.query_tokens = Tokens(settings, MetaSettings.query_tokens)
         self.tokens = Tokens(settings, self._cluster_tokens)
         self.asked_at = -math.inf  # when a request last came up, which shows that the event loop runs
         self._settings = settings
+        self._history = history or History()
         self._directory_bytes = directory_budget(settings.memory_limit, read_host())
         self._recorder = TraceRecorder(settings.trace_file, settings.trace_max_size) if settings.trace_file else None
         self._leader: Leader | None = None
@@ -42,10 +44,10 @@ class Service:
         drains: StoredDrains = _NO_DRAINS,
     ) -> None:
         """Starts with an empty directory, which the nodes fill."""
-        now = time.monotonic()
-        core = Core(self._config(), epochs, now, drains.incarnations)
-        collector = Collector(core.ranking, now, self._settings.world_size or 0)
         self.resign()
+        now, config = time.monotonic(), self._config()
+        core, world_size = Core(config, epochs, now, drains.incarnations), self._settings.world_size or 0
+        collector = Collector(core.ranking, now, self._history, time.time(), world_size, config.page_ttl_s)
         self._leader, self._lease_ends_at = Leader(core, collector, self._recorder, term, save_epochs, drains), until
 
     def reconfigure(self, settings: MetaSettings) -> None:

@@ -129,6 +129,7 @@ def _describe(
         capacity_bytes=node.core.capacity_bytes,
         pinned=donation.pinned,
         world_size=settings.world_size,
+        has_keeper=settings.use_keeper,
         segments=[
             pb.SegmentInfo(
                 size_bytes=made.size_bytes,

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from operator import itemgetter
 from types import SimpleNamespace
@@ -12,12 +12,15 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS, TRANSPORTS
+from kvstore_server.meta.admin.models import unmatched_quotas
+from kvstore_server.meta.admin.outcomes import ever_missed
 from kvstore_server.meta.events import NodeChange, NodeState, Reason, Snapshot
 from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import Histogram
+from kvstore_server.meta.stats.history import difference
+from kvstore_server.meta.stats.models import OTHERS, Tally
 
-_MAX_NAMESPACE_LABELS = 32  # the first seen; the rest share one
-_MAX_NODE_LABELS = 256  # the fullest
+_MAX_NODE_LABELS = 256
 _EVENTS = (*get_args(NodeChange), "cleared", "namespace_new", "engine_returned", "pull_failed")
 _DISK_COUNTERS = {
     "read_bytes": "Read from the drives.",
@@ -40,13 +43,15 @@ _PAGE_COUNTERS = {
     "written_pages": "Pages written.",
     "evicted_pages": "Pages evicted.",
 }
+_OTHERS = "(others)"
 
 
 def exposition(leading: tuple[Collector, Snapshot] | None, now: float) -> str:
     """A standby has nothing to show but that it does not lead."""
     metrics: list[Metric] = [GaugeMetricFamily("kvstore_leader", "1 on the service that leads.", int(bool(leading)))]
     if leading:
-        metrics += [*_capacity(*leading, now), *_disks(leading[1]), *_traffic(leading[0])]
+        metrics += [*_capacity(*leading, now), *_disks(leading[1]), *_tiers(leading[1])]
+        metrics += [*_models(*leading), *_traffic(leading[0])]
     return generate_latest(cast(CollectorRegistry, SimpleNamespace(collect=lambda: metrics))).decode()
 
 
@@ -80,9 +85,9 @@ def _capacity(collector: Collector, snapshot: Snapshot, now: float) -> Iterator[
         by_node[node.info.name] += node.used_bytes
     yield _family(GaugeMetricFamily, "node_used_bytes", "Memory in pages, by node.", "node", by_node)
     yield _complaints(live)
-    curve = {f"{factor:g}": rate for factor, rate in collector.curve.estimate()}
+    curve = {f"{factor:g}": rate for factor, rate in collector.curves.memory.estimate()}
     yield _family(GaugeMetricFamily, "expected_hit_rate", "With this much more memory.", "memory_factor", curve)
-    curve = {f"{factor:.2g}": rate for factor, rate in collector.curve.estimate_disks()}
+    curve = {f"{factor:.2g}": rate for factor, rate in collector.curves.memory.estimate_disks()}
     meaning = "With disks of this many times the memory."
     yield _family(GaugeMetricFamily, "expected_hit_rate_with_disk", meaning, "disk_factor", curve)
 
@@ -119,15 +124,79 @@ def _complaints(nodes: list[NodeState]) -> Metric:
     return family
 
 
-def _traffic(collector: Collector) -> Iterator[Metric]:
-    by_label: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for encoded, namespace in collector.namespaces.items():
-        label = namespace.label.encode(errors="replace").decode()
-        is_shown = label in by_label or len(by_label) < _MAX_NAMESPACE_LABELS
-        by_label[label if is_shown else "(others)"].update(collector.counters.by_namespace.get(encoded, {}))
+def _tiers(snapshot: Snapshot) -> Iterator[Metric]:
+    """Nodes with one name are added up, and are healthy if all of them are."""
+    capacity_bytes: Counter[tuple[str, str]] = Counter()
+    used_bytes: Counter[tuple[str, str]] = Counter()
+    troubled = set()
+    for is_suspect, nodes in ((False, snapshot.live_nodes), (True, snapshot.suspect_nodes)):
+        for node in nodes:
+            tiers = {"memory": (node.info.capacity_bytes, node.used_bytes, False)}
+            if disk := node.disk:
+                tiers["disk"] = disk.usage.capacity_bytes, disk.used_bytes, bool(disk.usage.failed_drives)
+            for tier, (its_capacity_bytes, its_used_bytes, has_failed) in tiers.items():
+                capacity_bytes[key := (node.info.name, tier)] += its_capacity_bytes
+                used_bytes[key] += its_used_bytes
+                if is_suspect or has_failed or any(node.complaints):
+                    troubled.add(key)
+    shown = heapq.nsmallest(2 * _MAX_NODE_LABELS, capacity_bytes, key=lambda key: (key not in troubled, key))
+    health = "0 while the node is silent, an engine finds it slow or out of reach, or this tier has a drive out."
+    for name, meaning, values in (
+        ("capacity_bytes", "What a node's memory or disk can hold.", capacity_bytes),
+        ("used_bytes", "What a node's memory or disk holds.", used_bytes),
+        ("healthy", health, Counter(capacity_bytes.keys() - troubled)),
+    ):
+        yield _family(GaugeMetricFamily, f"tier_{name}", meaning, "node tier", {key: values[key] for key in shown})
+
+
+def _models(collector: Collector, snapshot: Snapshot) -> Iterator[Metric]:
+    """The counts are of this term. Those of the history step back after a crash, which would be read as a reset."""
+    collector.counters.fold()
+    models = collector.history.models
+    of_term = difference(models.tallies, collector.first_sample.tallies())
+    used_bytes: Counter[tuple[str, str]] = Counter()
+    quota_bytes: dict[str, int] = {}
+    rows = {OTHERS: _OTHERS} if of_term[OTHERS].pages else {}
+    for state in snapshot.namespaces:
+        model = models.by_label.get(label := state.namespace.label)
+        shown = rows[model.row if model else OTHERS] = label.encode(errors="replace").decode() if model else _OTHERS
+        used_bytes.update({(shown, "memory"): state.used_bytes, (shown, "disk"): state.disk_bytes})
+        if model and label in snapshot.quota_bytes:
+            quota_bytes[shown] = snapshot.quota_bytes[label]
+    by_label: defaultdict[str, Tally] = defaultdict(Tally)
+    for row, shown in rows.items():
+        by_label[shown].pages.update(of_term[row].pages)
+        by_label[shown].tokens.update(of_term[row].tokens)
+
+    def counter(name: str, meaning: str, value_of: Callable[[Tally], int]) -> Metric:
+        values = {label: value_of(tally) for label, tally in by_label.items()}
+        return _family(CounterMetricFamily, name, meaning, "model", values)
+
     for name, meaning in _PAGE_COUNTERS.items():
-        values = {label: counts[name] for label, counts in by_label.items()}
-        yield _family(CounterMetricFamily, name, meaning, "model", values)
+        yield counter(name, meaning, lambda tally, name=name: tally.pages[name])  # type: ignore[misc]
+    meaning = "Tokens that engines asked for, counting a request once."
+    yield counter(
+        "asked_tokens", meaning, lambda tally: tally.tokens["lookup_pages"] + tally.tokens["unanswered_pages"]
+    )
+    yield counter("found_tokens", "Tokens that lookups found.", lambda tally: tally.tokens["found_pages"])
+    yield counter("fetched_tokens", "Tokens that engines read.", lambda tally: tally.tokens["fetched_pages"])
+    yield counter("model_read_bytes", "Bytes that clients read.", lambda tally: tally.pages["get_bytes"])
+    yield counter("model_written_bytes", "Bytes that clients wrote.", lambda tally: tally.pages["put_bytes"])
+    misses = {
+        (label, reason.value): pages
+        for label, tally in by_label.items()
+        for reason, pages in ever_missed(tally.pages).items()
+    }
+    meaning = "Pages that a request's first lookup missed, or that its client then could not read."
+    yield _family(CounterMetricFamily, "model_missed_pages", meaning, "model reason", misses)
+    yield _family(GaugeMetricFamily, "model_used_bytes", "What a model's pages take.", "model tier", used_bytes)
+    meaning = "The most memory that each of a model's namespaces may take."
+    yield _family(GaugeMetricFamily, "model_quota_bytes", meaning, "model", quota_bytes)
+    meaning = "Quotas whose label is that of no model."
+    yield GaugeMetricFamily("kvstore_unmatched_quotas", meaning, len(unmatched_quotas(collector.history, snapshot)))
+
+
+def _traffic(collector: Collector) -> Iterator[Metric]:
     misses = {reason.value: collector.counters.total[f"missed_{reason.value}"] for reason in Reason}
     yield _family(CounterMetricFamily, "missed_pages", "Pages that a request's first lookup missed.", "reason", misses)
     moved = {name.removesuffix("_bytes"): collector.moved_bytes[name] for name in BYTE_COUNTERS}
@@ -153,12 +222,13 @@ def _family(
     kind: type[CounterMetricFamily | GaugeMetricFamily],
     name: str,
     meaning: str,
-    label: str,
+    labels: str,
     values: Mapping[Any, float],
 ) -> Metric:
-    family = kind(f"kvstore_{name}", meaning, labels=[label])
-    for label_value, value in values.items():
-        family.add_metric([label_value], value)
+    """With several `labels`, which spaces separate, each key is a tuple."""
+    family = kind(f"kvstore_{name}", meaning, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key if isinstance(key, tuple) else [key], value)
     return family
 
 

@@ -2,18 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from kvstore_proto.counters import BYTE_COUNTERS, ERROR_COUNTERS, TRANSPORT_COUNTERS, TRANSPORTS
 from kvstore_proto.net.wire import VERSION
 from kvstore_proto.pages.names import short_id
 from kvstore_proto.settings import Address
-from kvstore_server.meta.events import DiskState, NodeState, Reason, Snapshot
+from kvstore_server.meta.admin.models import CURRENT_S, by_model, quota_outlook
+from kvstore_server.meta.admin.outcomes import outcomes
+from kvstore_server.meta.events import DiskState, NodeState, Snapshot
 from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import ByNamespace, Histogram
+from kvstore_server.meta.stats.models import EVERYTHING
 
-LATELY_S = 300.0
+_IN_TOKENS = "lookup", "hit", "fetched"
 _MAX_EVENTS_UNASKED = 20
 _DISK_SUMS = "capacity_bytes", "file_bytes", "read_bytes", "written_bytes", "admitted_bytes", "skipped_bytes", "errors"
 
@@ -21,10 +23,12 @@ _DISK_SUMS = "capacity_bytes", "file_bytes", "read_bytes", "written_bytes", "adm
 def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: float) -> dict[str, Any]:
     live = snapshot.live_nodes
     capacity_bytes, disks = sum(node.info.capacity_bytes for node in live), [node.disk for node in live if node.disk]
-    lately_from, lately = collector.counters.since(now - (since_s or LATELY_S))
-    earlier: ByNamespace = collector.counters.by_namespace.copy()
-    earlier.update({name: counts - lately[name] for name, counts in earlier.items() if name in lately})
-    events = [event for event in collector.log if event.at >= now - (since_s or LATELY_S)]
+    _, lately_by_namespace = collector.counters.since(now - (since_s or CURRENT_S))
+    history, curve = collector.history, collector.curves.memory
+    lately_from = (at := history.at(now)) - (since_s or CURRENT_S)
+    start = history.sample_before(lately_from)
+    lately = history.models.tallies[EVERYTHING] - (earlier := start.tallies()[EVERYTHING])
+    events = [event for event in history.events if event.at >= lately_from]
     engines = {name: (engine, engine.live_ranks(now)) for name, engine in collector.engines.by_name.items()}
     expected = [collector.world_size, *(node.info.world_size for node in live)]
     expected += [engine.world_size for engine, ranks in engines.values() if ranks]
@@ -41,14 +45,24 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "disk": {"pages": sum(state.disk_pages for state in snapshot.namespaces), **_disk_sums(disks)}
         if disks
         else None,
-        **_outcomes(collector.counters.total),
+        **outcomes(collector.counters.total),
         **_tokens(collector, collector.counters.by_namespace),
         **{name: collector.moved_bytes[name] for name in BYTE_COUNTERS},
         "transports": _transports(collector.engines.by_transport),
-        "lately": {"window_s": now - lately_from, **_outcomes(_summed(lately)), **_tokens(collector, lately)},
-        "earlier": _outcomes(_summed(earlier)),
+        "lately": {
+            "window_s": at - start.at,
+            **outcomes(lately.pages),
+            **{f"{what}_tokens": outcomes(lately.tokens)[f"{what}_pages"] for what in _IN_TOKENS},
+        },
+        "earlier": outcomes(earlier.pages),
+        **by_model(collector, snapshot, since_s, now),
         "nodes": [_node(collector, node) for node in live],
         "silent_nodes": [_node(collector, node) for node in snapshot.suspect_nodes],
+        "lost_nodes": [
+            {"name": loss.event.info.name, "ago_s": now - loss.at}
+            for loss in collector.lost_nodes
+            if now - loss.at < CURRENT_S
+        ],
         "namespaces": [
             {
                 "id": short_id(namespace.encoded),
@@ -58,10 +72,13 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
                 "pages": pages,
                 "used_bytes": used_bytes,
                 "disk_pages": disk_pages,
-                **_outcomes(collector.counters.by_namespace.get(namespace.encoded, Counter())),
-                "lately": _outcomes(lately.get(namespace.encoded, Counter())),
+                **outcomes(collector.counters.by_namespace.get(namespace.encoded, Counter())),
+                "lately": outcomes(lately_by_namespace.get(namespace.encoded, Counter())),
+                "quota": quota_outlook(
+                    collector.curves.quotas.get(namespace.encoded), snapshot.quota_bytes.get(namespace.label)
+                ),
             }
-            for namespace, pages, used_bytes, disk_pages in snapshot.namespaces
+            for namespace, pages, used_bytes, disk_pages, _ in snapshot.namespaces
         ],
         "engines": [
             {
@@ -80,78 +97,36 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
             "memory_bytes": snapshot.memory_bytes,
             "limit_bytes": None if math.isinf(snapshot.memory_limit_bytes) else snapshot.memory_limit_bytes,
             "evicted_pages": collector.evicted_for_memory_pages,
-            "is_at_limit": collector.out_of_memory_at is not None and now - collector.out_of_memory_at < LATELY_S,
+            "is_at_limit": collector.out_of_memory_at is not None and now - collector.out_of_memory_at < CURRENT_S,
         },
         "eviction_age_s": _spread(collector.eviction_age_s, 1),
         "latency_ms": {stage: _spread(calls, 1e-3) for stage, calls in collector.engines.latency_us.items()},
         "curve": [
             {"memory_factor": None if math.isinf(factor) else factor, "hit_rate": rate}
-            for factor, rate in collector.curve.estimate()
+            for factor, rate in curve.estimate()
         ],
+        "curve_doubt": curve.doubt(),
         "disk_curve": [
-            {"disk_bytes": round(factor * capacity_bytes), "hit_rate": rate}
-            for factor, rate in collector.curve.estimate_disks()
+            {"disk_bytes": round(factor * capacity_bytes), "hit_rate": rate} for factor, rate in curve.estimate_disks()
         ],
         "events": [
-            {"ago_s": now - event.at, "kind": event.kind, **event.details}
+            {"ago_s": at - event.at, "kind": event.kind, **event.details}
             for event in (events if since_s else events[-_MAX_EVENTS_UNASKED:])
         ],
     }
 
 
-def _outcomes(counts: Mapping[str, int]) -> dict[str, Any]:
-    """A page that a lookup found and its client then could not read is a miss, with the client's reason."""
-    count = Counter(counts)
-    misses = {
-        reason.value: max(count[f"missed_{reason.value}"] - count[f"refound_{reason.value}"], 0) for reason in Reason
-    }
-    corrupt = min(count["corrupt_pages"], count["failed_read_pages"])
-    unreachable = min(count["unreachable_pages"], count["failed_read_pages"] - corrupt) + count["hidden_pages"]
-    misses[Reason.CORRUPT.value] += corrupt
-    misses[Reason.UNREACHABLE.value] += unreachable + count["unanswered_pages"]
-    unfetched = max(count["found_pages"] - count["fetched_pages"], 0)
-    hit_pages = count["found_pages"] - min(corrupt + unreachable, unfetched)
-    for reason in misses:
-        # A get can also come with no lookup, so no more of its pages count than were found and not fetched.
-        unread = min(count[f"unread_{reason}"], max(hit_pages - count["fetched_pages"], 0))
-        misses[reason] += unread
-        hit_pages -= unread
-    lookup_pages = hit_pages + sum(misses.values())
-    return {
-        "lookup_pages": lookup_pages,
-        "hit_pages": hit_pages,
-        "disk_hit_pages": min(count["found_on_disk_pages"], hit_pages),
-        "hit_rate": hit_pages / lookup_pages if lookup_pages else None,
-        "misses": misses,
-        "fetched_pages": count["fetched_pages"],
-        "found_not_fetched_pages": max(hit_pages - count["fetched_pages"], 0),
-        "written_pages": count["written_pages"],
-        "never_asked_pages": max(count["written_pages"] - count["first_asked_pages"], 0),
-        "evicted_pages": count["evicted_pages"],
-    }
-
-
 def _tokens(collector: Collector, by_namespace: ByNamespace) -> dict[str, int]:
     sized = [
-        (collector.namespaces[name].page_tokens, _outcomes(counts))
+        (collector.namespaces[name].page_tokens, outcomes(counts))
         for name, counts in by_namespace.items()
         if name in collector.namespaces
     ]
-    return {
-        f"{what}_tokens": sum(tokens * outcomes[f"{what}_pages"] for tokens, outcomes in sized)
-        for what in ("lookup", "hit", "fetched")
-    }
+    return {f"{what}_tokens": sum(tokens * counts[f"{what}_pages"] for tokens, counts in sized) for what in _IN_TOKENS}
 
 
 def _transports(counts: Counter[tuple[str, str]]) -> dict[str, dict[str, int]]:
     return {transport: {name: counts[transport, name] for name in TRANSPORT_COUNTERS} for transport in TRANSPORTS}
-
-
-def _summed(by_namespace: ByNamespace) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for counts in by_namespace.values():
-        total.update(counts)
-    return total
 
 
 def _node(collector: Collector, node: NodeState) -> dict[str, Any]:
@@ -165,6 +140,7 @@ def _node(collector: Collector, node: NodeState) -> dict[str, Any]:
         "unerased_bytes": node.unerased_bytes,
         "capacity_bytes": info.capacity_bytes,
         "pinned": info.pinned,
+        "has_keeper": info.has_keeper,
         "protocol_version": node.version,
         "is_shunned": node.is_shunned,
         "drain": node.drain,

@@ -55,6 +55,7 @@ def snapshot(store: Store) -> Snapshot:
         store.memory_limit_bytes,
         directory.replica_bytes,
         directory.expiry.ttl_s,
+        store.quota_bytes,
     )
     for node in store.nodes.connected.values():
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes
@@ -76,8 +77,9 @@ def snapshot(store: Store) -> Snapshot:
             )
         )
     state.namespaces.extend(
-        NamespaceState(tree.namespace, tree.pages, tree.used_bytes, tree.disk.pages if tree.disk else 0)
+        NamespaceState(tree.namespace, tree.pages, tree.used_bytes, *on_disk)
         for tree in store.trees.values()
+        for on_disk in [(tree.disk.pages, tree.disk.used_bytes) if tree.disk else (0, 0)]
     )
     return state
 

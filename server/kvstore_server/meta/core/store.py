@@ -32,6 +32,8 @@ from kvstore_server.meta.events import (
     NodeChange,
     NodeChanged,
     OutOfMemory,
+    QuotaSize,
+    QuotasSized,
     Reason,
     Removed,
     Resized,
@@ -74,6 +76,7 @@ class Store:
         self._config = config
         self._over_quota: dict[Tree, None] = {}
         self._size = Resized(math.inf)
+        self._quota_sizes = QuotasSized({})
         self._disk_capacity_bytes = 0
         self._is_evicting_ahead = False
         self._settles_at = -math.inf
@@ -239,6 +242,7 @@ class Store:
             if not self.trees[encoded].has_pages or len(retired) > MAX_RETIRED_VERSIONS:
                 self._drop_tree(encoded)
         self._over_quota = dict.fromkeys(filter(self._is_over_quota, self.trees.values() if self.quota_bytes else ()))
+        self._size_quotas()
         for tree in self.trees.values():
             for tier in tree.tiers:
                 tier.compact()
@@ -286,6 +290,16 @@ class Store:
             self._size = size
             self.policy.resize(capacity_pages)
             self.events.append(size)
+
+    def _size_quotas(self) -> None:
+        quotas = {}
+        for encoded, tree in self.trees.items() if self.quota_bytes else ():
+            if (quota_bytes := self.quota_bytes.get(tree.namespace.label)) is not None:
+                pages = quota_bytes * tree.pages / tree.used_bytes if tree.used_bytes and quota_bytes else math.inf
+                quotas[encoded] = QuotaSize(pages, quota_bytes / (self.nodes.capacity_bytes or math.inf))
+        if quotas != self._quota_sizes.quotas:
+            self._quota_sizes = QuotasSized(quotas)
+            self.events.append(self._quota_sizes)
 
     def _is_over_quota(self, tree: Tree) -> bool:
         return tree.used_bytes > self.quota_bytes.get(tree.namespace.label, math.inf)
@@ -349,7 +363,8 @@ class Store:
             self.events.append(Removed(namespace, gone, loss.reason, loss.idle_s))
 
     def _note(self, change: NodeChange, node: Node) -> None:
-        self.events.append(NodeChanged(change, node.info, node.used_bytes))
+        stored_share = node.used_bytes / (self.directory.used_bytes or math.inf)
+        self.events.append(NodeChanged(change, node.info, node.used_bytes, stored_share))
 
     def _current_tree(self, parts: pb.Parts, now: float) -> Tree | None:
         """None for parts that cannot be listed. One client's bad names must not cost a node its registration."""

@@ -1,6 +1,7 @@
-"""Counts by namespace, in total and over any recent period."""
+"""Counts by namespace in this term, in total and over any recent period."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from kvstore_proto.counters import LATENCY_BUCKETS
@@ -17,7 +18,8 @@ class _Interval(NamedTuple):
 
 
 class Counters:
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, on_fold: Callable[[bytes, Mapping[str, int]], None]) -> None:
+        self._on_fold = on_fold
         # Events add to this, by namespace and name. It is folded into the sums whenever those are read or turned over.
         self.recent: defaultdict[bytes, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         self._total: Counter[str] = Counter()
@@ -27,12 +29,12 @@ class Counters:
 
     @property
     def total(self) -> Counter[str]:
-        self._fold()
+        self.fold()
         return self._total
 
     @property
     def by_namespace(self) -> ByNamespace:
-        self._fold()
+        self.fold()
         return self._by_namespace
 
     def move(self, source: bytes, target: bytes) -> None:
@@ -43,7 +45,7 @@ class Counters:
     def tick(self, now: float) -> None:
         if now < self._fine[-1].start + _FINE_S:
             return
-        self._fold()
+        self.fold()
         self._fine.append(_Interval(now, defaultdict(Counter)))
         if len(self._fine) > _FINE_INTERVALS:
             old = self._fine.popleft()
@@ -54,7 +56,7 @@ class Counters:
 
     def since(self, start: float) -> tuple[float, ByNamespace]:
         """The counts from the interval that holds `start`, and when that really began."""
-        self._fold()
+        self.fold()
         counts: ByNamespace = defaultdict(Counter)
         for interval in reversed([*self._coarse, *self._fine]):
             _merge(counts, interval.counts)
@@ -62,9 +64,10 @@ class Counters:
                 break
         return interval.start, counts
 
-    def _fold(self) -> None:
+    def fold(self) -> None:
         while self.recent:
             namespace, counts = self.recent.popitem()
+            self._on_fold(namespace, counts)
             for counter in (self._total, self._by_namespace[namespace], self._fine[-1].counts[namespace]):
                 counter.update(counts)
 

@@ -1,0 +1,107 @@
+"""Would more memory, a disk or a larger quota help? Gains are given, so that no second hit rate is on the screen."""
+
+from typing import NamedTuple
+
+from kvstore_cli.common.text import percent, plain
+from kvstore_cli.stats.sections import Section, Stats, Table
+from kvstore_proto.settings.sizes import format_size
+
+_MEMORY = {0.5: "half the memory", 2: "twice the memory", 4: "four times the memory", None: "unlimited memory"}
+_FULL_SHARE = 0.9
+_NOTABLE_SKIPPED_SHARE = 0.1
+_DOUBTS = {
+    "little_traffic": "too few pages have been asked for at this size",
+    "too_soon": "too much of what is asked for was stored before this service began to watch",
+    "not_followed": "the service follows only a few quotas at a time",
+}
+
+
+class Option(NamedTuple):
+    name: str
+    size_bytes: int | None
+    gain: float  # in the share of pages found
+
+
+def outlook(stats: Stats) -> Section:
+    if not stats["nodes"] or not (stats["lookup_pages"] or stats["pages"]):
+        return []
+    options: list[Option] = []
+    sentences = []
+    if stats.get("directory", {}).get("is_at_limit"):
+        sentences.append("More memory on the nodes would not help: it is the service's own memory_limit that evicts.")
+    elif _has_room(stats):
+        fullness = percent(stats["used_bytes"], stats["capacity_bytes"])
+        sentences.append(f"More memory would not help: it is {fullness} full, and no page was evicted for lack of it.")
+    elif doubt := stats["curve_doubt"]:
+        sentences.append(f"Whether more memory or a disk would help cannot be told yet: {_DOUBTS.get(doubt, doubt)}.")
+    else:
+        options += memory_options(stats) + disk_options(stats)
+        if skipped := skipped_share(stats):
+            sentences.append(f"That assumes disks that take every page, and these skipped {skipped:.0%}.")
+    has_memory_options = bool(options)
+    for namespace in bound_by_quota(stats):
+        quota = namespace["quota"]
+        held = f"{plain(namespace['label'])} is held to its quota of {format_size(quota['size_bytes'])}"
+        if doubt := quota["curve_doubt"]:
+            sentences.append(f"{held}. Whether a larger one would help cannot be told: {_DOUBTS.get(doubt, doubt)}.")
+        elif its_options := quota_options(stats, namespace):
+            options += its_options
+            sentences.append(f"{held}. The gain from a larger one is in its own hit rate, and needs that much room.")
+        else:
+            sentences.append(f"{held}. Twice that would need more memory too.")
+    rows = [
+        [name, format_size(size_bytes) if size_bytes else "", f"{round(100 * gain, 1) + 0:+.1f} points"]
+        for name, size_bytes, gain in options
+    ]
+    if has_memory_options and sum(bool(model["asked"]) for model in stats["models"]) > 1:
+        sentences.insert(0, "The gains from memory and disks are for all models' pages together.")
+    return [Table(["With", "Size", "Hit rate"], rows), *sentences]
+
+
+def memory_options(stats: Stats) -> list[Option]:
+    rates = {point["memory_factor"]: point["hit_rate"] for point in stats["curve"]}
+    return [
+        Option(name, int(factor * stats["capacity_bytes"]) if factor else None, rates[factor] - rates[1])
+        for factor, name in _MEMORY.items()
+        if rates
+    ]
+
+
+def disk_options(stats: Stats) -> list[Option]:
+    points, disk = stats.get("disk_curve", []), stats.get("disk")
+    present_bytes = disk["capacity_bytes"] if disk else 0
+    present = min(points, key=lambda point: abs(point["disk_bytes"] - present_bytes), default=None)
+    return [
+        Option("disks of" if point["disk_bytes"] else "no disk", point["disk_bytes"], gain)
+        for point in points
+        if present and point is not present
+        for gain in [point["hit_rate"] - present["hit_rate"]]
+    ]
+
+
+def bound_by_quota(stats: Stats) -> list[Stats]:
+    return [each for each in stats["namespaces"] if each["pages"] and (each.get("quota") or {}).get("binds")]
+
+
+def quota_options(stats: Stats, namespace: Stats) -> list[Option]:
+    """The larger ones that the memory could hold."""
+    quota = namespace["quota"]
+    rates = {point["size_bytes"]: point["hit_rate"] for point in quota["curve"]}
+    return [
+        Option(f"a quota for {plain(namespace['label'])} of", size_bytes, rate - rates[quota["size_bytes"]])
+        for size_bytes, rate in rates.items()
+        if quota["size_bytes"] < size_bytes <= stats["capacity_bytes"]
+    ]
+
+
+def skipped_share(stats: Stats) -> float:
+    """Of what was offered to the disks. It is 0 unless it is enough to matter."""
+    disk = stats.get("disk")
+    share = disk["skipped_bytes"] / (disk["skipped_bytes"] + disk["admitted_bytes"] or 1) if disk else 0.0
+    return share if share > _NOTABLE_SKIPPED_SHARE else 0.0
+
+
+def _has_room(stats: Stats) -> bool:
+    """Beside a disk, a page that leaves the memory is not counted as evicted, but the memory is then full."""
+    has_evicted = stats["evicted_pages"] > stats.get("evicted_for_quota_pages", 0)
+    return not has_evicted and bool(stats["used_bytes"] < _FULL_SHARE * stats["capacity_bytes"])
