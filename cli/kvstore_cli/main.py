@@ -21,10 +21,15 @@ from kvstore_cli.replay.command import replay
 from kvstore_cli.stats.command import stats, top
 from kvstore_cli.up import up
 from kvstore_cli.verify.command import verify
-from kvstore_cli.why import why
+from kvstore_cli.why.command import why
 from kvstore_proto.errors import KVStoreError, SettingsError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (up, demo, doctor, stats, top, why, clear, drain, replay, bench, verify):
     app.command()(command)
 

@@ -46,6 +46,19 @@ class Answer(NamedTuple):
         return drift
 
 
+class Attachment(NamedTuple):
+    """What a server shows of how it uses kvstore. What it does not show is None."""
+
+    label: str | None = None  # That of its namespaces.
+    engine_names: tuple[str, ...] = ()  # An engine that reports under one of these is this server.
+    may_be_named: Callable[[str], bool] = lambda name: True  # Whether one with another name could be.
+    how_to_attach: str | None = None  # It is set only if the server shows that kvstore is not attached.
+    meta_service_url: str | None = None
+    prefetch_threshold: int | None = None
+    access_mode: str | None = None
+    writing_remedies: tuple[str, ...] = ()  # One for each setting that holds back its writes.
+
+
 class StatusError(RefusedError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -54,12 +67,16 @@ class StatusError(RefusedError):
 
 class EngineApi(ABC):
     trait: str  # Every namespace of this kind of engine has it.
+    how_to_be_known: str  # What lets `kvstore why` find the server among a cluster's engines.
 
     def __init__(self, url: str) -> None:
         if not url.startswith(("http://", "https://")):
             raise SettingsError(f"{url!r} is not the URL of an engine. Write it as http://127.0.0.1:30000.")
         self.url = url.rstrip("/").removesuffix("/v1")  # That is how OpenAI's clients are given it.
         self.dp_rank: int | None = None  # The data-parallel rank that gets every prompt.
+
+    @abstractmethod
+    def attachment(self) -> Attachment: ...
 
     @abstractmethod
     def generate(self, prompt: Sequence[int]) -> Answer: ...

@@ -5,17 +5,22 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from kvstore_cli.common.engine_api import ANSWER_TOKENS, TOP_LOGPROBS, Answer, EngineApi
+from kvstore_cli.common.engine_api import ANSWER_TOKENS, TOP_LOGPROBS, Answer, Attachment, EngineApi
+from kvstore_client.engine.traits import model_label
 from kvstore_proto.errors import RefusedError
 
 _SOURCES = {"device": "device", "host": "host", "storage": "disk"}
 _CACHED, _FINISHED = "vllm:prompt_tokens_cached_by_source_total", "vllm:request_success_total"
+_OUR_INFO, _ITS_INFO = "vllm:kvstore_info", "vllm:cache_config_info"
+_HOW_TO_ATTACH = "Start it with the --kv-transfer-config that `kvstore up` prints."
+_ONLY_READS = "This server's access_mode is read, so it stores nothing. Set it to readwrite."
 _METRICS_TIMEOUT_S = 10
 # vLLM copies a step's KV to its host tier during the next steps, and a reset gives up the copies that are under way.
 _PREFILL_ANSWER_TOKENS = 4
@@ -23,6 +28,7 @@ _PREFILL_ANSWER_TOKENS = 4
 
 class VLLMApi(EngineApi):
     trait = "vllm"
+    how_to_be_known = "run it without --disable-log-stats, and with no engine_name that another server has"
 
     def __init__(self, url: str, api_key: str | None = None) -> None:
         super().__init__(url)
@@ -31,6 +37,26 @@ class VLLMApi(EngineApi):
 
     def samples(self) -> list[Sample]:
         return [sample for family in text_string_to_metric_families(self.call("/metrics")) for sample in family.samples]
+
+    def attachment(self) -> Attachment:
+        """The connector describes itself among vLLM's metrics, since /server_info needs the developers' mode."""
+        shown: dict[str, dict[str, str]] = {}
+        with suppress(RefusedError, ValueError):
+            shown = {sample.name: sample.labels for sample in self.samples()}
+        label = None
+        with suppress(RefusedError, ValueError, LookupError, TypeError):
+            model = json.loads(self.call("/v1/models"))["data"][0]
+            label = model_label(model["id"], model["root"])
+        if (ours := shown.get(_OUR_INFO)) is None:  # With its metrics off, vLLM shows neither.
+            return Attachment(label, how_to_attach=_HOW_TO_ATTACH if _ITS_INFO in shown else None)
+        return Attachment(
+            label,
+            (ours["engine_name"],),
+            may_be_named=lambda name: not ours["engine_name"],
+            meta_service_url=ours["meta_service_url"],
+            access_mode=ours["access_mode"],
+            writing_remedies=(_ONLY_READS,) if ours["access_mode"] == "read" else (),
+        )
 
     def generate(self, prompt: Sequence[int]) -> Answer:
         """Only the metrics say which tier a hit came from, so the server must have no other traffic."""

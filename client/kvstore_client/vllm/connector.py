@@ -5,8 +5,6 @@ vLLM builds one in each worker and one in the scheduler. Only the scheduler's sp
 
 import contextlib
 import logging
-import os
-import socket
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -19,7 +17,7 @@ from kvstore_client.engine.embedded_node import ensure_embedded_node
 from kvstore_client.engine.patching import caller, wrap
 from kvstore_client.engine.serving import Serving
 from kvstore_client.session import Session
-from kvstore_client.vllm import config, namespace, reused_blocks, rows
+from kvstore_client.vllm import config, identity, namespace, reused_blocks, rows
 from kvstore_client.vllm.adapters import Adapters
 from kvstore_client.vllm.kv_events import Announcer
 from kvstore_client.vllm.pages import Pages
@@ -55,10 +53,11 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
             self._engine = calling["self"]
 
     @classmethod
-    def build_prom_metrics(cls, vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
+    def build_prom_metrics(cls, vllm_config: Any, metric_types: Any, *args: Any, **kwargs: Any) -> Any:
         """The API server has its own copy of the configuration, and builds no connector."""
         config.add_tier(vllm_config.kv_transfer_config.kv_connector_extra_config)
-        return super().build_prom_metrics(vllm_config, *args, **kwargs)
+        identity.publish(vllm_config, metric_types)
+        return super().build_prom_metrics(vllm_config, metric_types, *args, **kwargs)
 
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         super().register_kv_caches(kv_caches)
@@ -116,9 +115,10 @@ class KVStoreConnector(OffloadingConnector):  # type: ignore[misc]
         offloading = build_offloading_config(vllm_config, self._kv_cache_config)
         groups = rows.groups_of(offloading, shares, tier.block_size_bytes)
         files, parallel = namespace.LaunchFiles(vllm_config), vllm_config.parallel_config
-        name = settings.engine_name or f"vLLM on {socket.gethostname()} pid {os.getpid()}"
-        # Each data-parallel rank is an engine of its own, with requests that no other counts.
-        session = Session(settings, name, parallel.data_parallel_index, leads=True)
+        # Each data-parallel rank has requests that no other counts.
+        session = Session(
+            settings, identity.engine_name(vllm_config, settings), parallel.data_parallel_index, leads=True
+        )
         self._pages = pages = Pages(session, groups, offloading.cache.tokens_per_hash)
         self._most_hit_tokens = pages.tokens_that_fit(tier.rows)
         self._check_host_tier(vllm_config.model_config.max_model_len)

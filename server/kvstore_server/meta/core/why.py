@@ -21,10 +21,16 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
     nodes: Counter[str] = Counter()
     for part in range(len(tree.parts)):
         by_node: Counter[str] = Counter()
-        for number, start, stop in ranges(slice_holders(available[part], 0, hit_pages)):
+        for number, start, end in ranges(slice_holders(available[part], 0, hit_pages)):
             if number != NOBODY:
-                by_node[store.nodes.by_number[number].info.name] += stop - start
+                by_node[store.nodes.by_number[number].info.name] += end - start
         nodes |= by_node
+    stop = _stop(store, tree, digests, hit_pages, parts, sparse_parts, now) if hit_pages < pages else None
+    if stop and parts and hit_pages < (dense_pages := usable_pages(available, parts, [])):
+        # The next pages lack only a window or a state, which a hit needs just at its end. So the cause lies there.
+        stop["end"] = _stop(store, tree, digests, dense_pages - 1, parts, sparse_parts, now)
+        if dense_pages < pages:
+            stop["after_end"] = _stop(store, tree, digests, dense_pages, parts, sparse_parts, now)
     return {
         "id": short_id(tree.namespace.encoded),
         "label": tree.namespace.label,
@@ -34,11 +40,14 @@ def explain(store: Store, tree: Tree, digests: bytes, now: float) -> dict[str, A
         "stored_pages": hit_pages,
         "disk_pages": disk_pages,
         "nodes": dict(nodes),
-        "stop": _stop(store, tree, digests, hit_pages, [*parts, *sparse_parts], now) if hit_pages < pages else None,
+        "stop": stop,
     }
 
 
-def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int], now: float) -> dict[str, Any]:
+def _stop(
+    store: Store, tree: Tree, digests: bytes, page: int, parts: list[int], sparse_parts: list[int], now: float
+) -> dict[str, Any]:
+    wanted = parts + sparse_parts
     reason, at = store.reasons.why_missing(tree, digests, page, wanted)
     digest = slice_digests(digests, page, page + 1)
     holders = tree.holders_of_page(digest, store.nodes.unavailable)
@@ -60,8 +69,9 @@ def _stop(store: Store, tree: Tree, digests: bytes, page: int, wanted: list[int]
     if holders:
         groups = {(tree.parts[part].group, tree.parts[part].shards) for part in wanted}
         present = {tree.parts[part][:3] for part, number in holders.items() if number not in store.nodes.unavailable}
+        sparse_groups = {tree.parts[part].group for part in sparse_parts}
         stop["missing_parts"] = [
-            {"pool": group, "shard": shard, "shards": shards}
+            {"pool": group, "shard": shard, "shards": shards, "only_at_end": group in sparse_groups}
             for group, shards in sorted(groups)
             for shard in range(shards)
             if (group, shard, shards) not in present

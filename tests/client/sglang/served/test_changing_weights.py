@@ -1,6 +1,7 @@
 """Real servers whose adapters and weights change. Each answer must be that of a cold server with those weights."""
 
 import json
+import re
 import shutil
 from importlib.util import find_spec
 
@@ -9,7 +10,7 @@ import pytest
 from kvstore_proto.errors import RefusedError
 from tests.sglang_rig import HOW_TO_RUN
 from tests.sglang_rig.server import Server, as_dynamic, by_name, model_path
-from tests.support import needs
+from tests.support import needs, wait_until
 from tests.support.cluster import Cluster
 from tests.support.engines import (
     CACHED_TOKENS,
@@ -50,6 +51,10 @@ def ask(server, prompt, adapter=None):
         server.adapter = None
     server.flush()
     return answer.cached_tokens["storage"], answer
+
+
+def why_at(cluster, server, prompt):
+    return cluster.command("why", "--tokens", json.dumps(prompt), "--url", server.url).stdout
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +155,8 @@ def test_engines_of_a_run_share_pages_under_the_version_that_the_trainer_names(c
     why = cluster.command("why", "--tokens", json.dumps(prompt)).stdout
     assert why.count("All of it would hit") == 3 and "tiny version 1 (" in why
     assert "tiny version 2 (" in cluster.command("stats").stdout
+    wait_until(lambda: re.match(r".* uses tiny version 2 \(.*\n\ntiny version 2 ", why_at(cluster, first, prompt)))
+    assert "shows no kvstore attached" in why_at(cluster, cold, prompt)
 
     update(first, NEW, "2")
     post(cold, "/update_weights_from_disk", model_path=str(model_path(NEW)))
@@ -157,6 +164,8 @@ def test_engines_of_a_run_share_pages_under_the_version_that_the_trainer_names(c
         tokens, answer = ask(first, prompt)
         assert tokens == 0 and is_same(answer, ask(cold, prompt)[1])
     assert "got no new weight_version" in first.log()
+    wait_until(lambda: "has its storage off" in why_at(cluster, first, prompt))
+    assert " uses tiny version 2 (" in why_at(cluster, second, prompt)
     post(first, "/hicache/storage-backend/clear")  # That of its last version, and not the checkpoint's.
     assert cluster.command("why", "--tokens", json.dumps(prompt)).stdout.count("All of it would hit") == 2
     assert ask(second, prompt)[0] == 0

@@ -11,7 +11,7 @@ from kvstore_client.engine.fingerprint import fingerprint
 from kvstore_proto.errors import RefusedError
 from tests.client.sglang.served.checks import check_verify
 from tests.sglang_rig import PYTHON
-from tests.sglang_rig.server import Server, as_dynamic, by_name, environment, model_path
+from tests.sglang_rig.server import ADMIN_KEY, Server, as_dynamic, by_name, environment, model_path
 from tests.support import wait_until
 from tests.support.cluster import Cluster
 from tests.support.engines import (
@@ -132,8 +132,10 @@ def test_why_explains_a_hit_and_after_eviction_the_miss(cluster, servers):
     servers[0].call("/generate", {"text": text, "sampling_params": {"max_new_tokens": 1}})
     servers[0].flush()
     question = ("why", "--prompt", text, "--url", servers[0].url)
-    assert re.search(
-        r"tiny \(\w+\): (\d+) of \1 pages stored.*\n.* on node0\n.*would hit", cluster.command(*question).stdout
+    assert re.fullmatch(
+        rf"SGLang at {servers[0].url} uses (tiny \(\w+\)).\n\n"
+        r"\1: (\d+) of \2 pages stored.*\n.* on node0\n.*would hit.\n",
+        cluster.command(*question).stdout,
     )
 
     flood = cluster.client("flood")
@@ -152,6 +154,16 @@ def test_why_follows_salts(cluster, servers):
     for flags, stored_pages in [((), 0), (("--cache-salt", "tenant"), 4)]:
         answer = cluster.command("why", "--tokens", json.dumps(prompt), "--json", *flags).stdout
         assert json.loads(answer)["namespaces"][0]["stored_pages"] == stored_pages
+
+
+def test_why_says_that_a_short_prefix_is_stored_and_passed_up(cluster, servers):
+    prompt = random_prompt(256)[:256]  # SGLang asks for only three of its four pages.
+    servers[1].prefill(prompt)
+    servers[1].flush()
+    question = "why", "--tokens", json.dumps(prompt), "--url", servers[1].url
+    shown = cluster.command(*question, env={"SGLANG_ADMIN_API_KEY": ADMIN_KEY}).stdout
+    assert "4 of 4 pages" in shown and "192 tokens is under SGLang's prefetch_threshold of 256.\n" in shown
+    assert read_from_storage(servers[1], prompt).cached_tokens["storage"] == 0
 
 
 def test_a_clear_empties_this_model_only_and_records_who_asked(cluster, servers):

@@ -64,12 +64,17 @@ def test_weights_from_disk_get_a_namespace_of_their_own_once_the_old_kv_is_gone(
     reload(first, NEW)
     assert writes_nothing(fleet, first)  # Its host tier still has the old KV.
     assert "POST /reset_prefix_cache?reset_external=true" in first.log()
+    question = "--tokens", str(prompt), "--url"
+    wait_until(lambda: "has its storage off" in fleet.command("why", *question, first.url).stdout)
     first.flush()
     new_answer = first.generate(prompt)
     assert not any(new_answer.cached_tokens.values()) and not is_same(new_answer, old_answer)
     first.flush()
 
     assert tokens_from_storage(second, prompt, old_answer) == CACHED_TOKENS
+    # Both namespaces have the prompt and the same label, so only the server can tell them apart.
+    wait_until(lambda: "has its storage off" not in fleet.command("why", *question, first.url).stdout)
+    assert why(fleet, *question, first.url)["id"] != why(fleet, *question, second.url)["id"]
     second.post("/pause")  # This empties the caches before the update, as trainers do.
     reload(second, NEW)
     second.post("/resume")

@@ -117,9 +117,11 @@ def test_a_window_or_a_state_is_kept_where_prompts_fork_once_one_has_missed_ther
 
     with serving(server(cluster, model)) as (served,):
         shared = random_prompt(512)[:512]
-        for _ in range(2):
+        for has_missed_there in (False, True):
             assert not served.generate(after(shared)).cached_tokens["storage"]
             served.flush()
+            shown = cluster.command("why", "--tokens", str(after(shared)), "--url", served.url).stdout
+            assert ("(512 tokens)" if has_missed_there else "recurrent state where it ends") in shown, shown
         assert served.metric("vllm:kv_offload_tiering_read_bytes_total") == 0
         warm = served.generate(prompt := after(shared))
         assert warm.cached_tokens["storage"] == 512
@@ -155,6 +157,16 @@ def test_each_data_parallel_rank_reads_what_the_other_wrote(cluster):
         assert tokens_from_storage(served, prompt, cold) == CACHED_TOKENS
         assert [(engine["name"], engine["ranks"]) for engine in settled_stats(cluster)["engines"]] == [("pair", 2)]
         assert verify(served).returncode == 0
+
+
+def test_why_finds_data_parallel_ranks_under_their_default_name_and_sees_that_they_only_read(cluster):
+    env = {"VLLM_CPU_SIM_MULTI_NUMA": "0"}
+    with serving(server(cluster, "tiny-gqa", "-dp", "2", access_mode="read", env=env)) as (served,):
+        wait_until(lambda: served.log().count("Application startup complete") == 2, 120)
+        logprobs_of(served, prompt := random_prompt(256))
+        cluster.await_stats(lambda stats: [engine["ranks"] for engine in stats["engines"]] == [2])
+        shown = cluster.command("why", "--tokens", str(prompt), "--url", served.url).stdout
+        assert shown.startswith(f"vLLM at {served.url} uses tiny (") and "access_mode is read" in shown
 
 
 @pytest.mark.parametrize("algorithm", ["sha256_cbor", "xxhash"])
