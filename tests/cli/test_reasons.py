@@ -30,8 +30,8 @@ def test_never_asked_for_is_told_from_found_and_not_fetched_and_from_missed(clus
     assert (stats["pages"], stats["used_bytes"], stats["lookup_pages"], stats["hit_pages"]) == (23, 92 * KIB, 31, 18)
     assert (stats["nodes"][0]["hit_pages"], stats["local_read_bytes"], stats["remote_read_bytes"]) == (18, 44 * KIB, 0)
     text = cluster.command("stats").stdout
-    for words in ("58.1% of 31 pages", "7 found and not fetched", "5 never asked for", "never written"):
-        assert words in text
+    for words in (r"test +35.5% +31 pages", r"found, and not fetched +7 ", "5 never asked for", r"never written +13 "):
+        assert re.search(words, text), text
 
 
 def test_never_written_is_told_from_evicted(cluster):

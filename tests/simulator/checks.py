@@ -92,8 +92,10 @@ class Checks(Observer):
     def note_end(self, model, keys):
         self._ledgers[model.namespace.encoded].note_end(digests_of(keys), self._useful_bytes)
 
-    def note_fetch(self, asked_pages, found_pages, got):
+    def note_fetch(self, model, asked_pages, found_pages, got):
         self.counts.update(lookup_pages=asked_pages, hit_pages=found_pages - got.count(0), fetched_pages=got.count(1))
+        for name, pages in {"asked": asked_pages, "fetched": got.count(1)}.items():
+            self.counts[model.namespace.label, name] += pages * (model.namespace.page_tokens or 1)
         self.exercised["gets overtaken"] += 0 in got
 
     def watch_writers(self, model, keys, steps):
@@ -338,6 +340,12 @@ class Checks(Observer):
         self.exercised["exact counters"] += 1
         for name in ("lookup_pages", "hit_pages", "fetched_pages"):
             assert stats[name] == counts[name], f"{name} is {stats[name]}, and the engines saw {counts[name]}"
+        for model in self._cluster.service.stats(since_s=1e9)["models"]:
+            for name in ("asked", "fetched"):
+                assert model[name] == counts[model["label"], name], f"{model} is not what its engines saw"
+            assert model["fetched"] + model["found_not_fetched"] + sum(model["misses"].values()) == model["asked"]
+            if model["quota_bytes"] is None:
+                assert not model["misses"]["over_quota"]
         assert stats["evicted_pages"] == sum(counts["removed_pages", reason] for reason in EVICTIONS)
         if not any(ledger.damaged for ledger in self._ledgers.values()):
             removed_pages = sum(counts["removed_pages", reason] for reason in Reason)

@@ -31,7 +31,7 @@ class Observer:
     def note_end(self, model, keys):
         """An engine ends a request."""
 
-    def note_fetch(self, asked_pages, found_pages, got):
+    def note_fetch(self, model, asked_pages, found_pages, got):
         """A request's lookups and gets have ended. `got` is the first rank's result."""
 
     def watch_writers(self, model, keys, steps):

@@ -66,7 +66,7 @@ class Engine(Host):
         got = [b""]
         if keys := keys[: min(found)]:
             got = yield from self._gather([self._read(rank, keys) for rank in range(model.ranks)])
-        self._observer.note_fetch(len(request.keys) - request.start, max(found), got[0])
+        self._observer.note_fetch(model, len(request.keys) - request.start, max(found), got[0])
         return min(map(leading, got))
 
     def _read(self, rank, keys):

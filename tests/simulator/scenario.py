@@ -73,7 +73,12 @@ class Scenario:
     def _model(self, number):
         pick = self.random
         ranks, part_bytes = pick.choice([1, 1, 1, 2, 2, 4]), pick.choice(self.part_sizes)
-        return Model(Namespace(f"model {number}"), part_bytes, ranks, is_replicated=ranks > 1 and pick.random() < 0.4)
+        return Model(
+            Namespace(f"model {number}", page_tokens=16 * number),
+            part_bytes,
+            ranks,
+            is_replicated=ranks > 1 and pick.random() < 0.4,
+        )
 
     def _traffic(self, model):
         """Conversations, prompts of up to twice the store, or very many one-page leaves."""

@@ -31,9 +31,9 @@ class Service(Server):
             if not socket.is_closed:
                 self._handle(socket, Signal.DISCONNECTED)
 
-    def stats(self):
+    def stats(self, since_s=None):
         (snapshot,) = self.core.handle(None, Signal.DESCRIBE, self.loop.now)
-        return stats(self.collector, snapshot, None, self.loop.now)
+        return stats(self.collector, snapshot, since_s, self.loop.now)
 
     def _handle(self, peer, request):
         loop = self.loop
@@ -71,4 +71,5 @@ class Service(Server):
     def _tick(self):
         while True:
             self._handle(None, messages.Tick(self.loop.now))
+            self.collector.tick(self.loop.now)
             yield self.loop.sleep(TICK_S)

@@ -11,6 +11,7 @@ _FULL_SHARE = 0.9
 _NOTABLE_SKIPPED_SHARE = 0.1
 _DOUBTS = {
     "little_traffic": "too few pages have been asked for at this size",
+    "resized": "the size has just changed",
     "too_soon": "too much of what is asked for was stored before this service began to watch",
     "not_followed": "the service follows only a few quotas at a time",
 }

@@ -14,7 +14,10 @@ Speeds = Mapping[str | None, float]  # in tokens a second, by label; None stands
 
 
 def ask(settings: Settings, since_s: float | None, speeds: Speeds) -> dict[str, Any]:
-    stats = admin.inspect(settings, "stats", since_s=since_s)
+    return completed(admin.inspect(settings, "stats", since_s=since_s), speeds)
+
+
+def completed(stats: dict[str, Any], speeds: Speeds) -> dict[str, Any]:
     if "models" not in stats:
         fill_in(stats)
     for model in stats["models"]:

@@ -82,6 +82,8 @@ class Screen:
             while goes_on() and not self._is_suspended:
                 if "quit" in actions:
                     return False
+                if all(size := os.get_terminal_size()):  # COLUMNS and LINES, which rich prefers, miss a resize.
+                    self._console.size = size.columns, size.lines
                 if actions or drawn != (self._update, self._console.size):
                     drawn = self._update, self._console.size
                     live.update(self._draw(actions), refresh=True)

@@ -18,6 +18,7 @@ from kvstore_server.meta.directory.span import MAX_SPAN_PAGES, estimate_memory
 from kvstore_server.meta.directory.tree import lineage
 from kvstore_server.meta.messages import Signal
 from kvstore_server.meta.stats.collector import Collector
+from kvstore_server.meta.stats.history import History
 
 MODEL = Namespace("model").encoded
 PAGE = Part().encoded
@@ -60,10 +61,10 @@ class Node:
 
 
 class Model:
-    def __init__(self, policy, capacities_bytes, quota_bytes=None):
+    def __init__(self, policy, capacities_bytes, quota_bytes=None, **config):
         self.now = 0.0
-        self.config, self.saved_epochs = Config(policy, quota_bytes=quota_bytes or {}), Epochs()
-        self.saved_drains = ()
+        self.config, self.saved_epochs = Config(policy, quota_bytes=quota_bytes or {}, **config), Epochs()
+        self.saved_drains, self.history = (), History()
         self.nodes, self.serials = [], count(1)
         self.restart_service()
         for capacity_bytes in capacities_bytes:
@@ -99,9 +100,9 @@ class Model:
         sent = self.handle("client", pb.Request(**request))
         return next(accepted(send.reply) for send in sent if isinstance(send, messages.Send) and send.peer == "client")
 
-    def stats(self):
+    def stats(self, since_s=None):
         (snapshot,) = self.core.handle(None, Signal.DESCRIBE, self.now)
-        return stats(self.collector, snapshot, None, self.now)
+        return stats(self.collector, snapshot, since_s, self.now)
 
     def add_node(self, capacity_bytes, boot_id="", version=1):
         node = Node(next(self.serials), capacity_bytes, boot_id, version)
@@ -120,7 +121,7 @@ class Model:
 
     def restart_service(self):
         self.core = Core(self.config, self.saved_epochs, self.now, self.saved_drains)
-        self.collector = Collector(self.core.ranking, self.now)
+        self.collector = Collector(self.core.ranking, self.now, self.history, page_ttl_s=self.config.page_ttl_s)
         for node in self.nodes:
             self.register(node)
 
@@ -150,6 +151,7 @@ class Model:
         self.now += seconds
         self.send_heartbeats(node for node in self.nodes if not node.is_paused)
         self.handle(None, messages.Tick(self.now))
+        self.collector.tick(self.now)
         for node in self.nodes:
             if node.peer is None:
                 self.register(node)

@@ -24,7 +24,7 @@ from typing import Literal
 
 from kvstore_proto import native
 from kvstore_proto.pages.digests import count_digests, slice_digests
-from kvstore_server.meta.events import Cohort, LookedUp, Ranking, Reason, Written
+from kvstore_server.meta.events import Cohort, LookedUp, Ranking, Reason, Resized, Written
 from kvstore_server.meta.stats.survival import Survival
 
 FACTORS = (0.5, 1.0, 2.0, 4.0, math.inf)
@@ -38,7 +38,7 @@ _HALF_LIFE_PAGES = 1 << 19
 _MOST_UNSEEN_SHARE = 0.25
 _NEW_SIZE_FACTOR = 1.25
 
-Doubt = Literal["little_traffic", "too_soon"]
+Doubt = Literal["little_traffic", "resized", "too_soon"]
 
 
 class _Group:
@@ -85,26 +85,34 @@ class HitRateCurve:
         self.set_aside = 0.0  # the share of the real size that is taken by traffic which the shadows do not see
         self._ranking, self._survival, self._eviction = ranking, survival, eviction
         self._sample_pages, self._remembered_pages = sample_pages, _UNLIMITED * sample_pages
-        self._capacity_pages, self._disk_factor = math.inf, 0.0
+        self._size, self._capacity_pages = Resized(math.inf), math.inf
         self._counted_at_pages = 0.0  # the size of the store to which the counts belong
+        # A gain is no longer true once the memory has been added. At a new size, the counts start again after this
+        # many sampled pages, by when the store has filled, or a node that was only restarting is back.
+        self._settling_pages = 0
         self._restart(1.0)
 
     def resize(self, capacity_pages: float, disk_factor: float = 0.0) -> None:
-        had_disk, self._capacity_pages, self._disk_factor = bool(self._disk_factor), capacity_pages, disk_factor
+        had_disk, self._size = bool(self._size.disk_factor), Resized(capacity_pages, disk_factor)
+        share = self._share
         if capacity_pages < math.inf:
             share = min(1.0, self._sample_pages / capacity_pages / max(disk_factor / 8, 1))
-            if not self._share / 4 < share < self._share * 4 or had_disk != bool(disk_factor):
-                self._restart(share)
-            for disk, first, other in zip(self._disks, _FIRST_DISKS, _OTHER_DISKS):
-                disk.factor = other * disk_factor if disk_factor else first
-                disk.size_pages = disk.factor * capacity_pages * self._share
-            # What twice the memory would have gained is no longer true once it has been added.
-            size_pages = capacity_pages * (1 + disk_factor)
-            if not size_pages / _NEW_SIZE_FACTOR < self._counted_at_pages < size_pages * _NEW_SIZE_FACTOR:
-                self._scale_counts(0 if self._counted_at_pages else 1)
-                self._counted_at_pages = size_pages
-        elif had_disk != bool(disk_factor):
-            self._restart(self._share)
+        if not self._share / 4 < share < self._share * 4 or had_disk != bool(disk_factor):
+            self._restart(share)
+        if capacity_pages == math.inf:
+            return
+        for disk, first, other in zip(self._disks, _FIRST_DISKS, _OTHER_DISKS):
+            disk.factor = other * disk_factor if disk_factor else first
+            disk.size_pages = disk.factor * capacity_pages * self._share
+        size_pages = capacity_pages * (1 + disk_factor)
+        if self._sampled_pages < _MIN_ASKED_PAGES or not self._counted_at_pages:
+            self._counted_at_pages = size_pages
+        if 1 / _NEW_SIZE_FACTOR < size_pages / self._counted_at_pages < _NEW_SIZE_FACTOR:
+            self._capacity_pages, self._settling_pages = capacity_pages, 0
+        else:
+            # The shadows do not shrink yet, since what a lost node took is allowed for in another way.
+            self._capacity_pages = max(self._capacity_pages, capacity_pages)
+            self._settling_pages = self._settling_pages or math.ceil(2 * capacity_pages * self._share)
 
     def count(self, lookup: LookedUp) -> None:
         """By itself, this is for a lookup that would fare the same at every size."""
@@ -128,6 +136,11 @@ class HitRateCurve:
         self._use(rest, lookup.cohort, now, awaits_write=hits < len(asked))
         if self._sampled_pages > 2 * _HALF_LIFE_PAGES:
             self._scale_counts(0.5)
+        if self._settling_pages:
+            self._settling_pages = max(self._settling_pages - len(asked), 0)
+            if not self._settling_pages:
+                self._scale_counts(0)
+                self.resize(*self._size)
 
     def written(self, write: Written, now: float) -> None:
         if keys := self._sample(write.digests, write.namespace.salt):
@@ -139,6 +152,8 @@ class HitRateCurve:
         """Why there is no estimate."""
         if self._sampled_pages < _MIN_ASKED_PAGES:
             return "little_traffic"
+        if self._settling_pages:
+            return "resized"
         return "too_soon" if self._unseen_pages > _MOST_UNSEEN_SHARE * self._sampled_pages else None
 
     def estimate(self) -> list[tuple[float, float]]:
@@ -210,10 +225,10 @@ class HitRateCurve:
         self._used_pages = 0
         self._caches = [_ShadowCache(number) for number in range(len(FACTORS))]
         self._disks = [_ShadowDisk(number) for number in range(len(_FIRST_DISKS))]
-        self._present_disk = self._disks[_OTHER_DISKS.index(1 if self._disk_factor else 0)]
+        self._present_disk = self._disks[_OTHER_DISKS.index(1 if self._size.disk_factor else 0)]
         self._asked_pages = self._hit_pages = self._sampled_pages = self._sampled_hit_pages = 0.0
         self._unseen_pages = 0.0
-        self._counted_at_pages = 0.0
+        self._counted_at_pages, self._settling_pages = 0.0, 0
 
     def _sample(self, digests: bytes, salt: int) -> list[int]:
         return native.sample_digests(digests, salt, self._below)[: self._remembered_pages]

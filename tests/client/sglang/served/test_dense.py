@@ -121,10 +121,14 @@ def test_the_shared_prefix_benchmark_hits_every_tier_and_stats_accounts_for_stor
         hits = re.findall(r"^  (Device|Host|Storage).*?: +(\d+) *$", output, re.M)
         return Counter({tier: int(tokens) for tier, tokens in hits})
 
-    before = cluster.await_stats(lambda stats: not stats["found_not_fetched_pages"])["fetched_tokens"]
+    def fetched_and_saved(stats):
+        return stats["fetched_tokens"], sum(model["saved_tokens"] or 0 for model in stats["models"])
+
+    before = fetched_and_saved(cluster.await_stats(lambda stats: not stats["found_not_fetched_pages"]))
     cold, warm = run("cold"), run("warm")
     assert warm["Device"] and warm["Host"] and warm["Storage"], warm
-    cluster.await_stats(lambda stats: stats["fetched_tokens"] - before == cold["Storage"] + warm["Storage"])
+    expected = tuple(tokens + cold["Storage"] + warm["Storage"] for tokens in before)
+    cluster.await_stats(lambda stats: fetched_and_saved(stats) == expected)
 
 
 def test_why_explains_a_hit_and_after_eviction_the_miss(cluster, servers):
