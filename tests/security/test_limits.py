@@ -12,8 +12,10 @@ from kvstore_proto.errors import RefusedError
 from kvstore_proto.net import control, sockets, wire
 from kvstore_proto.pages.names import Namespace
 from kvstore_proto.settings import Address
+from kvstore_server.meta.stats.models import MAX_MODELS
 from tests.support import raw
 from tests.support.cluster import Cluster
+from tests.support.metrics import scrape
 from tests.support.pages import MIB, chain, get, put
 
 
@@ -74,7 +76,8 @@ def test_empty_namespaces_give_way_and_full_ones_do_not(cluster):
             assert raw.ask_meta(connection, pb.Request(lookup=lookup)).HasField("found")
     assert len(raw.admin.inspect(cluster.settings, "namespaces")["namespaces"]) == limits.MAX_NAMESPACES
     assert client.lookup(["k"]) == 1
-    assert cluster.meta.http("/metrics")[1].count("kvstore_lookup_pages_total{") == 33
+    models = scrape(cluster)["kvstore_lookup_pages_total"]
+    assert len(models) == MAX_MODELS + 1 and {"full", "(others)"} <= models.keys()
 
 
 def test_a_version_that_we_cannot_speak_is_told_so(shared_cluster):

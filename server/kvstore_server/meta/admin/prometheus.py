@@ -18,7 +18,7 @@ from kvstore_server.meta.events import NodeChange, NodeState, Reason, Snapshot
 from kvstore_server.meta.stats.collector import Collector
 from kvstore_server.meta.stats.counters import Histogram
 from kvstore_server.meta.stats.history import difference
-from kvstore_server.meta.stats.models import OTHERS, Tally
+from kvstore_server.meta.stats.models import OTHERS, Models, Tally
 
 _MAX_NODE_LABELS = 256
 _EVENTS = (*get_args(NodeChange), "cleared", "namespace_new", "engine_returned", "pull_failed")
@@ -51,7 +51,7 @@ def exposition(leading: tuple[Collector, Snapshot] | None, now: float) -> str:
     metrics: list[Metric] = [GaugeMetricFamily("kvstore_leader", "1 on the service that leads.", int(bool(leading)))]
     if leading:
         metrics += [*_capacity(*leading, now), *_disks(leading[1]), *_tiers(leading[1])]
-        metrics += [*_models(*leading), *_traffic(leading[0])]
+        metrics += [*_model_counters(_by_model(*leading)), *_model_space(*leading), *_traffic(leading[0])]
     return generate_latest(cast(CollectorRegistry, SimpleNamespace(collect=lambda: metrics))).decode()
 
 
@@ -149,25 +149,28 @@ def _tiers(snapshot: Snapshot) -> Iterator[Metric]:
         yield _family(GaugeMetricFamily, f"tier_{name}", meaning, "node tier", {key: values[key] for key in shown})
 
 
-def _models(collector: Collector, snapshot: Snapshot) -> Iterator[Metric]:
+def _by_model(collector: Collector, snapshot: Snapshot) -> dict[str, Tally]:
     """The counts are of this term. Those of the history step back after a crash, which would be read as a reset."""
     collector.counters.fold()
     models = collector.history.models
     of_term = difference(models.tallies, collector.first_sample.tallies())
-    used_bytes: Counter[tuple[str, str]] = Counter()
-    quota_bytes: dict[str, int] = {}
-    rows = {OTHERS: _OTHERS} if of_term[OTHERS].pages else {}
-    for state in snapshot.namespaces:
-        model = models.by_label.get(label := state.namespace.label)
-        shown = rows[model.row if model else OTHERS] = label.encode(errors="replace").decode() if model else _OTHERS
-        used_bytes.update({(shown, "memory"): state.used_bytes, (shown, "disk"): state.disk_bytes})
-        if model and label in snapshot.quota_bytes:
-            quota_bytes[shown] = snapshot.quota_bytes[label]
+    present = {_shown(models, state.namespace.label) for state in snapshot.namespaces}
+    rows = {model.row: _shown(models, label) for label, model in models.by_label.items()} | {OTHERS: _OTHERS}
     by_label: defaultdict[str, Tally] = defaultdict(Tally)
     for row, shown in rows.items():
-        by_label[shown].pages.update(of_term[row].pages)
-        by_label[shown].tokens.update(of_term[row].tokens)
+        # A model's counters stay after its last namespace is dropped, since another may follow.
+        if shown in present or of_term[row].pages:
+            by_label[shown].pages.update(of_term[row].pages)
+            by_label[shown].tokens.update(of_term[row].tokens)
+    return by_label
 
+
+def _shown(models: Models, label: str) -> str:
+    """A label may hold a lone surrogate, which UTF-8 cannot carry."""
+    return label.encode(errors="replace").decode() if label in models.by_label else _OTHERS
+
+
+def _model_counters(by_label: Mapping[str, Tally]) -> Iterator[Metric]:
     def counter(name: str, meaning: str, value_of: Callable[[Tally], int]) -> Metric:
         values = {label: value_of(tally) for label, tally in by_label.items()}
         return _family(CounterMetricFamily, name, meaning, "model", values)
@@ -189,6 +192,17 @@ def _models(collector: Collector, snapshot: Snapshot) -> Iterator[Metric]:
     }
     meaning = "Pages that a request's first lookup missed, or that its client then could not read."
     yield _family(CounterMetricFamily, "model_missed_pages", meaning, "model reason", misses)
+
+
+def _model_space(collector: Collector, snapshot: Snapshot) -> Iterator[Metric]:
+    models = collector.history.models
+    used_bytes: Counter[tuple[str, str]] = Counter()
+    for state in snapshot.namespaces:
+        shown = _shown(models, state.namespace.label)
+        used_bytes.update({(shown, "memory"): state.used_bytes, (shown, "disk"): state.disk_bytes})
+    quota_bytes = {
+        _shown(models, label): size for label, size in snapshot.quota_bytes.items() if label in models.by_label
+    }
     yield _family(GaugeMetricFamily, "model_used_bytes", "What a model's pages take.", "model tier", used_bytes)
     meaning = "The most memory that each of a model's namespaces may take."
     yield _family(GaugeMetricFamily, "model_quota_bytes", meaning, "model", quota_bytes)
