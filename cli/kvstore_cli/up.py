@@ -29,7 +29,7 @@ def up(
     dram_size: Annotated[str | None, typer.Option(help="Memory to donate. Default: 1GB.", show_default=False)] = None,
     meta_service_url: MetaUrl = None,
     metrics_url: Annotated[str | None, typer.Option(help="Where to serve metrics, or off.")] = None,
-    state_dir: Annotated[Path | None, typer.Option(help="Where clears are remembered.")] = None,
+    state_dir: Annotated[Path | None, typer.Option(help="Where clears and stats are kept.")] = None,
 ) -> None:
     """Start a metadata service and a node on this host, and print the engines' flags. Ctrl-C stops both."""
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it goes on.
@@ -44,12 +44,13 @@ def up(
     ):
         extra_config = shlex.quote(json.dumps({"meta_service_url": meta.url}))
         vllm_config = _CONNECTOR | {"kv_connector_extra_config": {"meta_service_url": meta.url, **_HOST_TIER}}
+        port_note = ", with a --port other than its default of 8000" if ":8000/" in meta.ready_line else ""
         print(
             f"Metadata service {meta.ready_line}\nNode {node.ready_line}\n\n"
             "Add these flags to SGLang:\n\n"
             "  --page-size 64 --enable-hierarchical-cache --hicache-write-policy write_through \\\n"
             f"  --hicache-storage-backend kvstore --hicache-storage-backend-extra-config {extra_config}\n\n"
-            "Or this one to vLLM:\n\n"
+            f"Or this one to vLLM{port_note}:\n\n"
             f"  --kv-transfer-config {shlex.quote(json.dumps(vllm_config))}\n\n"
             f"Watch it with `kvstore top --meta-service-url {meta.url}`. Ctrl-C stops it.",
             flush=True,

@@ -3,6 +3,9 @@
 import ctypes
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,6 +46,18 @@ def test_commands(cluster, tmp_path, monkeypatch):
             run = run_program(*command, *["--count", "1"] * ("top" in command), input="y\n", env=env)
         is_too_small_a_host = "--hicache-size" in command and "Budget" in run.stdout
         assert run.returncode == 0 or is_too_small_a_host, (command, run.stderr)
+
+
+@pytest.mark.slow
+def test_the_samples_have_the_headings_that_the_commands_print_today(tmp_path):
+    def headings(folder):
+        samples = re.findall(r"(?s)<!-- sample.*?<!-- end", "".join(map(Path.read_text, sorted(folder.glob("*.md")))))
+        firsts = [block.splitlines()[0] for sample in samples for block in sample.split("```")[1].split("\n\n")]
+        return [re.findall("[A-Za-z]{4,}", line) for line in firsts if not line.startswith("Advice")]
+
+    shutil.copytree(CHECKOUT / "docs", copy := tmp_path / "docs")
+    subprocess.run([sys.executable, CHECKOUT / "scripts/generate-samples", copy], check=True)
+    assert headings(copy) == headings(CHECKOUT / "docs") and len(headings(copy)) > 10
 
 
 @pytest.mark.slow

@@ -1,6 +1,9 @@
 """Numbers, labels and tables as a terminal shows them."""
 
 import re
+import shutil
+import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -57,6 +60,21 @@ def parse_duration(text: str, flag: str) -> float:
 def bar(share: float, width: int = 30) -> str:
     filled = round(min(max(share, 0), 1) * width)
     return "█" * filled + "·" * (width - filled)
+
+
+def terminal_width() -> int | None:
+    """None for a pipe or a file, where a line is better left whole."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def wrapped(head: str, text: str, width: int | None) -> list[str]:
+    """The text goes on under itself, and not under its head."""
+    if not (width and text):
+        return [head + text]
+    return [
+        (" " * len(head) if number else head) + line
+        for number, line in enumerate(textwrap.wrap(text, max(width - len(head), 1), break_on_hyphens=False))
+    ]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], width: int | None = None) -> list[str]:

@@ -75,7 +75,7 @@ def examine_host(
             problems.append(Problem("error" if settings.pin == "required" else "warning", problem))
     if keeping and not keeping.has_keeper:
         problems.append(Problem("warning", _no_keeper(keeping, settings.socket_dir)))
-    if engines.already_running and largest.engine_bytes:
+    if engines.already_running and request.engine_reserve and largest.engine_bytes:
         message = (
             "An engine is running, so host pools that it has taken are counted twice: as used, and in engine_reserve."
             " Run this before it starts, or with --engine-reserve 0 in place of the host pool's size."

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
-from kvstore_cli.common.text import parse_duration, plain
+from kvstore_cli.common.text import parse_duration, plain, terminal_width
 from kvstore_cli.stats import report
 from kvstore_cli.stats.screen import Screen, Update
 from kvstore_cli.stats.sections import Stats
@@ -43,9 +43,8 @@ def stats(
         None if since is None else parse_duration(since, "--since"),
         report.parse_speeds(prefill_speed or ()),
     )
-    answer, console = report.ask(cluster_settings(meta_service_url, config, token_file), since_s, speeds), Console()
-    width = console.width if console.is_terminal else None
-    print(json.dumps(answer) if as_json else describe(answer, since is not None, width))
+    answer = report.ask(cluster_settings(meta_service_url, config, token_file), since_s, speeds)
+    print(json.dumps(answer) if as_json else describe(answer, since is not None, terminal_width()))
 
 
 def top(

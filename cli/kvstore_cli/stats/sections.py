@@ -1,10 +1,9 @@
 """A report is a list of sections, each of sentences and tables, which can be set to any width."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kvstore_cli.common.text import plain, table
+from kvstore_cli.common.text import plain, table, wrapped
 
 MAX_ROWS = 16
 
@@ -17,8 +16,6 @@ class Table(NamedTuple):
 
 
 class Line(NamedTuple):
-    """The text goes on under itself, and not under its head."""
-
     head: str
     text: str
 
@@ -39,10 +36,5 @@ def as_lines(section: Section, width: int | None, most_rows: int | None = None) 
             if more := len(item.rows) - len(shown):
                 lines.append(f"and {more:,} more, which kvstore top and --json list")
         else:
-            head, text = item if isinstance(item, Line) else ("", item)
-            if width:
-                indents = {"initial_indent": head, "subsequent_indent": " " * len(head)}
-                lines += textwrap.wrap(text, max(width, len(head) + 1), break_on_hyphens=False, **indents)  # type: ignore[arg-type]
-            else:
-                lines.append(head + text)
+            lines += wrapped(*(item if isinstance(item, Line) else Line("", item)), width)
     return lines

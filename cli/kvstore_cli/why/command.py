@@ -12,7 +12,7 @@ from kvstore_cli.common import admin
 from kvstore_cli.common.engine_api import Attachment
 from kvstore_cli.common.namespaces import Known, known_namespaces
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
-from kvstore_cli.common.text import counted
+from kvstore_cli.common.text import counted, terminal_width
 from kvstore_cli.engines import engine_at, page_keys
 from kvstore_cli.why.remedies import Answer, Question, passed_up, remedies
 from kvstore_cli.why.server import Running, Server, identify, serves
@@ -76,7 +76,7 @@ def why(
     if as_json:
         print(json.dumps({"server": server.as_json() if server else None, "namespaces": answers}))
     else:
-        print(report(server, answers))
+        print(report(server, answers, terminal_width()))
     if not answers:
         raise typer.Exit(1)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain
+from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain, wrapped
 from kvstore_cli.why.remedies import Answer, lacks_only_the_window
 from kvstore_cli.why.server import Server
 from kvstore_proto.pages.names import VERSION_TRAIT
 
 
-def report(server: Server | None, answers: Sequence[Answer]) -> str:
+def report(server: Server | None, answers: Sequence[Answer], width: int | None) -> str:
     blocks = []
     if server:
         blocks.append([plain(server.finding), *_what_to_do([server.remedy] if server.remedy else [])])
@@ -20,7 +20,12 @@ def report(server: Server | None, answers: Sequence[Answer]) -> str:
             blocks[-1].insert(0, "--namespace names one that this server does not use, so none of it can hit there:")
     if others := len(answers) - len(shown):
         blocks.append([f"None of it is known to {counted(others, 'other namespace')}. --namespace asks about one."])
-    return "\n\n".join(map("\n".join, blocks))
+    return "\n\n".join("\n".join(piece for line in block for piece in _wrapped(line, width)) for block in blocks)
+
+
+def _wrapped(line: str, width: int | None) -> list[str]:
+    text = line.lstrip(" ").removeprefix("- ")
+    return wrapped(line.removesuffix(text), text, width)
 
 
 def was_ever_there(answer: Answer) -> bool:

@@ -115,7 +115,7 @@ class MetaSettings(Settings):
     )
     state_dir: values.FilePath = Field(
         default=Path(),
-        description="Where clears are remembered. Default: kvstore/PORT under $XDG_STATE_HOME or ~/.local/state.",
+        description="Where clears and stats are kept. Default: kvstore/PORT under $XDG_STATE_HOME or ~/.local/state.",
     )
     ha_enable: values.Switch = Field(default=False, description="Elect a leader among several services through etcd.")
     etcd_url: values.EtcdUrls = Field(
@@ -357,7 +357,9 @@ class NodeSettings(DonationSettings, DonorSettings):
     """The settings of `kvstore-node`."""
 
     metrics_url: values.Url | None = Field(default=None, description="Where to serve the node's health routes.")
-    node_name: values.Text | None = Field(default=None, description="The node's name in kvstore stats.")
+    node_name: values.Text | None = Field(
+        default=None, description="The node's name in kvstore stats. Default: HOST:PORT."
+    )
     use_keeper: values.Switch = Field(
         default=False,
         description="Take the memory, with the pages in it, from the kvstore-keeper in socket_dir, and wait for it if"

@@ -95,7 +95,11 @@ def _parse_flags(name: str, model: type[Settings]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "--config", "--config_path", type=Path, metavar="FILE", help="A settings file in JSON, YAML or TOML."
+        "--config",
+        "--config_path",
+        type=Path,
+        metavar="FILE",
+        help="A settings file: JSON, YAML, TOML or MemCache's .conf.",
     )
     parser.add_argument("--check", action="store_true", help="Validate and print the settings, then exit.")
     parser.add_argument("--version", action="store_true", help="Print the version, then exit.")

@@ -118,4 +118,5 @@ def test_a_low_lock_limit_weighs_as_pin_says(tmp_path, pin, severities):
 def test_host_pools_counted_twice_are_pointed_out(host):
     (problem,) = examine_host(host, [], NodeSettings(), Engines(2, GIB, already_running=True)).problems
     assert "counted twice" in problem.message
-    assert examine_host(host, [], NodeSettings(engine_reserve=0), Engines(2, None, already_running=True)).problems == []
+    for settings in (NodeSettings(engine_reserve=0), NodeSettings()):
+        assert examine_host(host, [], settings, Engines(2, None, already_running=True)).problems == []

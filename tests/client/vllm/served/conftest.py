@@ -30,7 +30,7 @@ def fleet():
 def pair(fleet):
     """Two servers of a dense model. A start takes half a minute, so most tests share these, and leave them as found."""
     readme = (CHECKOUT / "README.md").read_text().replace("\\\n", "")
-    flags = re.search(r"^vllm serve MODEL (.*?')$", readme, re.M | re.S)[1]
+    flags = re.search(r"^vllm serve MODEL --port 30000 (.*?')$", readme, re.M | re.S)[1]
     flags = shlex.split(flags.replace("tcp://127.0.0.1:5000", fleet.url).replace("8GB", "16MB"))
     env = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "KVSTORE_RUN_TAG": "run", "KVSTORE_LOOKUP_TIMEOUT_S": "5"}
     stream = {"enable_kv_cache_events": True, "endpoint": f"ipc://{fleet.folder}/events"}

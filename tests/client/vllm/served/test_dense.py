@@ -195,6 +195,7 @@ def test_vllm_and_sglang_share_a_cluster_and_the_commands_tell_them_apart(fleet,
         assert why(fleet, "--prompt", text, "--url", other.url)["stored_pages"] == 0
         shown = fleet.command("stats", "--since", "1h").stdout
     for engine in ("SGLang 1.0.1", "vLLM 0.35.0"):
-        assert re.search(rf"^tiny \(\w+\) +[1-9].* [1-9][\d.]*% +{engine}$", shown, re.M), shown
+        assert re.search(rf"^tiny \(\w+\) +[1-9].* +{engine}$", shown, re.M), shown
+    assert re.search(r"^tiny +[1-9][\d.]*% .* tokens +[1-9]", shown, re.M), shown
     assert len(re.findall(r"^vLLM on \S+ id \w+ +1 ", shown, re.M)) == 2
     assert "one is SGLang's and the other vLLM's" in shown and "do not share pages: one is" not in shown
