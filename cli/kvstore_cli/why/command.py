@@ -20,17 +20,16 @@ from kvstore_cli.why.view import report, was_ever_there
 from kvstore_proto.errors import RefusedError, SettingsError
 from kvstore_proto.pages.digests import digest_keys
 
-_DEFAULT_URL = "http://127.0.0.1:30000"
-
 
 def why(
+    context: typer.Context,
     keys: Annotated[list[str] | None, typer.Argument(help="Page keys, from the first page on.")] = None,
     tokens: Annotated[str | None, typer.Option(help="Token ids, separated by commas. @FILE reads a file.")] = None,
     prompt: Annotated[str | None, typer.Option(help="Text, which --url tokenizes. @FILE reads a file.")] = None,
     chat: Annotated[bool, typer.Option("--chat", help="The prompt is a user's message, or JSON messages.")] = False,
     url: Annotated[
-        str | None, typer.Option(help=f"The SGLang or vLLM server to answer about. With --prompt: {_DEFAULT_URL}.")
-    ] = None,
+        str, typer.Option(help="The SGLang or vLLM server to answer about. Only --prompt uses the default.")
+    ] = "http://127.0.0.1:30000",
     namespace: Annotated[str | None, typer.Option(help="A label or id. Default: the server's, or else all.")] = None,
     cache_salt: Annotated[str | None, typer.Option(help="As in the request.")] = None,
     extra_key: Annotated[str | None, typer.Option(help="As in the request, or an adapter's digest.")] = None,
@@ -44,9 +43,9 @@ def why(
         raise SettingsError("give one of: page keys, --tokens, or --prompt with --url")
     settings = cluster_settings(meta_service_url, config, token_file)
     ids = _parse_tokens(_text(tokens)) if tokens is not None else None
-    api = None if url is None else engine_at(url)
-    if prompt is not None:
-        api = api or engine_at(_DEFAULT_URL)
+    is_url_given = (source := context.get_parameter_source("url")) and source.name != "DEFAULT"
+    api = engine_at(url) if is_url_given or prompt is not None else None
+    if api and prompt is not None:
         ids = api.tokenize(_tokenize_request(_text(prompt), chat))
     question = Question(ids, prompt is not None and not chat, cache_salt, extra_key)
 
