@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from typer.testing import CliRunner
 
+from kvstore_cli.common.namespaces import Known
 from kvstore_cli.engines import page_keys
 from kvstore_cli.main import app
 from kvstore_cli.why.server import Running
@@ -123,10 +124,10 @@ def fleet(server):
 def why(fleet):
     """Runs in this process, which is quicker. It returns the text and the JSON."""
 
-    def why(*flags, tokens=PROMPT, status=0):
+    def why(*flags, tokens=PROMPT):
         command = ["why", "--meta-service-url", fleet.url, *(("--tokens", str(tokens)) if tokens else ()), *flags]
         text, as_json = (CliRunner().invoke(app, command + more, catch_exceptions=False) for more in ([], ["--json"]))
-        assert text.exit_code == as_json.exit_code == status
+        assert text.exit_code == as_json.exit_code == 0
         return text.stdout, json.loads(as_json.stdout)
 
     return why
@@ -151,8 +152,9 @@ def test_vllm_is_found_by_the_name_in_its_metrics(why, server):
 
 def test_a_server_that_cannot_hit_is_told_so_and_no_namespace_is_passed_off_as_its_own(why, server):
     def check(flags, state, words):
-        text, answer = why(*flags, status=1)
-        assert (answer["server"]["state"], answer["namespaces"]) == (state, [])
+        text, answer = why(*flags)
+        assert answer["server"]["state"] == state and "pages stored" not in text
+        assert answer["namespaces"][0]["stored_pages"]  # A script may use the server only to tokenize.
         assert words in text and answer["server"]["remedy"] in text
 
     check(server.as_sglang(port=9, hicache_storage_backend=None), "not_attached", "--hicache-storage-backend kvstore")
@@ -193,7 +195,20 @@ def test_with_no_server_namespaces_in_use_come_first_and_the_rest_are_marked(why
 
 @pytest.mark.parametrize("engine", [{"protocol_version": 2}, {"protocol_version": 1, "namespace_id": None}])
 def test_no_namespace_is_called_unused_while_an_older_engine_or_service_does_not_say(engine):
-    assert Running.of({"engines": [{"name": "old", "ranks": 1, **engine}]}).uses("any") is None
+    assert Running.of({"engines": [{"name": "old", "ranks": 1, **engine}]}).uses(Known("a", OLD, 1, 0)) is None
+
+
+def test_a_process_with_two_clients_has_neither_namespace_called_unused(why, fleet):
+    for label in ("first", "second"):
+        put(fleet.client(label), ["of both"])
+    _, answer = why("of both", tokens=None)
+    in_use = [entry["in_use"] for entry in answer["namespaces"] if entry["stored_pages"]]
+    assert len(in_use) == 2 and False not in in_use
+
+
+def test_token_ids_are_answered_while_their_server_is_down(why, fleet):
+    answer = why("--url", f"http://127.0.0.1:{fleet.reserve_port()}")[1]
+    assert answer["server"] is None and ids_in(answer) == ids_in(why()[1])
 
 
 def test_never_written_hints_at_the_flags_that_were_not_given(why, server):

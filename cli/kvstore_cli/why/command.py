@@ -9,15 +9,15 @@ from typing import Annotated, Any
 import typer
 
 from kvstore_cli.common import admin
-from kvstore_cli.common.engine_api import Attachment
+from kvstore_cli.common.engine_api import Attachment, EngineApi
 from kvstore_cli.common.namespaces import Known, known_namespaces
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
-from kvstore_cli.common.text import counted, terminal_width
+from kvstore_cli.common.text import counted, plain, terminal_width
 from kvstore_cli.engines import engine_at, page_keys
 from kvstore_cli.why.remedies import Answer, Question, passed_up, remedies
 from kvstore_cli.why.server import Running, Server, identify, serves
 from kvstore_cli.why.view import report, was_ever_there
-from kvstore_proto.errors import RefusedError, SettingsError
+from kvstore_proto.errors import RefusedError, SettingsError, UnavailableError
 from kvstore_proto.pages.digests import digest_keys
 
 
@@ -44,7 +44,7 @@ def why(
     settings = cluster_settings(meta_service_url, config, token_file)
     ids = _parse_tokens(_text(tokens)) if tokens is not None else None
     is_url_given = (source := context.get_parameter_source("url")) and source.name != "DEFAULT"
-    api = engine_at(url) if is_url_given or prompt is not None else None
+    api = engine_at(url) if prompt is not None else _engine_if_up(url) if is_url_given else None
     if api and prompt is not None:
         ids = api.tokenize(_tokenize_request(_text(prompt), chat))
     question = Question(ids, prompt is not None and not chat, cache_salt, extra_key)
@@ -65,7 +65,7 @@ def why(
         if its_keys := keys or page_keys(ids or [], each.namespace, extra_key, cache_salt):
             encoded, digests = each.namespace.encoded.decode(), digest_keys(its_keys).hex()
             answer = admin.inspect(settings, "why", namespace=encoded, digests=digests)
-            answers.append(answer | _advice(answer, each, question, server) | {"in_use": running.uses(each.id)})
+            answers.append(answer | _advice(answer, each, question, server) | {"in_use": running.uses(each)})
     if candidates and not answers:
         page = counted(min(each.namespace.page_tokens for each in candidates), "token")
         raise RefusedError(
@@ -75,15 +75,24 @@ def why(
     if as_json:
         print(json.dumps({"server": server.as_json() if server else None, "namespaces": answers}))
     else:
-        print(report(server, answers, terminal_width()))
+        print(report(server, answers, namespace is not None, terminal_width()))
     if not answers:
         raise typer.Exit(1)
+
+
+def _engine_if_up(url: str) -> EngineApi | None:
+    """Keys and token ids need no server, and one that is down leaves its pages behind."""
+    try:
+        return engine_at(url)
+    except UnavailableError as error:
+        print(f"{plain(error)} The answer is about no server in particular.", file=sys.stderr)
+        return None
 
 
 def _candidates(server: Server | None, known: list[Known], named: list[Known] | None) -> Sequence[Known]:
     if server is None:
         return named or known
-    if server.state == "unsure":
+    if server.state != "found":
         return named or [each for each in known if serves(server.api, server.attachment, each.namespace)]
     its_own = [each for each in known if each.id == server.namespace_id]
     # A label may name old namespaces of the model beside the server's own, which is then the one that is meant.

@@ -31,9 +31,12 @@ class Running(NamedTuple):
             },
         )
 
-    def uses(self, namespace_id: str) -> bool | None:
+    def uses(self, known: Known) -> bool | None:
         """It is None if one that does not say may be using it."""
-        return True if namespace_id in self.namespace_ids.values() else None if self.too_old else False
+        if known.id in self.namespace_ids.values():
+            return True
+        # The Clients of one process report under one name, which shows only one of their namespaces.
+        return None if self.too_old or not known.namespace.page_tokens else False
 
 
 class Server(NamedTuple):

@@ -8,10 +8,12 @@ from kvstore_cli.why.server import Server
 from kvstore_proto.pages.names import VERSION_TRAIT
 
 
-def report(server: Server | None, answers: Sequence[Answer], width: int | None) -> str:
+def report(server: Server | None, answers: Sequence[Answer], was_named: bool, width: int | None) -> str:
     blocks = []
     if server:
         blocks.append([plain(server.finding), *_what_to_do([server.remedy] if server.remedy else [])])
+        if server.state not in ("found", "unsure") and not was_named:
+            answers = []  # None of them is the server's, so its state is the whole answer.
     is_found = server is not None and server.state == "found"
     shown = [answer for answer in answers if answer is answers[0] or is_found or was_ever_there(answer)]
     for answer in shown:
