@@ -23,14 +23,15 @@ _PATHS = {"shm": "shared memory", "rdma": "RDMA", "mooncake_tcp": "Mooncake's TC
 
 
 def examine_cluster(settings: ClientSettings) -> Report:
-    url = settings.meta_service_url
+    """A node out of reach is an error only in a cluster that was named: a check of the host must not fail on it."""
+    url, was_asked_for = settings.meta_service_url, "meta_service_url" in settings.model_fields_set
     try:
         nodes, stats = admin.nodes(settings), admin.inspect(settings, "stats")
     except KVStoreError as error:
-        return _not_reached(url, error, was_asked_for="meta_service_url" in settings.model_fields_set)
+        return _not_reached(url, error, was_asked_for)
     with ThreadPoolExecutor(_MAX_THREADS) as threads:
         tried = list(threads.map(partial(_try_node, settings), nodes))
-    problems = [problem for _, problem in tried if problem]
+    problems = [problem if was_asked_for else problem._replace(severity="warning") for _, problem in tried if problem]
     problems += [Problem("warning", f"{said}. Run kvstore doctor on their hosts.") for said in complaints(stats)]
     problems += [Problem("warning", f"{said}. Mend it, then restart that node.") for said in failed_drives(stats)]
     if not nodes:

@@ -23,6 +23,15 @@ def test_an_absent_cluster_is_an_error_only_if_it_was_asked_for(cluster):
     assert [problem.severity for problem in examine_cluster(cluster.settings).problems] == ["error"]
 
 
+def test_a_node_out_of_reach_is_an_error_only_if_its_cluster_was_asked_for(cluster):
+    its_own, closed = (f"tcp://127.0.0.1:{cluster.reserve_port()}" for _ in range(2))
+    cluster.start().add_node(data_url=its_own, advertise_url=closed)
+    named = ClientSettings(meta_service_url=cluster.url, protocol="tcp")
+    for settings, severity in [(by_default(cluster.url, protocol="tcp"), "warning"), (named, "error")]:
+        (problem,) = examine_cluster(settings).problems
+        assert problem.severity == severity and "cannot be reached" in problem.message
+
+
 def test_at_the_default_address_another_program_is_passed_over_and_a_refusal_is_a_warning():
     with Cluster(token="the cluster's own token") as cluster:
         cluster.start()
