@@ -7,7 +7,7 @@ import ctypes
 import operator
 import sys
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -60,6 +60,8 @@ def checked_prefix(prefix: Sequence[Key] | None) -> Sequence[Key]:
 def batch_of_pages(keys: Sequence[Key], pages: Sequence[Page], writable: bool) -> tuple[Batch, list[memoryview]]:
     """The addresses are good for as long as the views are kept."""
     keys = checked_keys(keys)
+    if isinstance(pages, Mapping) and pages:  # Its keys, if they are bytes, would be stored as the pages.
+        raise TypeError(f"pages must be a list of pages, not {_kind(pages)}: pass [pages[key] for key in keys]")
     if _length("pages", pages, "pages") != len(keys):
         raise ValueError(f"{len(keys)} keys came with {len(pages)} pages: pass a list with one page for each key")
     try:

@@ -104,6 +104,7 @@ def test_a_read_only_page_can_be_put_and_is_named_by_get(client, page):
         ("lookup", [KEYS, {"a"}], TypeError, "prefix must be a list"),
         ("put", [KEYS, [GOOD, GOOD], ["a", 7]], TypeError, r"prefix\[1\] must be"),
         ("put", [KEYS, None], TypeError, "pages must be a list"),
+        ("put", [[b"a"], {b"a": GOOD}], TypeError, "pages must be a list of pages, not dict"),
         ("put", [["a"], GOOD], ValueError, "1 keys came with 4 pages: pass a list"),
         ("put", [KEYS, [GOOD, b""]], ValueError, r"pages\[1\] has 0 bytes"),
         ("get", [KEYS, [[GOOD, GOOD], []]], ValueError, r"pages\[1\] has 0 bytes"),
