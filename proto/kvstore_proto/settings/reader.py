@@ -62,11 +62,13 @@ def _decode(raw: bytes) -> str:
 
 def _parse(text: str, suffix: str) -> dict[str, object]:
     parsers = {".json": _parse_json, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".toml": _parse_toml}
-    if _without_comments(text).lstrip().startswith("{") and suffix not in (".yaml", ".yml"):
+    is_json = _without_comments(text).lstrip().startswith("{")
+    if is_json and suffix not in (".yaml", ".yml"):
         suffix = ".json"
     elif suffix not in parsers:
         suffix = ".toml" if re.search(r"^\s*[\w.-]+\s*=", text, re.MULTILINE) else ".yaml"
-    document = _parse_conf(text) if _MEMCACHE_LINE.search(text) else parsers[suffix](text)
+    is_conf = _MEMCACHE_LINE.search(text) and not is_json  # A JSON file's comment may quote such lines.
+    document = _parse_conf(text) if is_conf else parsers[suffix](text)
     if not isinstance(document, dict):
         raise _BadFileError('must hold settings by name, such as {"dram_size": "4GB"}')
     for key, value in document.items():

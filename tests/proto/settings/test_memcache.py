@@ -83,6 +83,7 @@ def test_a_node_does_not_take_the_services_metrics_port(conf):
         ("a.toml", "ock.mmc.local_service.dram.size = '2GB'"),
         ("a", "; old\r\n\tock.mmc.local_service.dram.size\t=\t2g\r\n"),
         ("a.yaml", "ock.mmc.local_service.dram.size: 2GB\nock.mmc.tls.enable: false"),
+        ("a.json", '/* It was:\nock.mmc.local_service.dram.size = 1GB\n*/ {"dram_size": "2GB"}'),
         ("a.json", '{"ock.mmc.local_service.dram.size": "2GB", "ock.mmc.tls.enable": false}'),
     ],
 )
