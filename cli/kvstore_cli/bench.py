@@ -26,6 +26,7 @@ from kvstore_cli.common.options import (
 from kvstore_cli.common.rdma import probe_nodes
 from kvstore_cli.common.text import plain, table
 from kvstore_client import Client
+from kvstore_client.parts import Namespace
 from kvstore_client.transports.rdma import MIN_PAGE_BYTES
 from kvstore_client.transports.shm import is_on_this_host
 from kvstore_proto.errors import KVStoreError, SettingsError, cause
@@ -35,6 +36,7 @@ from kvstore_proto.rdma.agent import why_barred
 from kvstore_proto.settings import ClientSettings, load
 from kvstore_proto.settings.sizes import MIB, format_size
 
+_LABEL = "kvstore bench"
 _BATCH_PAGES = 128
 _MAX_PAGES = 1 << 16  # The most of one size, so that tiny pages do not take minutes.
 _STAMP_BYTES = 8
@@ -120,14 +122,23 @@ def _with(settings: ClientSettings, **changes: object) -> ClientSettings:
     return load(ClientSettings, overrides=_given(settings) | changes)
 
 
+class _BenchClient(Client):
+    """Each has a namespace of its own to clear. They share a label, so that reports show all runs as one model."""
+
+    def __init__(self, run: str, **settings: Any) -> None:
+        super().__init__(namespace=_LABEL, **settings)
+        self._namespace = Namespace(_LABEL, {"run": run})
+        self._session.announce(self._namespace)
+
+
 def _measure_path(settings: ClientSettings, sizes: list[int], total_bytes: int) -> Iterator[_Result]:
-    name = f"kvstore bench {os.urandom(4).hex()}"
-    given = _given(settings) | {"engine_name": "kvstore bench", "attach": "wait"}
+    name = f"{_LABEL} {(run := os.urandom(4).hex())}"
+    given = _given(settings) | {"engine_name": _LABEL, "attach": "wait"}
     if settings.rdma_transport:
         _check_rdma(settings, sizes)
         # With no socket to open, a node on this host is reached by RDMA too.
         given |= {"engine_name": name, "socket_dir": os.devnull, "log_level": "error", "attach_timeout_s": 60}
-    with Client(namespace=name, **given) as client:
+    with _BenchClient(run, **given) as client:
         for page_bytes in sizes:
             try:
                 figures = _measure(client, page_bytes, _page_count(total_bytes, page_bytes))

@@ -54,6 +54,7 @@ def test_bench_asks_before_it_would_evict_and_leaves_nothing_behind(cluster):
     assert refused.returncode == 1 and "may evict" in refused.stderr
     assert re.search(r"tcp +64 KiB", cluster.command("bench", "--size", "4MB", "--page-sizes", "64KB").stdout)
     assert all(get(client, live, MIB)) and cluster.stats()["pages"] == 8
+    assert [model["label"] for model in cluster.stats()["models"]] == ["test", "kvstore bench"]
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from kvstore_proto.settings.sizes import format_size
 _ENOUGH_PAGES = 100
 _NOTABLE_SHARE = 0.1
 _NOTABLE_GAIN = 0.05
+_LOST_LATELY_S = 300.0
 _MOST_COMPARED = 16  # namespaces of one model
 _BY_REASON = {
     "unreachable": "was on a node, or behind a service, that did not answer in time: run kvstore doctor on the"
@@ -47,7 +48,7 @@ def advise(stats: Stats) -> list[str]:
 def _faults(stats: Stats) -> Iterator[str]:
     if silent := [node["name"] for node in stats["silent_nodes"]]:
         yield f"Node {some_of(silent)} has stopped answering: check its host, and its link to the metadata service."
-    if lost := stats["lost_nodes"]:
+    if lost := [node for node in stats["lost_nodes"] if node["ago_s"] < _LOST_LATELY_S]:
         names, when = some_of([node["name"] for node in lost]), duration(lost[-1]["ago_s"])
         yield f"Node {names} was lost {when} ago, and is not back: read its log, and start it again."
     if said := complaints(stats):
@@ -72,18 +73,31 @@ def _of_model(stats: Stats, model: Stats, has_fault: bool) -> Iterator[str]:
             yield f"{percent(misses[reason], asked)} of what {name} has just asked for {cause}"
     if misses["never_written"] >= asked / 2 and model["label"] is not None and (apart := _apart(stats, namespaces)):
         yield f"Engines serving {name} do not share pages: {apart}."
-    if current["found_not_fetched"] >= max(current["fetched"], _NOTABLE_SHARE * asked) and (
-        remedy := _remedy(namespaces, _TO_FETCH)
-    ):
+    # The newest requests have yet to be fetched and written, so these two must also have been true a moment ago.
+    settled = model["settled"]
+    if _passes_up(current) and _passes_up(settled) and (remedy := _remedy(namespaces, _TO_FETCH)):
         yield f"Most of what {name} found was not fetched: {remedy}."
-    is_empty = not (model["pages"] or model["disk_bytes"] or current["written_pages"])
-    if is_empty and misses["never_written"] == asked and (remedy := _remedy(namespaces, _TO_WRITE)):
+    is_empty = not (model["pages"] or model["disk_bytes"] or current["written_pages"] or model["quota_bytes"] == 0)
+    if (
+        is_empty
+        and settled["asked"]
+        and misses["never_written"] == asked
+        and (remedy := _remedy(namespaces, _TO_WRITE))
+    ):
         yield f"Engines serving {name} ask, and write nothing: {remedy}."
-    if misses.get("over_quota", 0) >= _NOTABLE_SHARE * asked:
-        for namespace in filter(namespaces.__contains__, outlook.bound_by_quota(stats)):
-            if option := _first_notable(outlook.quota_options(stats, namespace)):
-                yield _would_gain(option, "see namespace_quotas")
-                break
+    over_quota = misses.get("over_quota", 0)
+    if over_quota >= _NOTABLE_SHARE * asked and (namespace := outlook.bound_by_quota(stats, model)):
+        if option := _first_notable(options := outlook.quota_options(stats, namespace)):
+            yield _would_gain(option, "see namespace_quotas")
+        elif not options and outlook.has_room(stats):
+            yield (
+                f"{percent(over_quota, asked)} of what {name} has just asked for was evicted for its quota, while"
+                " memory is free: raise it in namespace_quotas."
+            )
+
+
+def _passes_up(requests: Stats) -> bool:
+    return bool(requests["found_not_fetched"] > max(requests["fetched"], _NOTABLE_SHARE * requests["asked"]))
 
 
 def _apart(stats: Stats, namespaces: list[Stats]) -> str | None:
@@ -108,7 +122,7 @@ def _has_traffic(counts: Stats) -> bool:
 
 def _of_room(stats: Stats, busy: list[Stats]) -> Iterator[str]:
     """The curve looks far back, so it counts only while some model still misses evicted pages."""
-    if stats.get("directory", {}).get("is_at_limit"):
+    if outlook.is_at_limit(stats):
         yield "The metadata service evicts to stay within its own memory: raise its memory_limit, or use larger pages."
     elif not any(
         misses["evicted"] + misses["forgotten"] >= _NOTABLE_GAIN * model["current"]["asked"]

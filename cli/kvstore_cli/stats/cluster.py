@@ -11,8 +11,11 @@ from kvstore_proto.settings.sizes import format_size
 
 def summary(stats: Stats) -> Section:
     ranks = counted(stats["ranks"], "rank") + (f" of {stats['world_size']} expected" if stats["world_size"] else "")
+    nodes = counted(len(stats["nodes"]), "node")
+    if missing := [f"{len(stats[f'{how}_nodes'])} {how}" for how in ("silent", "lost") if stats[f"{how}_nodes"]]:
+        nodes += f" (and {', '.join(missing)})"
     lines = {
-        "Cluster": f"{counted(len(stats['nodes']), 'node')}, {ranks}, up {duration(stats['uptime_s'])}",
+        "Cluster": f"{nodes}, {ranks}, up {duration(stats['uptime_s'])}",
         "Memory": _fullness(stats),
     }
     if stats.get("replica_bytes"):

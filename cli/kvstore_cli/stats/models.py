@@ -35,7 +35,8 @@ def headline(stats: Stats, with_before: bool) -> Section:
     title = f"In the last {duration(period['length_s'])}"
     section: Section = [Table([title, "Hit rate", *before, "Asked for", "Tokens saved", *gpu], rows)]
     if before:
-        section.append(f'"Before" is the {duration(period["before_s"])} before that.')
+        lacks = f", of which it lacks {duration(max(period['before_lacks_s'], 1))}" if period["before_lacks_s"] else ""
+        section.append(f'"Before" is the {duration(period["before_s"])} before that{lacks}.')
     if unmatched := stats["unmatched_speeds"]:
         section.append(f"--prefill-speed names {some_of(unmatched)}, which is no model here.")
     return [*section, *_lacks(period, with_before)]
@@ -92,7 +93,9 @@ def _lacks(period: Stats, was_asked_for: bool) -> list[str]:
         sentences.append(
             f"This lacks {length}, {when} {duration(longest['ago_s'])} ago, when this service was down or another led."
         )
-    if was_asked_for and period["length_s"] < period["asked_s"] - 1:
+    if period["asked_s"] > period["length_s"] >= period["kept_s"]:
+        sentences.append(f"The service keeps only {duration(period['kept_s'])}.")
+    elif was_asked_for and period["length_s"] < period["asked_s"] - 1:
         sentences.append("This service has no record of the time before, when it was not running or another led.")
     return sentences
 

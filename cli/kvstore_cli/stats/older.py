@@ -7,9 +7,10 @@ from typing import Any
 def fill_in(stats: dict[str, Any]) -> None:
     """Adds the fields of today's service, as far as they can be worked out."""
     window_s = stats["lately"]["window_s"]
-    stats["period"] = {"asked_s": window_s, "length_s": window_s, "before_s": 0}
+    stats["period"] = {"asked_s": window_s, "length_s": window_s, "before_s": 0, "kept_s": 2 * 86400}
     stats["period"] |= {"gaps": [], "dropped_events": [], "why_unsaved": None}
     stats |= {"unmatched_quotas": [], "lost_nodes": [], "curve_doubt": None if stats["curve"] else "little_traffic"}
+    stats["full_bytes"] = stats["capacity_bytes"]
     labels = dict.fromkeys(namespace["label"] for namespace in stats["namespaces"])
     stats["models"] = [_model([each for each in stats["namespaces"] if each["label"] == label]) for label in labels]
 
@@ -36,6 +37,7 @@ def _model(namespaces: list[dict[str, Any]]) -> dict[str, Any]:
         **requests,
         "saved_tokens": counts["fetched"] if has_tokens else None,
         "current": requests,
+        "settled": requests,
         **{name: sum(namespace[name] for namespace in namespaces) for name in ("pages", "used_bytes")},
         "disk_bytes": 0,
         "quota_bytes": None,

@@ -13,6 +13,7 @@ _DOUBTS = {
     "little_traffic": "too few pages have been asked for at this size",
     "resized": "the size has just changed",
     "too_soon": "too much of what is asked for was stored before this service began to watch",
+    "quota_and_disk": "the estimate cannot allow for a quota that sends pages to disk",
     "not_followed": "the service follows only a few quotas at a time",
 }
 
@@ -26,37 +27,38 @@ class Option(NamedTuple):
 def outlook(stats: Stats) -> Section:
     if not stats["nodes"] or not (stats["lookup_pages"] or stats["pages"]):
         return []
-    options: list[Option] = []
-    sentences = []
-    if stats.get("directory", {}).get("is_at_limit"):
+    options, sentences = memory_options(stats) + disk_options(stats), []
+    if options and sum(bool(model["asked"]) for model in stats["models"]) > 1:
+        sentences.append("The gains from memory and disks are for all models' pages together.")
+    if options and (skipped := skipped_share(stats)):
+        sentences.append(f"That assumes disks that take every page, and these skipped {skipped:.0%}.")
+    if is_at_limit(stats):
         sentences.append("More memory on the nodes would not help: it is the service's own memory_limit that evicts.")
-    elif _has_room(stats):
+    elif has_room(stats):
         fullness = percent(stats["used_bytes"], stats["capacity_bytes"])
-        sentences.append(f"More memory would not help: it is {fullness} full, and no page was evicted for lack of it.")
-    elif doubt := stats["curve_doubt"]:
-        sentences.append(f"Whether more memory or a disk would help cannot be told yet: {_DOUBTS.get(doubt, doubt)}.")
-    else:
-        options += memory_options(stats) + disk_options(stats)
-        if skipped := skipped_share(stats):
-            sentences.append(f"That assumes disks that take every page, and these skipped {skipped:.0%}.")
-    has_memory_options = bool(options)
-    for namespace in bound_by_quota(stats):
-        quota = namespace["quota"]
-        held = f"{plain(namespace['label'])} is held to its quota of {format_size(quota['size_bytes'])}"
-        if doubt := quota["curve_doubt"]:
-            sentences.append(f"{held}. Whether a larger one would help cannot be told: {_DOUBTS.get(doubt, doubt)}.")
-        elif its_options := quota_options(stats, namespace):
-            options += its_options
-            sentences.append(f"{held}. The gain from a larger one is in its own hit rate, and needs that much room.")
-        else:
-            sentences.append(f"{held}. Twice that would need more memory too.")
+        sentences.append(f"More memory would not help now: it is only {fullness} full.")
+    unknown = "a larger disk" if has_room(stats) else "more memory or disk"
+    if (doubt := stats["curve_doubt"]) and not is_at_limit(stats) and (stats.get("disk") or not has_room(stats)):
+        sentences.append(f"Whether {unknown} would help cannot be told: {_DOUBTS.get(doubt, doubt)}.")
+    for model in stats["models"]:
+        if model["misses"].get("over_quota") and (namespace := bound_by_quota(stats, model)):
+            options += (its_options := quota_options(stats, namespace))
+            sentences.append(_of_quota(stats, namespace, has_options=bool(its_options)))
     rows = [
         [name, format_size(size_bytes) if size_bytes else "", f"{round(100 * gain, 1) + 0:+.1f} points"]
         for name, size_bytes, gain in options
     ]
-    if has_memory_options and sum(bool(model["asked"]) for model in stats["models"]) > 1:
-        sentences.insert(0, "The gains from memory and disks are for all models' pages together.")
     return [Table(["With", "Size", "Hit rate"], rows), *sentences]
+
+
+def _of_quota(stats: Stats, namespace: Stats, has_options: bool) -> str:
+    quota = namespace["quota"]
+    held = f"{plain(namespace['label'])} is held to its quota of {format_size(quota['size_bytes'])}."
+    room = f"The memory has {format_size(stats['full_bytes'] - stats['used_bytes'])} free for a larger one."
+    room = room if has_room(stats) else "A larger one would take memory from the other models."
+    if doubt := quota["curve_doubt"]:
+        return f"{held} {room} What it would gain cannot be told: {_DOUBTS.get(doubt, doubt)}."
+    return f"{held} {room}" + (" Those gains are in its own hit rate." if has_options else "")
 
 
 def memory_options(stats: Stats) -> list[Option]:
@@ -64,12 +66,14 @@ def memory_options(stats: Stats) -> list[Option]:
     return [
         Option(name, int(factor * stats["capacity_bytes"]) if factor else None, rates[factor] - rates[1])
         for factor, name in _MEMORY.items()
-        if rates
+        if rates and not (has_room(stats) or is_at_limit(stats))
     ]
 
 
 def disk_options(stats: Stats) -> list[Option]:
     points, disk = stats.get("disk_curve", []), stats.get("disk")
+    if is_at_limit(stats) or (has_room(stats) and not disk):
+        return []
     present_bytes = disk["capacity_bytes"] if disk else 0
     present = min(points, key=lambda point: abs(point["disk_bytes"] - present_bytes), default=None)
     return [
@@ -80,8 +84,12 @@ def disk_options(stats: Stats) -> list[Option]:
     ]
 
 
-def bound_by_quota(stats: Stats) -> list[Stats]:
-    return [each for each in stats["namespaces"] if each["pages"] and (each.get("quota") or {}).get("binds")]
+def bound_by_quota(stats: Stats, model: Stats) -> Stats | None:
+    """The busiest such namespace of the model."""
+    bound = [
+        each for each in stats["namespaces"] if each["label"] == model["label"] and (each["quota"] or {}).get("binds")
+    ]
+    return max(reversed(bound), key=lambda each: each["lately"]["lookup_pages"], default=None)
 
 
 def quota_options(stats: Stats, namespace: Stats) -> list[Option]:
@@ -102,7 +110,9 @@ def skipped_share(stats: Stats) -> float:
     return share if share > _NOTABLE_SKIPPED_SHARE else 0.0
 
 
-def _has_room(stats: Stats) -> bool:
-    """Beside a disk, a page that leaves the memory is not counted as evicted, but the memory is then full."""
-    has_evicted = stats["evicted_pages"] > stats.get("evicted_for_quota_pages", 0)
-    return not has_evicted and bool(stats["used_bytes"] < _FULL_SHARE * stats["capacity_bytes"])
+def has_room(stats: Stats) -> bool:
+    return bool(stats["used_bytes"] < _FULL_SHARE * stats["full_bytes"])
+
+
+def is_at_limit(stats: Stats) -> bool:
+    return bool(stats.get("directory", {}).get("is_at_limit"))

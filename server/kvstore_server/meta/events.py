@@ -107,12 +107,21 @@ class Resized(NamedTuple):
 
 
 class QuotaSize(NamedTuple):
+    size_bytes: int
     capacity_pages: float  # at the present mean size of the namespace's pages; infinite while none is stored
     memory_share: float  # of the whole capacity
 
 
 class QuotasSized(NamedTuple):
     quotas: Mapping[bytes, QuotaSize]  # by encoded namespace, for all that have a quota
+
+
+class EvictedFromMemory(NamedTuple):
+    """It comes only for a namespace with a quota, and also if a disk keeps the pages."""
+
+    namespace: Namespace
+    pages: int
+    reason: Reason
 
 
 class OutOfMemory(NamedTuple):
@@ -212,6 +221,7 @@ class Snapshot(NamedTuple):
     replica_bytes: int
     page_ttl_s: float
     quota_bytes: Mapping[str, int]  # by label
+    full_share: float  # of the capacity, down to which a full store evicts
 
 
 Event = (
@@ -222,6 +232,7 @@ Event = (
     | Removed
     | Resized
     | QuotasSized
+    | EvictedFromMemory
     | OutOfMemory
     | UsageReported
     | PullFailed

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from kvstore_cli.stats.report import completed, parse_speeds
 from kvstore_cli.stats.view import describe
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.pages.names import Namespace
+from kvstore_server.meta.messages import Reconfigured
 from tests.server.meta.stats.traffic import CHAT, CODE, cluster, prompts, report, serve
 
 
@@ -70,7 +72,7 @@ def test_a_store_with_room_is_told_that_more_would_not_help_even_after_a_node_wa
     model.kill(node := model.nodes[0])
     assert advice(model).startswith("No node is serving")
     model.maintain(), model.add_node(node.info.capacity_bytes), serve(model, prompts(48))
-    assert "More memory would not help: it is 12.0% full" in text(model)
+    assert "More memory would not help now: it is only 12.0% full" in text(model)
     assert advice(model) == (
         "50.0% of what chat has just asked for was lost with a node: run node3 with a keeper, so that a restart loses"
         " nothing."
@@ -93,8 +95,10 @@ def test_a_node_that_is_silent_or_lost_is_named_until_it_is_back():
     assert advice(model).startswith("Node node1 has stopped answering")
     model.kill(model.nodes[0])
     assert advice(model).startswith("Node node1 was lost 0 s ago, and is not back")
+    wait(model, 600)
+    assert advice(model) == "" and "1 node (and 1 lost)" in text(model)
     model.add_node(100_000)
-    assert advice(model) == ""
+    assert "lost" not in text(model)
 
 
 def test_too_little_memory_is_advice_only_while_it_costs_hits():
@@ -109,8 +113,45 @@ def test_a_quota_is_shown_with_its_use_and_with_what_a_larger_one_would_gain():
     serve(model := cluster(1000, quotas={"chat": 270}), prompts(40) * 4)
     shown = text(model)
     assert re.search(r"^chat +270 KiB +27.0% +270 KiB +100.0%$", shown, re.M) and "missed: over quota" in shown
-    assert "More memory would not help: it is 27.0% full" in shown and "chat is held to its quota of 270 KiB" in shown
+    assert (
+        "More memory would not help now: it is only 27.0% full" in shown
+        and "chat is held to its quota of 270 KiB" in shown
+    )
     assert re.fullmatch(r"With a quota for chat of 540 KiB, the hit rate would be about \d\d points .*", advice(model))
+
+
+def set_quota(model, pages):
+    model.handle(None, Reconfigured(replace(model.config, quota_bytes={"chat": pages * 1024})))
+    model.wait(1), model.maintain()
+
+
+def test_the_answers_follow_a_quota_that_is_set_and_raised():
+    serve(model := cluster(1000), prompts(150) * 3)
+    set_quota(model, 150), serve(model, prompts(20, first=200) * 6)
+    assert "the memory" not in advice(model) and "twice the memory" not in text(model)
+    assert text(model).count("held to its quota") == 1
+    set_quota(model, 220), serve(model, prompts(20, first=200) * 6)
+    assert "held to its quota" not in text(model) and advice(model) == ""
+
+
+def test_a_quota_of_over_half_the_memory_is_pointed_to_the_rest():
+    serve(model := cluster(1000, quotas={"chat": 600}), prompts(90) * 3)
+    assert advice(model).endswith("evicted for its quota, while memory is free: raise it in namespace_quotas.")
+    assert "The memory has 385 KiB free for a larger one" in text(model)
+
+
+def test_a_store_that_evicts_early_by_its_settings_counts_as_full():
+    serve(model := cluster(500, high_watermark=0.6, low_watermark=0.55), prompts(50) * 4)
+    assert "twice the memory" in text(model) and "would not help" not in text(model)
+
+
+def test_a_period_that_begins_while_the_service_was_down_is_as_long_as_asked():
+    serve(model := cluster(1000), prompts(10), pause_s=1)
+    wait(model, 5)
+    model.now += 20 * 3600
+    model.restart_service(), serve(model, prompts(10), pause_s=1)
+    assert re.search(r"In the last 60 min .*\n.*\nThis lacks 60 min, ending 10 s ago", text(model))
+    assert '"Before" is the 60 min before that, of which it lacks 60 min.' in text(model, since_s=3600)
 
 
 def test_a_quota_that_matches_no_model_is_pointed_out():
@@ -131,6 +172,8 @@ def test_an_engine_that_passes_up_its_hits_or_writes_nothing_is_told_what_to_cha
     model = cluster(2000)
     serve(model, prompts(10) * 3, fetches=False), serve(model, prompts(10), CODE, writes=False)
     serve(model, prompts(10) * 3, Namespace("not an engine"), fetches=False)
+    assert advice(model) == ""  # Their reads and writes may be on the way.
+    wait(model, 20)
     first, second = answer(model)["all_advice"]
     assert first.startswith("Most of what chat found was not fetched: lower prefetch_threshold")
     assert second.startswith("Engines serving code ask, and write nothing: give SGLang --hicache-write-policy")

@@ -1,4 +1,4 @@
-"""`kvstore stats --since` through a restart and a failover of real services."""
+"""`kvstore stats --since` through a restart and a failover of real services, and with a real disk."""
 
 import gzip
 import json
@@ -42,3 +42,19 @@ def test_after_a_failover_it_says_what_it_lacks(cluster):
     assert "This service has no record of the time before, when it was not running or another led." in shown
     period = json.loads(cluster.command("stats", "--since", "12h", "--json").stdout)["period"]
     assert period["length_s"] < 100 and period["asked_s"] == 12 * 3600
+
+
+@pytest.mark.slow
+def test_a_quota_that_sends_pages_to_disk_is_not_taken_for_a_lack_of_memory(cluster):
+    cluster.start(namespace_quotas="test=1MB").add_node("32MB", disk_dir=cluster.folder / "disk", disk_size="8MB")
+    client = cluster.client()
+
+    def after_a_round():
+        for number in range(40):
+            client.lookup(keys := chain(number, 100)), put(client, keys)
+        return cluster.stats()
+
+    wait_until(lambda: after_a_round()["curve_doubt"] == "quota_and_disk")
+    shown = cluster.command("stats").stdout
+    assert "More memory would not help now" in shown and "the memory (" not in shown and "points" not in shown
+    assert "Whether a larger disk would help cannot be told: the estimate cannot allow for a quota" in shown

@@ -8,12 +8,13 @@ from kvstore_proto.pages.names import short_id
 from kvstore_server.meta.admin.outcomes import outcomes
 from kvstore_server.meta.events import NamespaceState, Snapshot
 from kvstore_server.meta.stats.collector import Collector
-from kvstore_server.meta.stats.curves import Quota
-from kvstore_server.meta.stats.history import History, Sample, difference
+from kvstore_server.meta.stats.curves import MAX_QUOTA_CURVES, Curves
+from kvstore_server.meta.stats.history import KEPT_S, History, Sample, difference
 from kvstore_server.meta.stats.models import OTHERS, Tally
 
 _PERIOD_S = 3600.0
 CURRENT_S = 300.0
+_SETTLES_S = 10.0  # By then an engine has read or written a request's pages, and said so.
 
 
 def by_model(collector: Collector, snapshot: Snapshot, since_s: float | None, now: float) -> dict[str, Any]:
@@ -22,7 +23,9 @@ def by_model(collector: Collector, snapshot: Snapshot, since_s: float | None, no
     start = history.sample_before(at - asked_s)
     start_before, at_start = history.sample_before(2 * start.at - at), start.tallies()
     period, before = difference(tallies, at_start), difference(at_start, start_before.tallies())
-    current = difference(tallies, history.sample_before(at - CURRENT_S).tallies())
+    at_current_start = history.sample_before(at - CURRENT_S).tallies()
+    current = difference(tallies, at_current_start)
+    settled = difference(history.sample_before(at - _SETTLES_S).tallies(), at_current_start)
 
     stored: defaultdict[str | None, list[NamespaceState]] = defaultdict(list)
     for state in snapshot.namespaces:
@@ -35,6 +38,7 @@ def by_model(collector: Collector, snapshot: Snapshot, since_s: float | None, no
             **_requests(period[row]),
             "before": _requests(before[row]),
             "current": _requests(current[row]),
+            "settled": _requests(settled[row]),
             "pages": sum(state.pages for state in stored[label]),
             "used_bytes": sum(state.used_bytes for state in stored[label]),
             "disk_bytes": sum(state.disk_bytes for state in stored[label]),
@@ -57,11 +61,12 @@ def unmatched_quotas(history: History, snapshot: Snapshot) -> list[str]:
     return sorted(snapshot.quota_bytes.keys() - labels)
 
 
-def quota_outlook(quota: Quota | None, quota_bytes: int | None) -> dict[str, Any] | None:
+def quota_outlook(curves: Curves, encoded: bytes, quota_bytes: int | None) -> dict[str, Any] | None:
     """For one namespace. It is None without a quota."""
     if quota_bytes is None:
         return None
-    curve = quota and quota.curve
+    quota = curves.quotas.get(encoded)
+    curve, is_crowded = quota and quota.curve, len(curves.quotas) > MAX_QUOTA_CURVES
     return {
         "size_bytes": quota_bytes,
         "binds": bool(quota and quota.binds),
@@ -70,7 +75,7 @@ def quota_outlook(quota: Quota | None, quota_bytes: int | None) -> dict[str, Any
             for factor, rate in (curve.estimate() if curve else ())
             if math.isfinite(factor)
         ],
-        "curve_doubt": curve.doubt() if curve else "not_followed",
+        "curve_doubt": curve.doubt() if curve else "not_followed" if is_crowded else "little_traffic",
     }
 
 
@@ -100,6 +105,8 @@ def _period(history: History, asked_s: float, start: Sample, start_before: Sampl
         "asked_s": asked_s,
         "length_s": at - start.at,
         "before_s": start.at - start_before.at,
+        "before_lacks_s": sum(max(min(end, start.at) - max(begin, start_before.at), 0) for begin, end in history.gaps),
+        "kept_s": KEPT_S,
         "gaps": [
             {"ago_s": at - end, "length_s": end - max(begin, start.at)} for begin, end in history.gaps if end > start.at
         ],

@@ -36,7 +36,6 @@ def outcomes(counts: Mapping[str, int]) -> dict[str, Any]:
         "written_pages": count["written_pages"],
         "never_asked_pages": max(count["written_pages"] - count["first_asked_pages"], 0),
         "evicted_pages": count["evicted_pages"],
-        "evicted_for_quota_pages": count["evicted_for_quota_pages"],
     }
 
 

@@ -16,6 +16,7 @@ from kvstore_server.meta.stats.counters import ByNamespace, Histogram
 from kvstore_server.meta.stats.models import EVERYTHING
 
 _IN_TOKENS = "lookup", "hit", "fetched"
+_LOST_FOR_S = 86400.0  # A node that is gone for longer is taken to be retired.
 _MAX_EVENTS_UNASKED = 20
 _DISK_SUMS = "capacity_bytes", "file_bytes", "read_bytes", "written_bytes", "admitted_bytes", "skipped_bytes", "errors"
 
@@ -42,6 +43,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "unerased_bytes": sum(node.unerased_bytes for node in (*live, *snapshot.suspect_nodes)),
         "page_ttl_s": None if math.isinf(snapshot.page_ttl_s) else snapshot.page_ttl_s,
         "capacity_bytes": capacity_bytes,
+        "full_bytes": int(snapshot.full_share * capacity_bytes),
         "disk": {"pages": sum(state.disk_pages for state in snapshot.namespaces), **_disk_sums(disks)}
         if disks
         else None,
@@ -61,7 +63,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "lost_nodes": [
             {"name": loss.event.info.name, "ago_s": now - loss.at}
             for loss in collector.lost_nodes
-            if now - loss.at < CURRENT_S
+            if now - loss.at < _LOST_FOR_S
         ],
         "namespaces": [
             {
@@ -74,9 +76,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
                 "disk_pages": disk_pages,
                 **outcomes(collector.counters.by_namespace.get(namespace.encoded, Counter())),
                 "lately": outcomes(lately_by_namespace.get(namespace.encoded, Counter())),
-                "quota": quota_outlook(
-                    collector.curves.quotas.get(namespace.encoded), snapshot.quota_bytes.get(namespace.label)
-                ),
+                "quota": quota_outlook(collector.curves, namespace.encoded, snapshot.quota_bytes.get(namespace.label)),
             }
             for namespace, pages, used_bytes, disk_pages, _ in snapshot.namespaces
         ],

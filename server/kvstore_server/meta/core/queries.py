@@ -56,6 +56,7 @@ def snapshot(store: Store) -> Snapshot:
         directory.replica_bytes,
         directory.expiry.ttl_s,
         store.quota_bytes,
+        1 - store.evictor.spare_share,
     )
     for node in store.nodes.connected.values():
         group = state.suspect_nodes if node.number in store.nodes.unavailable else state.live_nodes

@@ -27,6 +27,7 @@ from kvstore_server.meta.directory.versions import Versions
 from kvstore_server.meta.events import (
     EVICTIONS,
     Event,
+    EvictedFromMemory,
     NamespaceCreated,
     NamespaceDropped,
     NodeChange,
@@ -296,7 +297,7 @@ class Store:
         for encoded, tree in self.trees.items() if self.quota_bytes else ():
             if (quota_bytes := self.quota_bytes.get(tree.namespace.label)) is not None:
                 pages = quota_bytes * tree.pages / tree.used_bytes if tree.used_bytes and quota_bytes else math.inf
-                quotas[encoded] = QuotaSize(pages, quota_bytes / (self.nodes.capacity_bytes or math.inf))
+                quotas[encoded] = QuotaSize(quota_bytes, pages, quota_bytes / (self.nodes.capacity_bytes or math.inf))
         if quotas != self._quota_sizes.quotas:
             self._quota_sizes = QuotasSized(quotas)
             self.events.append(self._quota_sizes)
@@ -341,6 +342,8 @@ class Store:
     def _on_loss(self, span: Span, start: int, stop: int, reason: Reason, now: float) -> None:
         loss = Loss(span.tree, slice_digests(span.digests, start, stop), reason, now - span.touched_at)
         self._note_removal(loss, span.tree, span.tree.tiers[1:], now)
+        if self.quota_bytes and reason in EVICTIONS and span.tree.namespace.label in self.quota_bytes:
+            self.events.append(EvictedFromMemory(span.tree.namespace, stop - start, reason))
         if reason in _FAULTS:
             is_all_of_a_leaf = span.is_leaf and not span.holds and len(span.columns) == 1 and stop - start == span.pages
             if not is_all_of_a_leaf:

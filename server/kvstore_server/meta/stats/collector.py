@@ -75,9 +75,6 @@ class Collector:
             case events.Removed() if event.reason in events.EVICTIONS:
                 self.eviction_age_s.add(event.idle_s, pages := count_digests(event.digests))
                 recent[event.namespace.encoded]["evicted_pages"] += pages
-                if event.reason is events.Reason.OVER_QUOTA:
-                    recent[event.namespace.encoded]["evicted_for_quota_pages"] += pages
-                self.curves.evicted(event)
             case events.FirstHit():
                 recent[event.namespace.encoded]["first_asked_pages"] += event.pages
             case events.UsageReported():
@@ -87,6 +84,8 @@ class Collector:
                 recent[namespace.encoded][f"refound_{reason.value}"] += pages
             case events.Resized():
                 self.curves.memory.resize(*event)
+            case events.EvictedFromMemory():
+                self.curves.evicted(event)
             case events.QuotasSized(quotas):
                 self.curves.set_quotas(quotas, now)
             case events.OutOfMemory(pages):

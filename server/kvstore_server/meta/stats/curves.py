@@ -4,16 +4,16 @@ While a quota rather than the memory does most of a namespace's evicting, it bin
 nothing for that namespace, and the others could not have its share. So the memory's curve sets both aside.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kvstore_proto.pages.digests import count_digests
-from kvstore_server.meta.events import LookedUp, QuotaSize, Ranking, Reason, Removed, Written
+from kvstore_server.meta.events import EvictedFromMemory, LookedUp, QuotaSize, Ranking, Reason, Written
 from kvstore_server.meta.stats.hit_rate_curve import HitRateCurve
 from kvstore_server.meta.stats.survival import Survival
 
 _MEMORY_SAMPLE_PAGES, _QUOTA_SAMPLE_PAGES = 2048, 512
-_MAX_QUOTA_CURVES = 8
+MAX_QUOTA_CURVES = 8
 _IDLE_S = 600.0  # A namespace then gives up its curve to one that waits.
 
 
@@ -52,20 +52,23 @@ class Curves:
         if not (quota and quota.binds):
             self.memory.written(write, now)
 
-    def evicted(self, removal: Removed) -> None:
-        if quota := self.quotas.get(removal.namespace.encoded):
-            pages, most_pages, did_bind = count_digests(removal.digests), quota.size.capacity_pages, quota.binds
-            lead_pages = quota.lead_pages + (pages if removal.reason is Reason.OVER_QUOTA else -pages)
+    def evicted(self, eviction: EvictedFromMemory) -> None:
+        if quota := self.quotas.get(eviction.namespace.encoded):
+            most_pages, did_bind = quota.size.capacity_pages, quota.binds
+            lead_pages = quota.lead_pages + eviction.pages * (1 if eviction.reason is Reason.OVER_QUOTA else -1)
             quota.lead_pages = min(max(lead_pages, -most_pages), most_pages)
             if quota.binds != did_bind:
                 self._set_aside()
 
     def set_quotas(self, sizes: Mapping[bytes, QuotaSize], now: float) -> None:
-        self.quotas = {encoded: self.quotas.get(encoded) or Quota(size, now) for encoded, size in sizes.items()}
-        for quota, size in zip(self.quotas.values(), sizes.values()):
-            if size.capacity_pages > 1.25 * quota.size.capacity_pages:  # It was raised, or the namespace was emptied.
+        before, self.quotas = self.quotas, {}
+        for encoded, size in sizes.items():
+            quota = before.get(encoded)
+            if quota is None or quota.size.size_bytes != size.size_bytes:
+                quota = Quota(size, now)
+            quota.size, self.quotas[encoded] = size, quota
+            if math.isinf(size.capacity_pages):  # The namespace is empty.
                 quota.lead_pages = 0
-            quota.size = size
             if quota.curve:
                 quota.curve.resize(size.capacity_pages)
         self._set_aside()
@@ -79,7 +82,7 @@ class Curves:
         quota.used_at = now
         if quota.curve is None:
             followed = [other for other in self.quotas.values() if other.curve]
-            if len(followed) >= _MAX_QUOTA_CURVES:
+            if len(followed) >= MAX_QUOTA_CURVES:
                 idlest = min(followed, key=lambda other: other.used_at)
                 if idlest.used_at > now - _IDLE_S:
                     return quota

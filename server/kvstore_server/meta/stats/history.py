@@ -86,7 +86,9 @@ class History:
 
     def sample_before(self, at: float) -> Sample:
         """The last one up to that time, or else the first."""
-        return self.samples[max(bisect_right(self.samples, at, key=_AT) - 1, 0)]
+        sample = self.samples[max(bisect_right(self.samples, at, key=_AT) - 1, 0)]
+        # Nothing is counted during a gap, so the sample from its start holds for any time in it.
+        return sample._replace(at=at) if any(begin <= sample.at <= at < end for begin, end in self.gaps) else sample
 
     def note(self, now: float, kind: str, details: dict[str, Any]) -> None:
         self.events.append(LogEntry(self.at(now), kind, details))

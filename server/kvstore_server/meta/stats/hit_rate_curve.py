@@ -38,7 +38,7 @@ _HALF_LIFE_PAGES = 1 << 19
 _MOST_UNSEEN_SHARE = 0.25
 _NEW_SIZE_FACTOR = 1.25
 
-Doubt = Literal["little_traffic", "resized", "too_soon"]
+Doubt = Literal["little_traffic", "resized", "too_soon", "quota_and_disk"]
 
 
 class _Group:
@@ -150,6 +150,8 @@ class HitRateCurve:
 
     def doubt(self) -> Doubt | None:
         """Why there is no estimate."""
+        if self.set_aside and self._size.disk_factor:  # The disks hold pages that the shadows do not see.
+            return "quota_and_disk"
         if self._sampled_pages < _MIN_ASKED_PAGES:
             return "little_traffic"
         if self._settling_pages:
