@@ -30,6 +30,7 @@ class Session:
         self._settings, self._engine, self._rank = settings, engine, rank
         self._leads = rank == 0 if leads is None else leads
         self._is_closed = False
+        self._announced: Namespace | None = None
         self._tokens = Tokens(settings)  # A forked child inherits them, so that its first call reads no file.
         if "log_level" in settings.model_fields_set:
             logging.getLogger("kvstore").setLevel(settings.log_level.upper())
@@ -83,7 +84,7 @@ class Session:
 
     def announce(self, namespace: Namespace | None) -> None:
         """Names the namespace in use, so that the service can tell who uses which, and which versions are retired."""
-        telemetry = self._current().state.telemetry
+        self._announced, telemetry = namespace, self._current().state.telemetry
         telemetry.served_version = namespace.encoded if namespace and namespace.is_version else b""
         telemetry.namespace_id = short_id(namespace.encoded) if namespace else ""
 
@@ -98,6 +99,7 @@ class Session:
     def _new_cluster(self) -> None:
         self._cluster = Cluster(self._settings, self._tokens, self._engine, self._rank)
         weakref.finalize(self, self._cluster.abandon).atexit = False
+        self.announce(self._announced)
 
     def _current(self) -> Cluster:
         """A forked child has none of its parent's connections, mappings or threads, so it makes its own."""

@@ -201,9 +201,10 @@ def test_no_namespace_is_called_unused_while_an_older_engine_or_service_does_not
 def test_a_process_with_two_clients_has_neither_namespace_called_unused(why, fleet):
     for label in ("first", "second"):
         put(fleet.client(label), ["of both"])
+    fleet.await_stats(lambda stats: any(len(engine["namespace_ids"]) >= 2 for engine in stats["engines"]))
     _, answer = why("of both", tokens=None)
     in_use = [entry["in_use"] for entry in answer["namespaces"] if entry["stored_pages"]]
-    assert len(in_use) == 2 and False not in in_use
+    assert in_use == [True, True]
 
 
 def test_token_ids_are_answered_while_their_server_is_down(why, fleet):

@@ -1,6 +1,7 @@
 """Lists the cluster's namespaces, and picks among them by label or id."""
 
-from typing import NamedTuple
+from collections import Counter
+from typing import Any, NamedTuple
 
 from kvstore_cli.common import admin
 from kvstore_cli.common.text import namespace_name
@@ -30,3 +31,9 @@ def known_namespaces(settings: Settings, name: str | None = None) -> list[Known]
     if name is not None and not named:
         raise RefusedError(f"no namespace is named {name!r}. There are: {', '.join(map(str, known[:20])) or 'none'}")
     return named
+
+
+def users(stats: dict[str, Any]) -> Counter[str | None]:
+    """How many running engines use each namespace, by its id. Those that name none are under None."""
+    running = [engine for engine in stats["engines"] if engine["ranks"]]
+    return Counter(its_id for engine in running for its_id in engine.get("namespace_ids") or [None])

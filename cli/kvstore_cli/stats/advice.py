@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from kvstore_cli.common.complaints import complaints, failed_drives
+from kvstore_cli.common.namespaces import users
 from kvstore_cli.common.text import ENGINES, differences, duration, percent, plain, some_of
 from kvstore_cli.stats import outlook
 from kvstore_cli.stats.sections import Stats, model_name
@@ -102,7 +103,7 @@ def _passes_up(requests: Stats) -> bool:
 
 def _apart(stats: Stats, namespaces: list[Stats]) -> str | None:
     """What sets apart two namespaces that are both in use, unless they are meant to differ."""
-    running = {engine.get("namespace_id") for engine in stats["engines"] if engine["ranks"]}
+    running = users(stats)
     in_use = [
         Namespace(each["label"], each["traits"])
         for each in sorted(namespaces, key=lambda each: -each["lately"]["lookup_pages"])

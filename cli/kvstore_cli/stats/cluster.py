@@ -1,7 +1,6 @@
 """The cluster's parts: how full it is, and its namespaces, nodes, disks, transports and engines."""
 
-from collections import Counter
-
+from kvstore_cli.common.namespaces import users
 from kvstore_cli.common.text import counted, duration, engine_of, namespace_name, percent
 from kvstore_cli.stats.sections import Line, Section, Stats, Table
 from kvstore_proto.counters import ERROR_COUNTERS
@@ -63,7 +62,7 @@ def _totals(stats: Stats) -> Section:
 def _namespaces(stats: Stats) -> Table:
     on_disk = ["On disk"] if stats.get("disk") else []
     engine = ["Engine"] if any(engine_of(namespace["traits"]) for namespace in stats["namespaces"]) else []
-    running = Counter(engine.get("namespace_id") for engine in stats["engines"] if engine["ranks"])
+    running = users(stats)
     rows = [
         [
             namespace_name(namespace["label"], namespace["id"], namespace["traits"].get(VERSION_TRAIT)),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kvstore_cli.common.engine_api import Attachment, EngineApi
-from kvstore_cli.common.namespaces import Known
+from kvstore_cli.common.namespaces import Known, users
 from kvstore_cli.common.text import ENGINES
 from kvstore_proto.errors import RefusedError
 from kvstore_proto.pages.names import Namespace
@@ -18,6 +18,7 @@ class Running(NamedTuple):
 
     namespace_ids: dict[str, str | None]  # By name. It is None for one that uses none, or does not say.
     too_old: set[str]  # These do not say, or their service does not.
+    used_ids: set[str | None]
 
     @classmethod
     def of(cls, stats: dict[str, Any]) -> "Running":
@@ -29,14 +30,12 @@ class Running(NamedTuple):
                 for engine in live
                 if "namespace_id" not in engine or engine["protocol_version"] < _NAMES_NAMESPACE_SINCE
             },
+            set(users(stats)),
         )
 
     def uses(self, known: Known) -> bool | None:
         """It is None if one that does not say may be using it."""
-        if known.id in self.namespace_ids.values():
-            return True
-        # The Clients of one process report under one name, which shows only one of their namespaces.
-        return None if self.too_old or not known.namespace.page_tokens else False
+        return True if known.id in self.used_ids else None if self.too_old else False
 
 
 class Server(NamedTuple):

@@ -84,7 +84,8 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
             {
                 "name": name,
                 "ranks": ranks,
-                "namespace_id": engine.namespace_id or None,
+                "namespace_id": engine.namespace_id,
+                "namespace_ids": engine.live_namespace_ids(now),
                 "protocol_version": engine.version,
                 **{error: engine.errors[error] for error in ERROR_COUNTERS},
                 "transports": _transports(engine.by_transport),

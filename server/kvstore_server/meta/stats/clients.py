@@ -8,7 +8,8 @@ from kvstore_proto.limits import MAX_LABEL_CHARS
 from kvstore_server.meta.stats.counters import Histogram
 
 _MAX_ENGINES = 1024
-_MAX_RANKS = 4096  # of one engine
+_MAX_RANKS, _MAX_NAMESPACES = 4096, 64  # of one engine
+_MAX_ID_CHARS = 32
 _GONE_AFTER_S = 5.0  # Clients report every 1 to 3 s.
 
 
@@ -17,8 +18,23 @@ class Engine:
         self.errors: Counter[str] = Counter()
         self.by_transport: Counter[tuple[str, str]] = Counter()  # by transport and name
         self.world_size = self.version = 0
-        self.namespace_id = ""  # An engine of release 70896e6 does not say.
+        # When each was last named, the latest last. The Clients of one process have one name, and may use several.
+        self._named_at: dict[str, float] = {}
         self.heard_at: dict[int, float] = {}  # by rank
+
+    def note_namespace(self, namespace_id: str, now: float) -> None:
+        self._named_at.pop(namespace_id, None)
+        self._named_at[namespace_id] = now
+        if len(self._named_at) > _MAX_NAMESPACES:
+            del self._named_at[next(iter(self._named_at))]
+
+    @property
+    def namespace_id(self) -> str | None:
+        """The latest. It is None if the engine uses none, or is of release 70896e6, which does not say."""
+        return next(reversed(self._named_at), None) or None
+
+    def live_namespace_ids(self, now: float) -> list[str]:
+        return [name for name, named_at in self._named_at.items() if name and now - named_at < _GONE_AFTER_S]
 
     def live_ranks(self, now: float) -> int:
         return sum(now - heard_at < _GONE_AFTER_S for heard_at in self.heard_at.values())
@@ -41,7 +57,7 @@ class Engines:
         rank = usage.rank % _MAX_RANKS
         is_back = now - engine.heard_at.get(rank, now) >= _GONE_AFTER_S and not engine.live_ranks(now)
         engine.heard_at[rank], engine.world_size, engine.version = now, usage.world_size, version
-        engine.namespace_id = usage.namespace_id[:MAX_LABEL_CHARS]
+        engine.note_namespace(usage.namespace_id[:_MAX_ID_CHARS], now)
         for count in usage.counts:
             if count.name in ERROR_COUNTERS:
                 engine.errors[count.name] += count.value
