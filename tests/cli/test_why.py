@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from kvstore_cli.common.namespaces import Known
 from kvstore_cli.engines import page_keys
 from kvstore_cli.main import app
+from kvstore_cli.why.remedies import with_node_trouble
 from kvstore_cli.why.server import Running
 from kvstore_client.parts import Batch, Namespace, Part
 from kvstore_client.session import Session
@@ -270,3 +271,12 @@ def test_a_hybrid_model_lacks_only_its_window_and_only_at_the_end(why, fleet):
 
     write(session, HYBRID, slice(5, 6), WINDOW, tokens)
     assert "It stops at page 7, which was never written" in why("--namespace", "hybrid", tokens=tokens)[0]
+
+
+def test_a_bad_link_or_a_node_that_is_not_back_changes_the_answer():
+    stats = {"nodes": [{"name": "far", "unreachable_from": ["near"]}], "lost_nodes": [{"name": "gone"}]}
+    answer = {"nodes": {"far": 1}, "stop": {"node": "gone"}, "remedies": ["Use a keeper."]}
+    cut_off, other = (with_node_trouble(answer, stats, engine) for engine in ("near", "other"))
+    assert (cut_off["unreachable_nodes"], other["unreachable_nodes"]) == (["far"], [])
+    assert "mend the link" in cut_off["remedies"][0] and cut_off["remedies"][1:] == other["remedies"]
+    assert [remedy[:21] for remedy in other["remedies"]] == ["Start node gone again"]

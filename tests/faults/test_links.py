@@ -42,6 +42,7 @@ def test_a_node_that_passes_only_handshakes_is_named_written_around_and_taken_ba
     assert stats["replica_bytes"] == 8 * 4 * KIB and not stats["nodes"][0]["is_shunned"]
     said = f"node 'far' at {relay.url[6:]} cannot be reached from near"
     assert said in cluster.command("stats").stdout
+    assert "link_failed" in [event["kind"] for event in stats["events"]]
     doctor = cluster.command("doctor", env={"KVSTORE_PROTOCOL": "tcp"}).stdout
     assert said in doctor and "then fails to move bytes" in doctor
     assert 'kvstore_node_complaints{engine="near",kind="unreachable",node="far"} 1' in cluster.meta.http("/metrics")[1]

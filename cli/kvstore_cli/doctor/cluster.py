@@ -7,7 +7,7 @@ from functools import partial
 from kvstore_cli.common import admin
 from kvstore_cli.common.complaints import complaints, failed_drives
 from kvstore_cli.common.rdma import probe_nodes
-from kvstore_cli.common.text import counted, plain, table
+from kvstore_cli.common.text import counted, plain, some_of, table
 from kvstore_cli.doctor.report import Problem, Report
 from kvstore_client.core.nodes import PROBE
 from kvstore_client.transports.registry import Transports
@@ -34,6 +34,8 @@ def examine_cluster(settings: ClientSettings) -> Report:
     problems = [problem if was_asked_for else problem._replace(severity="warning") for _, problem in tried if problem]
     problems += [Problem("warning", f"{said}. Run kvstore doctor on their hosts.") for said in complaints(stats)]
     problems += [Problem("warning", f"{said}. Mend it, then restart that node.") for said in failed_drives(stats)]
+    if lost := [node["name"] for node in stats.get("lost_nodes", ())]:
+        problems.append(Problem("warning", f"node {some_of(lost)} was lost in the last day, and is not back."))
     if not nodes:
         problems.append(Problem("warning", "the cluster has no node. Start one with kvstore-node."))
     by_rdma, rdma_problems = _try_rdma(settings, [node for node, (path, _) in zip(nodes, tried) if path])
@@ -82,10 +84,10 @@ def _try_node(settings: ClientSettings, node: pb.NodeInfo) -> tuple[str | None, 
     try:
         connection = Transports(settings, Tokens(settings)).connect(node, time.monotonic() + _CONNECT_TIMEOUT_S)
     except (OSError, KVStoreError) as error:
-        message = (
-            f"node {node.name!r} is registered, and cannot be reached at {address}: {cause(error)}."
-            " Set its advertise_url (or data_url) to an address that engines reach, and open that port."
-        )
+        remedy = "Set its advertise_url (or data_url) to an address that engines reach, and open that port."
+        if isinstance(error, TimeoutError):
+            remedy = f"Look for a firewall that drops packets, or a missing route. {remedy}"
+        message = f"node {node.name!r} is registered, and cannot be reached at {address}: {cause(error)}. {remedy}"
         return None, Problem("error", plain(message))
     try:
         connection.ask(PROBE, time.monotonic() + _CONNECT_TIMEOUT_S)

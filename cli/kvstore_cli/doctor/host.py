@@ -69,6 +69,8 @@ def examine_host(
     elif not budget.plans:
         # A host is expected to be full once its node runs.
         problems = [Problem("error" if is_asked or not others else "warning", advice.refusal(budget))]
+    elif others and not is_asked:
+        problems = []  # A node runs here, and nobody asked about a second one of the largest size.
     else:
         problems = [Problem("warning", note) for note in advice.slow_start(budget)]
         if settings.pin != "off" and (problem := advice.lock_problem(budget)):

@@ -72,19 +72,15 @@ def _of_model(stats: Stats, model: Stats, has_fault: bool) -> Iterator[str]:
     for reason, cause in causes.items():
         if misses.get(reason, 0) >= _NOTABLE_SHARE * asked:
             yield f"{percent(misses[reason], asked)} of what {name} has just asked for {cause}"
-    if misses["never_written"] >= asked / 2 and model["label"] is not None and (apart := _apart(stats, namespaces)):
+    unknown = misses["never_written"] + misses["forgotten"]
+    if unknown >= asked / 2 and model["label"] is not None and (apart := _apart(stats, namespaces)):
         yield f"Engines serving {name} do not share pages: {apart}."
     # The newest requests have yet to be fetched and written, so these two must also have been true a moment ago.
     settled = model["settled"]
     if _passes_up(current) and _passes_up(settled) and (remedy := _remedy(namespaces, _TO_FETCH)):
         yield f"Most of what {name} found was not fetched: {remedy}."
     is_empty = not (model["pages"] or model["disk_bytes"] or current["written_pages"] or model["quota_bytes"] == 0)
-    if (
-        is_empty
-        and settled["asked"]
-        and misses["never_written"] == asked
-        and (remedy := _remedy(namespaces, _TO_WRITE))
-    ):
+    if is_empty and settled["asked"] and unknown == asked and (remedy := _remedy(namespaces, _TO_WRITE)):
         yield f"Engines serving {name} ask, and write nothing: {remedy}."
     over_quota = misses.get("over_quota", 0)
     if over_quota >= _NOTABLE_SHARE * asked and (namespace := outlook.bound_by_quota(stats, model)):

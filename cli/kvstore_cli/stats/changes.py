@@ -12,13 +12,28 @@ _TOGETHER_S = 10.0
 def changes(stats: Stats) -> Section:
     section: Section = [f"Changes in the last {duration(stats['period']['asked_s'])}"]
     section += [
-        Line(f"  {duration(event['ago_s']):>7} ago  ", _event(event)) for event in _joins_as_one(stats["events"])
+        Line(f"  {duration(event['ago_s']):>7} ago  ", _event(event))
+        for event in _joins_as_one(_restarts_as_one(stats["events"]))
     ]
     if not stats["events"]:
         section.append("  No node, namespace or engine changed, and nothing was cleared.")
     if dropped := stats["period"]["dropped_events"]:
         section.append(f"  There were more than could be kept of: {some_of(dropped, len(dropped))}.")
     return section
+
+
+def _restarts_as_one(events: list[Stats]) -> list[Stats]:
+    """A node that restarts with its pages is first lost, and then joins."""
+    kept: list[Stats] = []
+    for event in events:
+        if event["kind"] == "node_restarted":
+            its_own = [earlier for earlier in kept if earlier.get("node") == event["node"]]
+            for kind in ("node_joined", "node_lost"):
+                if its_own and its_own[-1]["kind"] == kind:
+                    kept.remove(earlier := its_own.pop())
+                    event = event | {"away_s": earlier["ago_s"] - event["ago_s"]} if kind == "node_lost" else event
+        kept.append(event)
+    return kept
 
 
 def _joins_as_one(events: list[Stats]) -> list[Stats]:
@@ -44,7 +59,8 @@ def _event(event: Stats) -> str:
         case "node_joined":
             return f"node{'s' * (len(event['nodes']) > 1)} {some_of(event['nodes'])} joined"
         case "node_restarted":
-            return f"node {node} restarted, with the pages that its keeper or its disk held"
+            away = f" after {duration(event['away_s'])} away" if "away_s" in event else ""
+            return f"node {node} restarted{away}, with the pages that its keeper or its disk held"
         case "node_silent":
             return f"node {node} stopped answering"
         case "node_returned":
@@ -67,6 +83,10 @@ def _event(event: Stats) -> str:
         case "namespace_new":
             beside = f"; beside the nearest other, {differences(event['differs'])}" if event["differs"] else ""
             return f"namespace {label} appeared{beside}"
+        case "link_failed":
+            return f"engine {plain(event['engine'])} could not reach node {node}"
+        case "link_restored":
+            return f"engine {plain(event['engine'])} no longer reported trouble reaching node {node}"
         case "engine_returned":
             return f"engine {plain(event['engine'])} came back, as after a restart"
     return plain(event["kind"])

@@ -7,6 +7,7 @@ from kvstore_cli.stats.sections import Section, Stats, Table, model_name
 from kvstore_proto.settings.sizes import format_size
 
 _BAR_CELLS = 20
+_WORDS = {"forgotten": "new, or forgotten"}  # After a restart, the service cannot tell the two apart.
 
 
 def shown_models(stats: Stats) -> list[Stats]:
@@ -45,7 +46,10 @@ def headline(stats: Stats, with_before: bool) -> Section:
 def breakdown(model: Stats) -> Section:
     """Its rows add up to all that was asked for."""
     parts = {"fetched: the hit rate": model["fetched"], "found, and not fetched": model["found_not_fetched"]}
-    parts |= {f"missed: {why.replace('_', ' ')}": count for why, count in Counter[str](model["misses"]).most_common()}
+    parts |= {
+        f"missed: {_WORDS.get(why, why.replace('_', ' '))}": count
+        for why, count in Counter[str](model["misses"]).most_common()
+    }
     rows = [
         [f"  {name}", f"{count:,}", percent(count, model["asked"]), bar(count / model["asked"], _BAR_CELLS)]
         for number, (name, count) in enumerate(parts.items())

@@ -14,7 +14,7 @@ from kvstore_cli.common.namespaces import Known, known_namespaces
 from kvstore_cli.common.options import Config, Json, MetaUrl, TokenFile, cluster_settings
 from kvstore_cli.common.text import counted, plain, terminal_width
 from kvstore_cli.engines import engine_at, page_keys
-from kvstore_cli.why.remedies import Answer, Question, passed_up, remedies
+from kvstore_cli.why.remedies import Answer, Question, passed_up, remedies, with_node_trouble
 from kvstore_cli.why.server import Running, Server, identify, serves
 from kvstore_cli.why.view import report, was_ever_there
 from kvstore_proto.errors import RefusedError, SettingsError, UnavailableError
@@ -49,7 +49,8 @@ def why(
         ids = api.tokenize(_tokenize_request(_text(prompt), chat))
     question = Question(ids, prompt is not None and not chat, cache_salt, extra_key)
 
-    running, known = Running.of(admin.inspect(settings, "stats")), known_namespaces(settings)
+    stats, known = admin.inspect(settings, "stats"), known_namespaces(settings)
+    running = Running.of(stats)
     server = identify(api, running, known, settings) if api else None
     named = None if namespace is None else known_namespaces(settings, namespace)
     candidates = [each for each in _candidates(server, known, named) if keys or each.namespace.page_tokens]
@@ -65,7 +66,8 @@ def why(
         if its_keys := keys or page_keys(ids or [], each.namespace, extra_key, cache_salt):
             encoded, digests = each.namespace.encoded.decode(), digest_keys(its_keys).hex()
             answer = admin.inspect(settings, "why", namespace=encoded, digests=digests)
-            answers.append(answer | _advice(answer, each, question, server) | {"in_use": running.uses(each)})
+            answer |= _advice(answer, each, question, server) | {"in_use": running.uses(each)}
+            answers.append(with_node_trouble(answer, stats, server.engine_name if server else None))
     if candidates and not answers:
         page = counted(min(each.namespace.page_tokens for each in candidates), "token")
         raise RefusedError(

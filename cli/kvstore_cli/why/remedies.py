@@ -77,19 +77,35 @@ def remedies(answer: Answer, namespace: Namespace, question: Question, attachmen
         return ["Engines share pages only within one namespace. If these should, start them with the same settings."]
     if question.tokens is None:
         return [*found, "Check that these are the writer's keys, from its first page on, and that its put succeeded."]
-    hints = [*attachment.writing_remedies, *_other_keys(question)]
-    if reason == "forgotten":
-        return [*hints, *found]
+    hints = [*attachment.writing_remedies]
     if not stop["page"]:
-        return [*hints, "Otherwise no request has begun like this, or its write failed: see `kvstore stats`."]
+        last = found or ["Otherwise no request has begun like this, or its write failed: see `kvstore stats`."]
+        return [*hints, *_other_keys(question), *last]
     first_token = stop["page"] * namespace.page_tokens + 1
     hints.append(
-        f"Otherwise it parts from earlier prompts in tokens {first_token:,} to"
+        f"It probably parts from earlier prompts in tokens {first_token:,} to"
         f" {first_token + namespace.page_tokens - 1:,}. Put what varies, such as a date or an id, last."
     )
     if VLLMApi.trait in namespace.traits:
         hints.append("If vLLM generated those tokens in an earlier turn, set offload_prompt_only to false.")
-    return hints
+    # Its head matched, but that may be another request's, which had no salt.
+    return [*hints, *_other_keys(question)]
+
+
+def with_node_trouble(answer: Answer, stats: dict[str, Any], engine_name: str | None) -> Answer:
+    """Adds what the stats know and the directory does not: bad links, and a node that has yet to come back."""
+    unreachable = [
+        node["name"]
+        for node in stats["nodes"]
+        if node["name"] in answer["nodes"]
+        and any(engine_name in (None, each) for each in node.get("unreachable_from", ()))
+    ]
+    found, stop = answer["remedies"], answer["stop"] or {}
+    if any(node["name"] == stop.get("node") for node in stats.get("lost_nodes", ())):
+        found = [f"Start node {stop['node']} again. If it has a keeper or a disk, it may still have the page."]
+    if unreachable:
+        found = ["Run `kvstore doctor` on the engine's host, and mend the link.", *found]
+    return answer | {"unreachable_nodes": unreachable, "remedies": found}
 
 
 def lacks_only_the_window(stop: Answer) -> bool:

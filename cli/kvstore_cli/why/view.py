@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain, wrapped
+from kvstore_cli.common.text import counted, differences, duration, namespace_name, plain, some_of, wrapped
 from kvstore_cli.why.remedies import Answer, lacks_only_the_window
 from kvstore_cli.why.server import Server
 from kvstore_proto.pages.names import VERSION_TRAIT
@@ -44,9 +44,13 @@ def _describe(answer: Answer) -> list[str]:
         lines.append(f"  {stored - disk_pages:,} would be read from memory, and {disk_pages:,} from disk.")
     if stop:
         lines += _stop(stop)
+    if unreachable := answer["unreachable_nodes"]:
+        lines.append(
+            f"  An engine cannot reach {some_of(unreachable)}, and misses from the first page that is only there."
+        )
     if answer["passed_up"]:
         lines.append(f"  The engine would not fetch what is stored: {answer['passed_up']}.")
-    elif not stop:
+    elif not stop and not unreachable:
         lines.append("  All of it would hit.")
     if answer["in_use"] is False:
         lines.append("  No running engine uses this namespace.")
@@ -92,6 +96,6 @@ def _cause(stop: Answer) -> str:
         "unreachable": f"is on {node}, last heard from{when}",
         "expired": f"expired{when}, after going unused for page_ttl_s",
         "corrupt": f"was found damaged{when}, and dropped",
-        "forgotten": "is not stored, for a reason that has been forgotten",
+        "forgotten": "is new, or went for a reason that has been forgotten, as after a restart of the service",
     }
     return causes.get(stop["reason"], plain(stop["reason"]))

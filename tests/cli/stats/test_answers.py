@@ -8,6 +8,7 @@ import pytest
 
 from kvstore_cli.stats.report import completed, parse_speeds
 from kvstore_cli.stats.view import describe
+from kvstore_proto import kvstore_pb2 as pb
 from kvstore_proto.errors import SettingsError
 from kvstore_proto.pages.names import Namespace
 from kvstore_server.meta.messages import Reconfigured
@@ -188,6 +189,24 @@ def test_a_change_since_yesterday_is_shown_beside_the_day_before():
     shown = text(model, since_s=86400)
     assert re.search(r"^In the last 2[45] h +Hit rate +Before .*\nchat +75.0% +50.0% ", shown, re.M), shown
     assert re.search(r"24 h ago  node node\d was lost", shown) and "started" not in shown
+
+
+def test_a_restart_with_a_keeper_and_a_bad_link_are_each_told_once():
+    model = cluster(1000)
+    model.kill(node := model.nodes[0]), wait(model, 10)
+    node.info.incarnation, node.peer = 99, "restarted"
+    model.nodes.append(node)
+    model.handle(node.peer, pb.Request(register=pb.Register(node=node.info, former_incarnation=2**40)))
+    for second in range(12):
+        for rank in range(2):
+            usage = pb.Usage(engine="near", rank=rank, unreachable_nodes=[99, 7] * (second < 3 and rank))
+            model.handle("client", pb.Request(usage=usage))
+        model.wait(1)
+    assert re.findall(r" ago  (.*)", text(model, since_s=3600))[2:] == [
+        "node node1 restarted after 10 s away, with the pages that its keeper or its disk held",
+        "engine near could not reach node node1",
+        "engine near no longer reported trouble reaching node node1",
+    ]
 
 
 def test_the_report_fits_any_width_with_long_names():

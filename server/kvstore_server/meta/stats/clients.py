@@ -20,6 +20,7 @@ class Engine:
         self.world_size = self.version = 0
         # When each was last named, the latest last. The Clients of one process have one name, and may use several.
         self._named_at: dict[str, float] = {}
+        self.failed_at: dict[int, float] = {}  # by incarnation, when a rank last said that it cannot reach the node
         self.heard_at: dict[int, float] = {}  # by rank
 
     def note_namespace(self, namespace_id: str, now: float) -> None:
@@ -35,6 +36,15 @@ class Engine:
 
     def live_namespace_ids(self, now: float) -> list[str]:
         return [name for name, named_at in self._named_at.items() if name and now - named_at < _GONE_AFTER_S]
+
+    def hear_of_links(self, unreachable: set[int], now: float) -> list[tuple[str, int]]:
+        """The kind of each event, and its node. A link is restored once no rank has complained of it for a while."""
+        failed = unreachable - self.failed_at.keys()
+        self.failed_at |= dict.fromkeys(unreachable, now)
+        restored = [node for node, failed_at in self.failed_at.items() if now - failed_at >= _GONE_AFTER_S]
+        for node in restored:
+            del self.failed_at[node]
+        return [*(("link_failed", node) for node in failed), *(("link_restored", node) for node in restored)]
 
     def live_ranks(self, now: float) -> int:
         return sum(now - heard_at < _GONE_AFTER_S for heard_at in self.heard_at.values())

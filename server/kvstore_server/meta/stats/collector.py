@@ -48,6 +48,7 @@ class Collector:
         self.out_of_memory_at: float | None = None
         self.moved_bytes: Counter[str] = Counter()
         self.by_node: defaultdict[int, Counter[str]] = defaultdict(Counter)  # by incarnation
+        self._names: dict[int, str] = {}  # of the connected nodes, by incarnation
         self.lost_nodes: deque[Loss] = deque(maxlen=_MAX_LOST_NODES)  # that have not come back
         self.namespaces: dict[bytes, Namespace] = {}
         self._ids_of_past_terms = {entry.details.get("id") for entry in self.history.events}
@@ -83,7 +84,7 @@ class Collector:
                 recent[namespace.encoded]["found_pages"] += pages
                 recent[namespace.encoded][f"refound_{reason.value}"] += pages
             case events.Resized():
-                self.curves.memory.resize(*event)
+                self.curves.resize(event)
             case events.EvictedFromMemory():
                 self.curves.evicted(event)
             case events.QuotasSized(quotas):
@@ -117,8 +118,14 @@ class Collector:
         self.curves.looked_up(lookup, now)
 
     def _add_usage(self, usage: pb.Usage, version: int, now: float) -> None:
-        if self.engines.hear(usage, version, now):
-            self._note(now, "engine_returned", engine=next(reversed(self.engines.by_name)))
+        is_back = self.engines.hear(usage, version, now)
+        name, engine = next(reversed(self.engines.by_name.items()))
+        if is_back:
+            self._note(now, "engine_returned", engine=name)
+        if usage.unreachable_nodes or engine.failed_at:
+            for kind, incarnation in engine.hear_of_links(self._names.keys() & usage.unreachable_nodes, now):
+                if node := self._names.get(incarnation):
+                    self._note(now, kind, engine=name, node=node)
         for count in usage.counts:
             if count.name in _OF_A_NAMESPACE and count.namespace in self.namespaces:
                 name = _UNREAD.get(count.reason, count.name) if count.name == "unread_pages" else count.name
@@ -132,13 +139,13 @@ class Collector:
         change, info = event.change, event.info
         self.curves.survival.node_changed(event, now)
         if change == "node_joined":
-            self.by_node[info.incarnation] = Counter()
+            self.by_node[info.incarnation], self._names[info.incarnation] = Counter(), info.name
             # A node that is given no name or port has other ones after a restart.
             before = [loss for loss in self.lost_nodes if loss.event.info.name == info.name]
             if before := before or [loss for loss in self.lost_nodes if loss.event.info.host == info.host]:
                 self.lost_nodes.remove(before[-1])
         elif change in ("node_lost", "node_left"):
-            del self.by_node[info.incarnation]
+            del self.by_node[info.incarnation], self._names[info.incarnation]
         if change == "node_lost":
             self.lost_nodes.append(Loss(now, event))
         self._note(now, change, node=info.name, used_bytes=event.used_bytes)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kvstore_server.meta.events import EvictedFromMemory, LookedUp, QuotaSize, Ranking, Reason, Written
+from kvstore_server.meta.events import EvictedFromMemory, LookedUp, QuotaSize, Ranking, Reason, Resized, Written
 from kvstore_server.meta.stats.hit_rate_curve import HitRateCurve
 from kvstore_server.meta.stats.survival import Survival
 
@@ -34,7 +34,7 @@ class Curves:
         self.survival = Survival(page_ttl_s)
         self.memory = HitRateCurve(ranking, self.survival, Reason.EVICTED, _MEMORY_SAMPLE_PAGES)
         self.quotas: dict[bytes, Quota] = {}  # by encoded namespace
-        self._ranking = ranking
+        self._ranking, self._has_disk = ranking, False
 
     def looked_up(self, lookup: LookedUp, now: float) -> None:
         quota = self._use(lookup.namespace.encoded, now)
@@ -59,6 +59,13 @@ class Curves:
             quota.lead_pages = min(max(lead_pages, -most_pages), most_pages)
             if quota.binds != did_bind:
                 self._set_aside()
+
+    def resize(self, size: Resized) -> None:
+        self.memory.resize(*size)
+        if self._has_disk != bool(size.disk_factor):  # A disk catches what a quota evicts, so past gains do not hold.
+            self._has_disk = not self._has_disk
+            for quota in self.quotas.values():
+                quota.curve = None
 
     def set_quotas(self, sizes: Mapping[bytes, QuotaSize], now: float) -> None:
         before, self.quotas = self.quotas, {}

@@ -156,7 +156,9 @@ class HitRateCurve:
             return "little_traffic"
         if self._settling_pages:
             return "resized"
-        return "too_soon" if self._unseen_pages > _MOST_UNSEEN_SHARE * self._sampled_pages else None
+        # After a restart new pages read as forgotten too, so that doubt ends once the shadows have filled.
+        is_cold = len(self._groups) < 2 * self._capacity_pages * self._share
+        return "too_soon" if is_cold and self._unseen_pages > _MOST_UNSEEN_SHARE * self._sampled_pages else None
 
     def estimate(self) -> list[tuple[float, float]]:
         """(factor, hit rate from 0 to 1) for each of FACTORS. Empty while there is a doubt."""

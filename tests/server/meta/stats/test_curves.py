@@ -101,6 +101,13 @@ def test_it_says_why_it_cannot_tell():
     assert gains(model)[2] == 0 > gains(model)[0.5]
 
 
+def test_new_prompts_after_a_restart_do_not_keep_it_from_telling():
+    model = cluster(300)
+    model.store.reasons.ghosts.is_past_unknown = True  # as when a node says that it has dropped pages before
+    serve(model, prompts(50) * 2 + prompts(100, first=50))
+    assert model.stats()["misses"]["forgotten"] == 1500 and gains(model)[2] > 3
+
+
 def test_a_gain_is_no_longer_promised_once_the_memory_has_been_added():
     model = cluster(300)
     serve(model, prompts(50) * 4)
