@@ -27,7 +27,7 @@ def await_metric(cluster, name, key, value):
 
 
 def snapshot_of(nodes=()):
-    return events.Snapshot(list(nodes), [], [], 0, 0, 0, 0, 0, {})
+    return events.Snapshot(list(nodes), [], [], 0, 0, 0, 0, 0, {}, 1)
 
 
 @pytest.mark.slow

@@ -161,7 +161,7 @@ class Collector:
             self._note(now, "namespace_new", label=new.label, id=its_id, differs=differs)
 
     def _drop_namespace(self, old: Namespace) -> None:
-        """A version's counts pass to the newest namespace of its model, so that the model's counters only rise."""
+        """A version's counts pass to the newest namespace of its model, so that the totals in tokens only rise."""
         self.counters.fold()
         del self.namespaces[old.encoded]
         for other in reversed(self.namespaces.values()) if old.is_version else ():
