@@ -119,7 +119,8 @@ class Engine:
         numbers = numpy.random.default_rng(0).permutation(numbers.reshape(-1, 1 if is_shuffled else BATCH_PAGES))
         return self._move(page_bytes, numbers.ravel(), writing=False, may_miss=True)
 
-    def get_beside_a_busy_thread(self, page_bytes, total_bytes):
+    def beside_a_busy_thread(self, call, page_bytes, total_bytes):
+        """An engine's scheduler is such a thread. `call` is get or put."""
         is_over = threading.Event()
 
         def spin():
@@ -134,7 +135,7 @@ class Engine:
 
         (thread := threading.Thread(target=spin)).start()
         _, alone = spins_a_second(lambda: time.sleep(0.3))
-        figures, beside = spins_a_second(lambda: self.get(page_bytes, total_bytes))
+        figures, beside = spins_a_second(lambda: getattr(self, call)(page_bytes, total_bytes))
         is_over.set()
         thread.join()
         return figures | {"thread_speed": beside / alone}

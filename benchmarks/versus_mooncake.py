@@ -33,8 +33,17 @@ def engines(cluster, path):
 
 def one_pass(path, writer, reader, page_bytes):
     """Yields (row, figure)."""
-    writer.clear()
-    time.sleep(0.3)  # Either store may tidy up after a clear.
+
+    def clear():
+        writer.clear()
+        time.sleep(0.3)  # Either store may tidy up after a clear.
+
+    busy_bytes = min(WORKING_BYTES, 4096 * page_bytes)
+    clear()
+    busy = writer.beside_a_busy_thread("put", page_bytes, busy_bytes)
+    assert busy["succeeded"] == 1, busy
+    yield f"{path}, put beside a busy thread", busy["speed"]
+    clear()
     put = writer.put(page_bytes, WORKING_BYTES)
     assert put["succeeded"] == 1, put
     get = reader.get(page_bytes, WORKING_BYTES)
@@ -43,10 +52,9 @@ def one_pass(path, writer, reader, page_bytes):
     yield f"{path}, put", put["speed"]
     yield f"{path}, lookup and get", get["speed_with_lookup"]
     yield f"{path}, get: the engine's CPU s a GB", get["cpu_s_a_gb"]
-    if path == "Same host":
-        busy = reader.get_beside_a_busy_thread(page_bytes, min(WORKING_BYTES, 4096 * page_bytes))
-        yield f"{path}, get beside a busy thread", busy["speed"]
-        yield f"{path}, get: share of its speed that the busy thread keeps", busy["thread_speed"]
+    busy = reader.beside_a_busy_thread("get", page_bytes, busy_bytes)
+    yield f"{path}, get beside a busy thread", busy["speed"]
+    yield f"{path}, get: share of its speed that the busy thread keeps", busy["thread_speed"]
     writer.put(page_bytes, SEGMENT_BYTES - WORKING_BYTES, 1 << 20)
     full = writer.put(page_bytes, WORKING_BYTES // 2, 2 << 20)
     yield f"{path}, put into a full store", full["speed"]
@@ -98,7 +106,7 @@ def main():
     parser.add_argument("--passes", type=int, default=5)
     parser.add_argument("--paths", nargs="+", choices=["Same host", "TCP"], default=["Same host", "TCP"])
     parser.add_argument("--sizes", nargs="+", choices=PAGE_SIZES, default=list(PAGE_SIZES))
-    parser.add_argument("--chart", type=Path, help="Draw the gets and puts in this SVG file.")
+    parser.add_argument("--chart", type=Path, help="Draw the gets and puts beside a busy thread in this SVG file.")
     options = parser.parse_args()
     isolate_network()
     samples = measure(options.paths, options.sizes, options.passes)
@@ -108,9 +116,11 @@ def main():
         print(f"| {row}{'' if list(columns) == options.sizes else f' {list(columns)}'} | {cells} |")
     if options.chart:
         panels = {
-            row: {column: [statistics.median(each[store]) for store in STORES] for column, each in columns.items()}
+            row.partition(" beside")[0]: {
+                column: [statistics.median(each[store]) for store in STORES] for column, each in columns.items()
+            }
             for row, columns in samples.items()
-            if row.endswith((", get", ", put"))
+            if row.endswith((", get beside a busy thread", ", put beside a busy thread"))
         }
         options.chart.write_text(chart.paired_bars(panels, STORES, "GB/s"))
 
