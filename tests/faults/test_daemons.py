@@ -252,8 +252,8 @@ def test_a_service_too_busy_for_a_probe_is_healthy_until_it_stops_serving(cluste
             while True:
                 has_stopped or service.leader_now()
                 time.sleep(0.01)
-        def init(service, settings, real=module.Service.__init__):
-            real(service, settings)
+        def init(service, *arguments, real=module.Service.__init__):
+            real(service, *arguments)
             signal.signal(signal.SIGUSR1, lambda *_: serve_only_others(service))
         module.Service.__init__ = init
     """

@@ -132,6 +132,8 @@ def _run_lane(engine: Any, pull: Pull, control: socket.socket, lane: int, buffer
                 # Its reads may still be on the wire. They carry the old key, so the NIC now drops them.
                 engine.unregister_memory(buffer)
                 _register(engine, buffer, BUFFER_BYTES)
+    except ConnectionError:  # The owner has died, which is no mistake of ours to report.
+        os._exit(1)
     except Exception:
         traceback.print_exc()
         os._exit(1)
