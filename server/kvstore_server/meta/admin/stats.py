@@ -24,11 +24,12 @@ _DISK_SUMS = "capacity_bytes", "file_bytes", "read_bytes", "written_bytes", "adm
 def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: float) -> dict[str, Any]:
     live = snapshot.live_nodes
     capacity_bytes, disks = sum(node.info.capacity_bytes for node in live), [node.disk for node in live if node.disk]
-    _, lately_by_namespace = collector.counters.since(now - (since_s or CURRENT_S))
+    lately_by_namespace = collector.counters.since(now - (since_s or CURRENT_S))
     history, curve = collector.history, collector.curves.memory
     lately_from = (at := history.at(now)) - (since_s or CURRENT_S)
     start = history.sample_before(lately_from)
     lately = history.models.tallies[EVERYTHING] - (earlier := start.tallies()[EVERYTHING])
+    lately_tokens = outcomes(lately.tokens)
     events = [event for event in history.events if event.at >= lately_from]
     engines = {name: (engine, engine.live_ranks(now)) for name, engine in collector.engines.by_name.items()}
     expected = [collector.world_size, *(node.info.world_size for node in live)]
@@ -54,7 +55,7 @@ def stats(collector: Collector, snapshot: Snapshot, since_s: float | None, now: 
         "lately": {
             "window_s": at - start.at,
             **outcomes(lately.pages),
-            **{f"{what}_tokens": outcomes(lately.tokens)[f"{what}_pages"] for what in _IN_TOKENS},
+            **{f"{what}_tokens": lately_tokens[f"{what}_pages"] for what in _IN_TOKENS},
         },
         "earlier": outcomes(earlier.pages),
         **by_model(collector, snapshot, since_s, now),

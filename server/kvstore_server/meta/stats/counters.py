@@ -54,15 +54,15 @@ class Counters:
             else:
                 self._coarse.append(old)
 
-    def since(self, start: float) -> tuple[float, ByNamespace]:
-        """The counts from the interval that holds `start`, and when that really began."""
+    def since(self, start: float) -> ByNamespace:
+        """The counts from the interval that holds `start` on."""
         self.fold()
         counts: ByNamespace = defaultdict(Counter)
         for interval in reversed([*self._coarse, *self._fine]):
             _merge(counts, interval.counts)
             if interval.start <= start:
                 break
-        return interval.start, counts
+        return counts
 
     def fold(self) -> None:
         while self.recent:
